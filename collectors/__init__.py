@@ -1,0 +1,1 @@
+"""The outside world to typed rows, one module per source."""

@@ -1,0 +1,1 @@
+"""Readers of records that tie host names to billed resources."""

@@ -1,0 +1,1 @@
+"""Readers of job records and job logs."""

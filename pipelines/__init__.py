@@ -1,0 +1,1 @@
+"""What runs when: storage, ingest, build, the CLI, Dagster and the demo."""

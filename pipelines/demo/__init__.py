@@ -1,0 +1,1 @@
+"""A simulated company, its native exports and its true costs."""

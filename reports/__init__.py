@@ -1,0 +1,1 @@
+"""Rows to people. No cost logic lives here."""
