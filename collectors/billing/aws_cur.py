@@ -1,0 +1,200 @@
+"""AWS Cost and Usage Reports: legacy and 2.0, CSV and Parquet."""
+
+import re
+
+from gpuledger.collectors.billing.common import warn_of_gaps
+from gpuledger.collectors.cells import ENDS_BEFORE_START, Cells, Field, RowRule
+from gpuledger.collectors.conversions import to_json_object
+from gpuledger.collectors.reader import Reader, Reading
+from gpuledger.models.database import literal
+from gpuledger.models.stored import BILL_LINES
+
+_TAG_COLUMN = re.compile(r"resource[_ ]?tags[/_ ](.+)", re.IGNORECASE)
+
+# Each of these has a twin, net of private discounts, in months that have such a discount.
+_GROSS_AND_NET = {
+    "unblended": ("lineItem", "UnblendedCost"),
+    "plan_effective": ("savingsPlan", "SavingsPlanEffectiveCost"),
+    "plan_upfront": ("savingsPlan", "AmortizedUpfrontCommitmentForBillingPeriod"),
+    "plan_recurring": ("savingsPlan", "RecurringCommitmentForBillingPeriod"),
+    "reserved_effective": ("reservation", "EffectiveCost"),
+    "reserved_unused_upfront": ("reservation", "UnusedAmortizedUpfrontFeeForBillingPeriod"),
+    "reserved_unused_recurring": ("reservation", "UnusedRecurringFee"),
+}
+
+_FIELDS = (
+    Field("started_at", "time", ("lineItem/UsageStartDate",), required=True),
+    Field("ended_at", "time", ("lineItem/UsageEndDate",)),
+    Field("period_started_at", "time", ("bill/BillingPeriodStartDate",)),
+    Field("invoice_id", headers=("bill/InvoiceId",)),
+    Field("bill_type", headers=("bill/BillType",)),
+    Field("payer", headers=("bill/PayerAccountId",)),
+    Field("account", headers=("lineItem/UsageAccountId",)),
+    Field("line_type", headers=("lineItem/LineItemType",)),
+    Field("service", headers=("lineItem/ProductCode",)),
+    Field("usage_type", headers=("lineItem/UsageType", "product/usagetype")),
+    Field("operation", headers=("lineItem/Operation",)),
+    Field("description", headers=("lineItem/LineItemDescription",)),
+    Field("resource_id", headers=("lineItem/ResourceId",)),
+    Field("quantity", "number", ("lineItem/UsageAmount",)),
+    Field("unit", headers=("pricing/unit",)),
+    Field("currency", headers=("lineItem/CurrencyCode", "pricing/currency")),
+    Field("list_cost", "money", ("pricing/publicOnDemandCost",)),
+    Field("sku", headers=("product/sku",)),
+    Field("instance_type", headers=("product/instanceType",)),
+    Field("region", headers=("product/regionCode", "product/region")),
+    Field("product"),
+    Field("tags", headers=("resource_tags", "tags")),
+    Field("plan_arn", headers=("savingsPlan/SavingsPlanARN",)),
+    Field("plan_commitment", "money", ("savingsPlan/TotalCommitmentToDate",)),
+    Field("plan_used", "money", ("savingsPlan/UsedCommitment",)),
+    Field("reservation_arn", headers=("reservation/ReservationARN",)),
+    *(
+        Field(prefix.lower() + name, "money", (f"{group}/{prefix}{column}",))
+        for name, (group, column) in _GROSS_AND_NET.items()
+        for prefix in ("", "Net_")
+    ),
+)
+
+_BLANK_COST = RowRule(
+    "unblended is null and net_unblended is null and coalesce(line_type, 'Usage') = 'Usage' "
+    "and coalesce(quantity, 1) <> 0 and coalesce(operation, '') not similar to '(EKS|ECS).*'",
+    "unblended",
+    "needs a cost, since the line bills usage",
+)
+_IS_DISCOUNT = "coalesce(line_type like '%Discount', false)"
+
+
+def _net(name: str) -> str:
+    return f"coalesce(net_{name}, {name}, 0)"
+
+
+def _read(reading: Reading) -> None:
+    tag_keys = {
+        position: match[1]
+        for position, column in enumerate(reading.layout.columns)
+        if (match := _TAG_COLUMN.fullmatch(column))
+    }
+    tag_fields = [Field(f"tag_{position}", position=position) for position in tag_keys]
+    cells = Cells(reading, [*_FIELDS, *tag_fields], [ENDS_BEFORE_START, _BLANK_COST], is_utc=True)
+    cells.refuse_bad_rows()
+    warn_of_gaps(reading, cells)
+    if not cells.has("ended_at"):
+        reading.warnings.append("it has no usage end date, so each line is taken as one hour.")
+
+    tags = to_json_object("tags")
+    if tag_keys:
+        pairs = ", ".join(f"{literal(key)}, tag_{position}" for position, key in tag_keys.items())
+        tags = f"json_merge_patch(coalesce({tags}, '{{}}'), json_object({pairs}))::varchar"
+    billed = _net("unblended")
+    if cells.count(f"net_unblended <> unblended and not {_IS_DISCOUNT}"):
+        # The net columns already hold the discount that these rows would take off again.
+        billed = f"if({_IS_DISCOUNT}, 0, {billed})"
+
+    reading.queries[BILL_LINES] = f"""
+        select
+            'aws' as provider,
+            payer as billing_account,
+            coalesce(account, payer) as account,
+            strftime(coalesce(period_started_at, started_at), '%Y-%m') as month,
+            -- Purchases and refunds are invoiced mid-month, which does not make the month final.
+            if(coalesce(bill_type, 'Anniversary') = 'Anniversary', invoice_id, null) as invoice_id,
+            coalesce(line_type, 'Usage') as charge_type,
+            false as is_correction,
+            coalesce(line_type in ('RIFee', 'SavingsPlanRecurringFee')
+                or regexp_matches(usage_type, '(^|-)Unused(Box|Ded)'), false) as is_unused,
+            service, usage_type, operation, sku, description, resource_id,
+            coalesce(region, try(product ->> 'region')) as region,
+            coalesce(instance_type, try(product ->> 'instance_type')) as instance_type,
+            case
+                when line_type in ('DiscountedUsage', 'SavingsPlanCoveredUsage') then 'committed'
+                when usage_type like '%SpotUsage%' then 'spot'
+                when usage_type like '%BoxUsage%' then 'on_demand'
+            end as purchase_option,
+            coalesce(plan_arn, reservation_arn) as commitment_id,
+            started_at,
+            coalesce(ended_at, started_at + interval 1 hour) as ended_at,
+            quantity, unit,
+            upper(currency) as currency,
+            {billed} as billed_cost,
+            case {_savings_plan_costs(reading, cells)} {_reservation_costs(reading, cells)}
+                else {billed}
+            end as effective_cost,
+            list_cost,
+            nullif({tags}, '{{}}') as tags
+        from cells
+    """
+
+
+def _savings_plan_costs(reading: Reading, cells: Cells) -> str:
+    """`when` clauses that move a plan's fee onto the usage that it covered."""
+    if cells.count(
+        "line_type = 'SavingsPlanCoveredUsage' "
+        "and coalesce(net_plan_effective, plan_effective) is null"
+    ) and not cells.count("coalesce(net_plan_effective, plan_effective) <> 0"):
+        reading.warnings.append(
+            "the effective cost of its savings plan lines is absent, so billed cost stands in: "
+            "covered machines show the on-demand price. Export the savingsPlan columns too."
+        )
+        return "when false then 0"
+    if cells.count("line_type = 'SavingsPlanRecurringFee' and plan_commitment is null"):
+        reading.warnings.append(
+            "its savings plan fees have no commitment columns, so the effective cost of unused "
+            "commitment is absent. Export the savingsPlan columns too."
+        )
+    unused = "(coalesce(plan_commitment, 0) - coalesce(plan_used, 0))"
+    net_commitment = f"({_net('plan_upfront')} + {_net('plan_recurring')})"
+    # DuckDB divides decimals as floats, so the share is taken in whole units of 1e-12.
+    net_unused = (
+        f"(({_units(unused)} * {_units(net_commitment)}) // {_units('plan_commitment')})"
+        "::decimal(38,0) * 0.000000000001"
+    )
+    return f"""
+        when line_type = 'SavingsPlanCoveredUsage' then {_net("plan_effective")}
+        when line_type in ('SavingsPlanNegation', 'SavingsPlanUpfrontFee') then 0
+        when line_type = 'SavingsPlanRecurringFee' then if(
+            coalesce(net_plan_upfront, net_plan_recurring) is not null and plan_commitment > 0,
+            {net_unused}, {unused})
+        when line_type = 'Refund' and service = 'ComputeSavingsPlans'
+            and starts_with(description, 'Refund for one-time fee for Savings Plan ID') then 0
+    """
+
+
+def _reservation_costs(reading: Reading, cells: Cells) -> str:
+    """`when` clauses that move a reservation's fees onto the usage that it covered."""
+    amortised = " or ".join(
+        f"coalesce(net_{name}, {name}) is not null"
+        for name in _GROSS_AND_NET
+        if name.startswith("reserved")
+    )
+    if cells.count("line_type in ('DiscountedUsage', 'RIFee')") and not cells.count(amortised):
+        reading.warnings.append(
+            "the effective cost of its reserved instances is absent, so billed cost stands in: "
+            "reserved machines look free. Export the reservation columns too."
+        )
+        return ""
+    return f"""
+        when line_type = 'DiscountedUsage' then {_net("reserved_effective")}
+        when line_type = 'RIFee'
+            then {_net("reserved_unused_upfront")} + {_net("reserved_unused_recurring")}
+        -- AWS never spreads a Capacity Block's fee, so zeroing it would lose the money.
+        when line_type = 'Fee' and reservation_arn is not null
+            and coalesce(usage_type, '') not like '%CapacityBlockFee%' then 0
+    """
+
+
+def _units(amount: str) -> str:
+    return f"({amount} * 1000000000000)::hugeint"
+
+
+READER = Reader(
+    "aws_cur",
+    "AWS Cost and Usage Report",
+    signature=(
+        ("lineItem/UnblendedCost", "lineItem/NetUnblendedCost"),
+        ("lineItem/UsageStartDate",),
+    ),
+    read=_read,
+    options=(),
+    is_bill=True,
+)

@@ -1,0 +1,44 @@
+"""The plain costs format, for GPU clouds with no standard export."""
+
+from gpuledger.collectors.billing.common import provider_name
+from gpuledger.collectors.cells import ENDS_BEFORE_START, Cells, Field, RowRule, signature_of
+from gpuledger.collectors.reader import Reader, Reading
+from gpuledger.models.stored import BILL_LINES
+
+_FIELDS = (
+    Field("provider", required=True),
+    Field("resource_id", required=True),
+    Field("started_at", "time", required=True),
+    Field("ended_at", "time", required=True),
+    Field("cost", "money", required=True),
+    Field("currency", required=True),
+    Field("gpu_count", "number", required=True, limits=(0, 1024)),
+    Field("gpu_model"),
+    Field("team"),
+    Field("purchase_option"),
+)
+_RULES = (
+    ENDS_BEFORE_START,
+    RowRule("currency not similar to '[A-Za-z]{3}'", "currency", "is not a code such as USD"),
+)
+
+
+def _read(reading: Reading) -> None:
+    Cells(reading, _FIELDS, _RULES).refuse_bad_rows()
+    reading.queries[BILL_LINES] = f"""
+        select
+            {provider_name("provider")} as provider,
+            strftime(started_at, '%Y-%m') as month,
+            'Usage' as charge_type,
+            cost < 0 as is_correction,
+            false as is_unused,
+            resource_id, gpu_model, gpu_count, purchase_option, started_at, ended_at,
+            upper(currency) as currency,
+            cost as billed_cost,
+            cost as effective_cost,
+            if(team is null, null, json_object('team', team)::varchar) as tags
+        from cells
+    """
+
+
+READER = Reader("costs", "plain costs file", signature_of(_FIELDS), _read, is_bill=True)

@@ -1,0 +1,91 @@
+"""SQL that turns a cell's text into a typed value, or into NULL where it cannot be read.
+
+Nothing is left to DuckDB's own guessing, which makes money a float, drops the leading zeros of
+account ids, swaps day and month, and ignores a UTC offset in a cast to TIMESTAMP.
+"""
+
+import re
+from collections.abc import Sequence
+
+from gpuledger.models.database import literal
+from gpuledger.models.schema import MONEY
+
+_ISO_WITHOUT_ZONE = r"\d{4}[-/]\d\d?[-/]\d\d?([ T]\d\d?:\d\d(:\d\d(\.\d+)?)?)?"
+DAY_AND_MONTH_FIRST = r"^(\d\d?)([-/.])(\d\d?)[-/.](\d{4})"
+_NAMED_MONTH_FORMATS = [
+    date + time
+    for date in ("%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
+    for time in ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f")
+]
+_OTHER_FORMATS = ["%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", *_NAMED_MONTH_FORMATS]
+
+
+def has_no_zone(text: str) -> bool:
+    return bool(re.fullmatch(f"{_ISO_WITHOUT_ZONE}|{DAY_AND_MONTH_FIRST}[ \\d:.APM]*", text))
+
+
+def to_money(cell: str, has_decimal_comma: bool) -> str:
+    value = f"try_cast({_with_decimal_point(cell, has_decimal_comma)} as {MONEY})"
+    return f"coalesce({value}, try_cast({_without_thousands(cell)} as {MONEY}))"
+
+
+def to_number(cell: str, has_decimal_comma: bool, unit: str = "") -> str:
+    bare = f"rtrim({cell}, {literal(unit + ' ')})" if unit else cell
+    value = f"try_cast({_with_decimal_point(bare, has_decimal_comma)} as double)"
+    return f"coalesce({value}, try_cast({_without_thousands(bare)} as double))"
+
+
+def _with_decimal_point(cell: str, has_decimal_comma: bool) -> str:
+    if not has_decimal_comma:
+        return cell
+    return (
+        rf"if(regexp_full_match({cell}, '-?(\d+|\d{{1,3}}(\.\d{{3}})+),\d+([eE][-+]?\d+)?'), "
+        f"replace(replace({cell}, '.', ''), ',', '.'), {cell})"
+    )
+
+
+def _without_thousands(cell: str) -> str:
+    # `1,234` alone could be either convention, so it stays unreadable.
+    pattern = r"-?[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,})"
+    return f"if(regexp_full_match({cell}, '{pattern}'), replace({cell}, ',', ''), null)"
+
+
+def to_time(cell: str, timezone: str, date_order: str | None = None) -> str:
+    """UTC. `date_order` is `dmy` or `mdy` for dates that do not start with the year."""
+    if date_order:
+        year_first = r"\4-\3-\1" if date_order == "dmy" else r"\4-\1-\3"
+        cell = f"regexp_replace({cell}, '{DAY_AND_MONTH_FIRST}', '{year_first}')"
+    with_zone = rf"regexp_replace({cell}, ' ([-+]\d\d:?\d\d)$', '\1')"
+    formats = _list(_OTHER_FORMATS)
+    return f"""case
+        when regexp_full_match({cell}, '{_ISO_WITHOUT_ZONE}')
+            then {from_local_time(f"try_cast({cell} as timestamp)", timezone)}
+        when regexp_full_match({cell}, '{_ISO_WITHOUT_ZONE}(Z| UTC|\\+00(:?00)?)')
+            then try_cast({cell} as timestamp)
+        when regexp_full_match({cell}, '{_ISO_WITHOUT_ZONE} ?[-+]\\d\\d(:?\\d\\d)?')
+            then timezone('UTC', try_cast({with_zone} as timestamptz))
+        when regexp_full_match({cell}, '\\d{{9,10}}(\\.\\d+)?')
+            then make_timestamp(try_cast(try_cast({cell} as decimal(18,6)) * 1000000 as bigint))
+        when regexp_full_match({cell}, '\\d{{13}}') then epoch_ms(try_cast({cell} as bigint))
+        else {from_local_time(f"try_strptime({cell}, {formats})", timezone)}
+    end"""
+
+
+def from_local_time(value: str, timezone: str) -> str:
+    if timezone == "UTC":
+        return value
+    return f"timezone('UTC', timezone({literal(timezone)}, {value}))"
+
+
+def to_json_object(cell: str) -> str:
+    """Also reads an object without its braces, and a list of `key` and `value` pairs."""
+    pairs = f"""from_json({cell}, '[{{"key": "VARCHAR", "value": "VARCHAR"}}]')"""
+    return f"""case
+        when starts_with({cell}, '{{') then if(json_valid({cell}), {cell}, null)
+        when starts_with({cell}, '[') then try(to_json(map_from_entries({pairs}))::varchar)
+        when json_valid('{{' || {cell} || '}}') then '{{' || {cell} || '}}'
+    end"""
+
+
+def _list(texts: Sequence[str]) -> str:
+    return "[" + ", ".join(map(literal, texts)) + "]"

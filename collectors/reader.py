@@ -1,0 +1,73 @@
+"""What a reader is given and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from gpuledger.collectors.files import InputFile
+from gpuledger.collectors.layouts import Head, Layout
+from gpuledger.collectors.text import Snapshot
+from gpuledger.models.database import Connection, Row
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.schema import Table
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    host: str | None = None
+    timezone: str | None = None
+    columns: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            ZoneInfo(self.timezone or "UTC")
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise GpuledgerError(
+                f"Unknown time zone {self.timezone!r}. Give a name such as Europe/Oslo or UTC."
+            ) from None
+
+
+@dataclass
+class Reading:
+    """One file being read. The reader fills in everything after `connection`."""
+
+    head: Head
+    layout: Layout
+    snapshot: Snapshot
+    options: ReadOptions
+    connection: Connection
+    queries: dict[Table, str] = field(default_factory=dict)
+    """Rows as SQL, valid until the next file is read. Columns left out are NULL."""
+    rows: dict[Table, list[Row]] = field(default_factory=dict)
+    rows_read: int = 0
+    rows_skipped: int = 0
+    warnings: list[str] = field(default_factory=list)
+    assumed_utc: bool = False
+    assumed_host: str | None = None
+
+    @property
+    def file(self) -> InputFile:
+        return self.head.file
+
+
+@dataclass(frozen=True)
+class Reader:
+    format: str
+    label: str
+    """Its name in messages."""
+    signature: tuple[tuple[str, ...], ...]
+    """The columns that mark the format. Each is given with its other spellings."""
+    read: Callable[[Reading], None]
+    ruled_out_by: tuple[str, ...] = ()
+    subject: Callable[[InputFile, ReadOptions], str | None] = lambda file, options: None
+    """What tells apart two files with equal content: the host or run that each is about."""
+    options: tuple[str, ...] = ("timezone", "columns")
+    """The `ReadOptions` that can change what it reads."""
+    is_bill: bool = False
+    survives_truncation: bool = False
+
+    def missing_columns(self, layout: Layout) -> list[str]:
+        return [spellings[0] for spellings in self.signature if not layout.has(*spellings)]
+
+    def recognises(self, layout: Layout) -> bool:
+        return not self.missing_columns(layout) and not layout.has(*self.ruled_out_by)

@@ -1,0 +1,96 @@
+"""Recognises a file by its content. A new source is registered in `READERS`."""
+
+from dataclasses import dataclass
+
+from gpuledger.collectors.billing import aws_cur, focus, plain_costs
+from gpuledger.collectors.inventory import plain_hosts
+from gpuledger.collectors.layouts import Head, Layout
+from gpuledger.collectors.reader import Reader, ReadOptions
+from gpuledger.collectors.runs import job_logs, plain_runs, sacct
+from gpuledger.collectors.telemetry import nvidia_smi, plain_samples
+from gpuledger.models.errors import GpuledgerError
+
+READERS = (
+    aws_cur.READER,
+    focus.READER,
+    plain_costs.READER,
+    nvidia_smi.READER,
+    plain_samples.READER,
+    sacct.READER,
+    plain_runs.READER,
+    plain_hosts.READER,
+)
+LABELS = {reader.format: reader.label for reader in (*READERS, job_logs.READER)}
+
+
+@dataclass(frozen=True)
+class Recognised:
+    reader: Reader
+    layout: Layout
+    warning: str | None = None
+
+
+@dataclass(frozen=True)
+class Unrecognised:
+    hint: str | None = None
+    """Why a file that comes close cannot be read."""
+
+
+def recognise(head: Head, options: ReadOptions) -> Recognised | Unrecognised:
+    layouts = list(head.layouts_with_header())
+    if options.columns:
+        names = [name.strip().partition("%")[0].strip(" [") for name in options.columns.split(",")]
+        if given := head.layout_with_columns(names):
+            layouts.append(given)
+    for layout in layouts:
+        for reader in READERS:
+            if reader.recognises(layout):
+                return Recognised(reader, layout)
+    if nvidia_smi.is_headerless_log(head):
+        return _headerless_smi_log(head, options)
+    if hint := _near_miss(head, layouts):
+        return Unrecognised(hint)
+    if job_logs.run_id_of(head.file) and not head.is_parquet:
+        return Recognised(job_logs.READER, Layout("delimited", ()))
+    return Unrecognised()
+
+
+def _headerless_smi_log(head: Head, options: ReadOptions) -> Recognised | Unrecognised:
+    if names := nvidia_smi.columns_from_units(head):
+        return Recognised(
+            nvidia_smi.READER,
+            Layout("delimited", tuple(names), ","),
+            f"it has no header, so its columns were told from their units: {', '.join(names)}. "
+            "Give --columns if that is wrong.",
+        )
+    return Unrecognised(
+        f"it looks like an nvidia-smi log with no header and {head.first_line.count(',') + 1} "
+        + ("columns, which --columns does not fit. " if options.columns else "columns. ")
+        + "Name them in order, for example --columns timestamp,utilization.gpu,memory.used"
+    )
+
+
+def _near_miss(head: Head, layouts: list[Layout]) -> str | None:
+    for layout in layouts:
+        for reader in READERS:
+            missing = reader.missing_columns(layout)
+            if len(missing) != 1 or layout.has(*reader.ruled_out_by):
+                continue
+            if reader in (aws_cur.READER, focus.READER):
+                # Skipping a bill would leave a total that is short, with only a warning to show.
+                raise GpuledgerError(
+                    f"{head.file} looks like a bill ({reader.label}) but has no column "
+                    f"{missing[0]}. Export it again with that column."
+                )
+            if len(reader.signature) > 2 or layout.has("utilization.gpu"):
+                return f"it looks like a {reader.label} but has no column {missing[0]}."
+    if sacct.is_fixed_width_output(head):
+        return "it is sacct's fixed-width output, which cuts cells short. Add --parsable2."
+    if head.first_line.count("|") >= 3 and head.first_line[0].isdigit():
+        return (
+            "it looks like sacct output with no header. Name its columns in order with "
+            "--columns, as you gave them to sacct --format."
+        )
+    if head.file.path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        return "spreadsheets are not read. Save it as CSV."
+    return None

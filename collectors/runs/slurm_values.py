@@ -1,0 +1,114 @@
+"""Slurm's notations for node lists, GPU allocations, durations and times."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+from functools import lru_cache
+from itertools import product
+from math import prod
+
+MAX_NODES = 100_000
+
+_NO_VALUE = {"", "unknown", "none", "none assigned", "n/a", "invalid", "(null)"}
+_MIG_PROFILE = re.compile(r"(?:^|[_-])(\d)g\.(\d+)gb")
+
+
+@dataclass(frozen=True)
+class GpuAllocation:
+    count: int
+    model: str | None = None
+    share: float = 1.0
+    """The part of a GPU that each of the `count` is."""
+
+
+@lru_cache(maxsize=4096)
+def expand_nodes(node_list: str) -> tuple[str, ...]:
+    """`node[01-02,07],gpu-2` is node01, node02, node07 and gpu-2."""
+    if node_list.lower() in _NO_VALUE:
+        return ()
+    if not re.fullmatch(r"([^\[\]+]|\[\d+(-\d+)?(,\d+(-\d+)?)*\])*", node_list):
+        raise ValueError("is not a whole node list")
+    nodes: list[str] = []
+    for group in re.findall(r"(?:[^,\[]|\[.*?\])+", node_list):
+        choices = [
+            _expand_ranges(piece) if position % 2 else [piece]
+            for position, piece in enumerate(re.split(r"[\[\]]", group))
+        ]
+        if len(nodes) + prod(map(len, choices)) > MAX_NODES:
+            raise ValueError(f"names more than {MAX_NODES:,} nodes")
+        nodes += ("".join(pieces) for pieces in product(*choices))
+    return tuple(dict.fromkeys(nodes))
+
+
+def _expand_ranges(ranges: str) -> list[str]:
+    numbers: list[str] = []
+    for span in ranges.split(","):
+        first, _, last = span.partition("-")
+        members = range(int(first), int(last or first) + 1)
+        if not members:
+            raise ValueError("has a range that runs backwards")
+        if len(numbers) + members.stop - members.start > MAX_NODES:
+            raise ValueError(f"names more than {MAX_NODES:,} nodes")
+        numbers += (str(number).zfill(len(first)) for number in members)
+    return numbers
+
+
+@lru_cache(maxsize=4096)
+def parse_gpus(resources: str) -> GpuAllocation:
+    """From TRES (`gres/gpu:a100=1,gres/gpu=1`, which is one GPU) or old GRES (`gpu:a100:1`)."""
+    untyped, typed = None, {}
+    for item in resources.split(","):
+        if not re.match(r"(gres/)?gpu[:=]", item):
+            continue
+        match = re.fullmatch(r"(?:gres/)?gpu(?::(.+))?[=:](\d{1,6})(\(.*\))?", item)
+        if match is None:
+            raise ValueError("has no whole number of GPUs")
+        if match[1]:
+            typed[match[1]] = int(match[2])
+        else:
+            untyped = int(match[2])
+    count = sum(typed.values()) if untyped is None else untyped
+    if not any(typed.values()):
+        return GpuAllocation(count)
+    share = sum(_share_of(model) * number for model, number in typed.items()) / sum(typed.values())
+    return GpuAllocation(count, max(typed, key=lambda model: typed[model]), share)
+
+
+def _share_of(gpu_type: str) -> float:
+    """A MIG slice costs its part of the card's compute units: seven, or four on an A30."""
+    profile = _MIG_PROFILE.search(gpu_type.lower())
+    if profile is None:
+        return 1.0
+    units, memory_gb = int(profile[1]), int(profile[2])
+    is_a30 = "a30" in gpu_type.lower() or memory_gb == 6 * units
+    return min(1.0, units / (4 if is_a30 else 7))
+
+
+def parse_duration_seconds(text: str) -> int | None:
+    """`[DD-[HH:]]MM:SS`, or plain seconds."""
+    if text.lower() in _NO_VALUE or text.lower() in ("unlimited", "partition_limit"):
+        return None
+    match = re.fullmatch(r"(?:(\d{1,5})-)?(?:(?:(\d{1,5}):)?(\d\d?):)?(\d{1,10})(?:\.\d+)?", text)
+    if match is None:
+        raise ValueError("is not a duration")
+    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def parse_time(text: str, zone: tzinfo) -> tuple[datetime, ...]:
+    """The UTC times that the text can mean: none, one, or two in the hour that clocks repeat."""
+    if text.lower() in _NO_VALUE or text == "0":
+        return ()
+    try:
+        if text.isdigit():
+            moment = datetime.fromtimestamp(int(text), UTC)
+        else:
+            moment = datetime.fromisoformat(text.replace("/", "-"))
+        if not 1990 <= moment.year < 2200:
+            raise ValueError
+    except (ValueError, OverflowError, OSError):
+        raise ValueError("is not a time, such as 2026-03-30T14:00:00") from None
+    if moment.tzinfo or zone is UTC:
+        return (moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment,)
+    readings = (moment.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
+    return tuple(dict.fromkeys(reading.replace(tzinfo=None) for reading in readings))

@@ -1,0 +1,49 @@
+"""What the readers of GPU samples share."""
+
+import re
+from collections.abc import Sequence
+
+from gpuledger.collectors.cells import Cells, Field
+from gpuledger.collectors.reader import Reading
+from gpuledger.models.errors import GpuledgerError
+
+MAX_GPU_INDEX = 1023
+MEMORY_LIMITS_MIB = (0, 1e7)
+POWER_LIMITS_W = (0, 1e4)
+
+# nvidia-smi puts every non-value in brackets: [N/A], [Not Supported], [GPU is lost].
+_BLANK = "{0} like '[%]' or {0} in ('N/A', 'NA', 'NaN', 'nan', 'NULL', 'null', 'None', 'ERR!')"
+
+
+def read_sample_cells(reading: Reading, fields: Sequence[Field]) -> Cells:
+    """Logs are cut off and garbled in ordinary use, so bad rows are skipped and counted."""
+    _drop_torn_line(reading)
+    cells = Cells(reading, fields, blank=_BLANK)
+    cells.skip_bad_rows()
+    if reading.rows_skipped > 1 and not reading.rows_read:
+        raise GpuledgerError(
+            f"{reading.file} has no readable row: {reading.warnings[-1]} If it has no header, "
+            "check the order of --columns."
+        )
+    return cells
+
+
+def _drop_torn_line(reading: Reading) -> None:
+    """A line cut inside its last number still parses, as a smaller number."""
+    if reading.layout.container != "delimited":
+        return
+    ending = reading.snapshot.unterminated_last_line()
+    if ending is None:
+        return
+    previous, last = (line.rpartition(reading.layout.separator)[2].strip() for line in ending)
+    unit = re.search(r"\d ?([A-Za-z%]+)$", previous)
+    if unit:
+        is_whole = last.endswith((unit[1], "]"))
+    else:
+        is_whole = len(last) >= len(previous) or not re.fullmatch(r"[\d.,]+", previous)
+    if is_whole and not reading.snapshot.is_cut_short:
+        return
+    with reading.snapshot.path.open("r+b") as copy:
+        copy.truncate(reading.snapshot.path.stat().st_size - len(ending[1].encode()))
+    reading.rows_skipped += 1
+    reading.warnings.append("skipped 1 torn last line.")

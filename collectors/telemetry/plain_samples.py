@@ -1,0 +1,41 @@
+"""The plain samples format."""
+
+from gpuledger.collectors.cells import Field, signature_of
+from gpuledger.collectors.reader import Reader, Reading
+from gpuledger.collectors.telemetry.common import (
+    MAX_GPU_INDEX,
+    MEMORY_LIMITS_MIB,
+    POWER_LIMITS_W,
+    read_sample_cells,
+)
+from gpuledger.models.stored import SAMPLES
+
+_FIELDS = (
+    Field("ts", "time", required=True),
+    Field("host", required=True),
+    Field("gpu_index", "count", required=True, limits=(0, MAX_GPU_INDEX)),
+    Field("util_pct", "number", limits=(0, 100), unit="%"),
+    Field("mem_used_mib", "number", limits=MEMORY_LIMITS_MIB),
+    Field("mem_total_mib", "number", limits=MEMORY_LIMITS_MIB),
+    Field("power_w", "number", limits=POWER_LIMITS_W),
+    Field("gpu_uuid"),
+    Field("gpu_model"),
+)
+
+
+def _read(reading: Reading) -> None:
+    cells = read_sample_cells(reading, _FIELDS)
+    if cells.count("util_pct > 0 and util_pct < 1") and not cells.count("util_pct > 1"):
+        reading.warnings.append(
+            "util_pct never passes 1. It must run from 0 to 100; as a ratio, every GPU looks idle."
+        )
+    reading.queries[SAMPLES] = "select * from cells"
+
+
+READER = Reader(
+    "samples",
+    "plain samples file",
+    (*signature_of(_FIELDS), ("util_pct",)),
+    _read,
+    survives_truncation=True,
+)

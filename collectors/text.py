@@ -1,0 +1,99 @@
+"""Turns a file, however it was encoded, into UTF-8 text with plain line ends."""
+
+import codecs
+import hashlib
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuledger.collectors.files import InputFile
+
+_CHUNK_BYTES = 1 << 20
+_WINDOWS_FALLBACK = "gpuledger_windows_1252"
+
+
+def _decode_as_windows(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(_WINDOWS_FALLBACK, _decode_as_windows)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A private copy, which a logger that is still writing cannot change under the reader."""
+
+    path: Path
+    sha256: str
+    is_cut_short: bool
+    """The compressed stream ended early."""
+
+    def unterminated_last_line(self) -> tuple[str, str] | None:
+        """The last two lines, if the last has no line end."""
+        with self.path.open("rb") as stream:
+            stream.seek(max(0, self.path.stat().st_size - _CHUNK_BYTES))
+            *earlier, last = stream.read().decode(errors="replace").rsplit("\n", 2)
+        return (earlier[-1] if earlier else "", last) if last.strip() else None
+
+
+def read_head(file: InputFile, size_bytes: int) -> bytes:
+    head = bytearray()
+    try:
+        for chunk in _chunks(file, size_bytes):
+            head += chunk
+            if len(head) >= size_bytes:
+                break
+    except EOFError:
+        if not head:
+            raise
+    return bytes(head)
+
+
+def decode_head(head: bytes) -> str:
+    return _decoder(head).decode(head)
+
+
+def take_snapshot(file: InputFile, destination: Path, is_text: bool) -> Snapshot:
+    digest = hashlib.sha256()
+    decoder = None
+    is_cut_short = False
+    with destination.open("wb") as copy:
+
+        def write(chunk: bytes) -> None:
+            digest.update(chunk)
+            copy.write(chunk)
+
+        try:
+            for chunk in _chunks(file, _CHUNK_BYTES):
+                if is_text:
+                    decoder = decoder or _decoder(chunk)
+                    # A crash can leave a run of NULs in a log.
+                    chunk = decoder.decode(chunk).replace("\0", "").encode()
+                write(chunk)
+        except EOFError:
+            is_cut_short = True
+        if decoder:
+            write(decoder.decode(b"", final=True).encode())
+    return Snapshot(destination, digest.hexdigest(), is_cut_short)
+
+
+def _chunks(file: InputFile, size_bytes: int) -> Iterator[bytes]:
+    with file.open() as stream:
+        # `read` would discard what it had decompressed when a gzip stream ends early.
+        while chunk := stream.read1(size_bytes):  # type: ignore[attr-defined]
+            yield chunk
+
+
+def _decoder(head: bytes) -> io.IncrementalNewlineDecoder:
+    if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        encoding = "utf-16"
+    elif head[0:8:2].strip(b"\0") and head[1:8:2] == b"\0" * 4:
+        encoding = "utf-16-le"
+    elif head[1:8:2].strip(b"\0") and head[0:8:2] == b"\0" * 4:
+        encoding = "utf-16-be"
+    else:
+        encoding = "utf-8-sig"
+    errors = _WINDOWS_FALLBACK if encoding == "utf-8-sig" else "replace"
+    return io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), True)

@@ -1,0 +1,86 @@
+"""The home folder: where things are in it, and its one-writer lock."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuledger.pipelines.progress import Progress
+
+
+@dataclass(frozen=True)
+class Home:
+    folder: Path
+
+    @classmethod
+    def at(cls, folder: Path | str | None = None) -> "Home":
+        chosen = folder or os.environ.get("GPULEDGER_HOME") or "gpuledger-home"
+        return cls(Path(chosen).expanduser().resolve())
+
+    @property
+    def settings_file(self) -> Path:
+        return self.folder / "gpuledger.toml"
+
+    @property
+    def data(self) -> Path:
+        return self.folder / "data"
+
+    @property
+    def index_file(self) -> Path:
+        return self.data / "index.json"
+
+    @property
+    def cache(self) -> Path:
+        return self.folder / "cache"
+
+    @property
+    def warehouse(self) -> Path:
+        return self.folder / "warehouse.duckdb"
+
+    @property
+    def reports(self) -> Path:
+        return self.folder / "reports"
+
+    @property
+    def lock_file(self) -> Path:
+        return self.folder / "gpuledger.lock"
+
+    @contextmanager
+    def writing(self, progress: Progress) -> Iterator[Path]:
+        """Queues for the lock, and yields an empty scratch folder on the home's own disk."""
+        from filelock import FileLock, Timeout  # slow to import, and readers never need it
+
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.lock_file)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            progress.note(f"Waiting for another gpuledger command that is writing to {self.folder}")
+            lock.acquire()
+        scratch = self.cache / "scratch"
+        try:
+            shutil.rmtree(scratch, ignore_errors=True)  # left by a writer that was killed
+            scratch.mkdir(parents=True)
+            yield scratch
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+            lock.release()
+
+
+def move_into_place(finished: Path, destination: Path) -> None:
+    """Readers see the old file or the new one, never a part of either."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    _flush(finished)
+    finished.replace(destination)
+    _flush(destination.parent)
+
+
+def _flush(path: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,235 @@
+"""Loads files into the record. Either all of them are stored, or nothing is changed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import duckdb
+
+from gpuledger.collectors.billing.manifests import Manifest, read_manifests
+from gpuledger.collectors.files import READ_ERRORS, InputFile, find_files
+from gpuledger.collectors.layouts import Head
+from gpuledger.collectors.reader import Reading, ReadOptions
+from gpuledger.collectors.registry import LABELS, Recognised, recognise
+from gpuledger.collectors.text import take_snapshot
+from gpuledger.models.database import Connection, Row, column_names, connect, create_table, fetch_rows, literal
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.schema import Table
+from gpuledger.models.stored import BILL_LINES, SAMPLE_SERIES, SAMPLES, SOURCES, STORED_TABLES
+from gpuledger.pipelines.bill_versions import BillVersions
+from gpuledger.pipelines.home import Home
+from gpuledger.pipelines.progress import Progress
+from gpuledger.pipelines.sample_days import SampleDays
+from gpuledger.pipelines.sources import Admission, KnownSources, LoadMode
+from gpuledger.pipelines.store import Store, write_parquet
+
+_SMALL_TABLES = [table for table in STORED_TABLES if table not in (SAMPLES, SAMPLE_SERIES)]
+_MAX_REFUSALS_SHOWN = 10
+
+
+@dataclass
+class IngestResult:
+    files_by_label: Counter[str] = field(default_factory=Counter)
+    rows_by_label: Counter[str] = field(default_factory=Counter)
+    rows_skipped: int = 0
+    files_unchanged: int = 0
+    files_skipped: int = 0
+
+
+def ingest(
+    home: Home,
+    paths: Sequence[Path],
+    options: ReadOptions,
+    mode: LoadMode,
+    progress: Progress,
+) -> IngestResult:
+    # A home's own Parquet would pass for plain samples.
+    files = find_files(paths, lambda folder: folder == home.folder or _is_a_home(folder))
+    with home.writing(progress) as scratch, connect(scratch / "spill") as connection:
+        run = _Ingest(Store(home), connection, scratch, options, mode, progress)
+        try:
+            run.read_all(files)
+            run.commit()
+        except GpuledgerError as error:
+            raise GpuledgerError(f"{error}\nNothing was changed.") from None
+        return run.result
+
+
+def _is_a_home(folder: Path) -> bool:
+    return Home(folder).index_file.exists() and (Home(folder).data / SOURCES.name).exists()
+
+
+class _Ingest:
+    def __init__(
+        self,
+        store: Store,
+        connection: Connection,
+        scratch: Path,
+        options: ReadOptions,
+        mode: LoadMode,
+        progress: Progress,
+    ) -> None:
+        self._store, self._connection, self._scratch = store, connection, scratch
+        self._options, self._mode, self._progress = options, mode, progress
+        self._known = KnownSources(store, connection)
+        self._bills = BillVersions(store, connection, scratch)
+        self._samples = SampleDays(store, connection, scratch)
+        self._rows: defaultdict[Table, list[Row]] = defaultdict(list)
+        self._withdrawn: list[Row] = []
+        self._hints: list[str] = []
+        self._assumed_utc = 0
+        self._assumed_hosts: set[str] = set()
+        self.result = IngestResult()
+
+    def read_all(self, files: list[InputFile]) -> None:
+        manifests = read_manifests(files)
+        refusals = []
+        for file in self._progress.track(files, len(files), "Reading files"):
+            try:
+                self._read_file(file, manifests)
+            except GpuledgerError as error:
+                refusals.append(str(error))
+            except (duckdb.InvalidInputException, duckdb.SerializationException) as error:
+                refusals.append(f"{file} is damaged: {str(error).splitlines()[0]}")
+        if len(refusals) > _MAX_REFUSALS_SHOWN:
+            refusals[_MAX_REFUSALS_SHOWN:] = [f"{len(refusals):,} files were refused in all."]
+        if not (refusals or self.result.files_by_label or self.result.files_unchanged):
+            refusals = self._hints or [
+                f"Found nothing to read in {len(files):,} files. The formats that are read: "
+                f"{', '.join(LABELS.values())}."
+            ]
+        if refusals:
+            raise GpuledgerError("\n".join(refusals))
+        for hint in self._hints:
+            self._progress.warn(hint)
+        self._say_what_was_assumed()
+
+    def commit(self) -> None:
+        before = list(self._store.live)
+        self._withdraw()
+        self._bills.settle(self._mode, self._progress)
+        self._samples.merge([source["source_id"] for source in self._withdrawn], self._progress)
+        for table, rows in self._rows.items():
+            if rows:
+                types = {column.name: column.sql_type for column in table.columns}
+                create_table(self._connection, "new_rows", types, rows)
+                self._add_file(table, "from new_rows")
+        if self._store.live != before:
+            self._store.commit(self._scratch)
+
+    def _read_file(self, file: InputFile, manifests: list[Manifest]) -> None:
+        if any(file is manifest.file for manifest in manifests):
+            return
+        try:
+            head = Head.of(file)
+        except READ_ERRORS as error:
+            raise GpuledgerError(f"Cannot read {file}: {error}. Copy it again.") from None
+        found = recognise(head, self._options)
+        if not isinstance(found, Recognised):
+            self._skip(file, found.hint)
+            return
+        manifest = next((each for each in manifests if file.path in each.parts), None)
+        is_bill = found.reader.is_bill
+        if is_bill and not manifest and any(each.supersedes(file) for each in manifests):
+            self._progress.note(f"{file} was left out: its month's manifest does not list it.")
+            self.result.files_skipped += 1
+            return
+
+        snapshot = take_snapshot(file, self._scratch / "snapshot", is_text=not head.is_parquet)
+        if snapshot.is_cut_short and not found.reader.survives_truncation:
+            raise GpuledgerError(f"{file} is cut short: its gzip data ends early. Copy it again.")
+        reader = found.reader
+        admission = self._known.admit(file, snapshot.sha256, reader, self._options, self._mode)
+        # A manifest's delivery is weighed as a whole, so its unchanged parts are needed too.
+        if admission.is_known and not (is_bill and (manifest or self._mode != "auto")):
+            self.result.files_unchanged += 1
+            return
+        if admission.replaces:
+            self._withdrawn += admission.replaces
+            self._progress.note(f"{file} takes the place of what was loaded from it before.")
+        reading = Reading(head, found.layout, snapshot, admission.options, self._connection)
+        reading.warnings += [found.warning] if found.warning else []
+        if snapshot.is_cut_short:
+            reading.warnings.append("its gzip data ends early. It was read as far as it goes.")
+        reader.read(reading)
+        self._keep_rows(reading, admission, manifest)
+        self._account_for(reading, admission)
+
+    def _skip(self, file: InputFile, hint: str | None) -> None:
+        if hint and file.is_named:
+            raise GpuledgerError(f"Cannot read {file}: {hint}")
+        self.result.files_skipped += 1
+        if hint or file.is_named:
+            self._hints.append(f"Skipped {file}: {hint or 'it is in no format that is read.'}")
+
+    def _keep_rows(self, reading: Reading, admission: Admission, manifest: Manifest | None) -> None:
+        source_id = admission.source["source_id"]
+        for table, rows in reading.rows.items():
+            self._rows[table] += [{**row, "source_id": source_id} for row in rows]
+        for table, query in reading.queries.items():
+            labelled = (
+                f"select *, {literal(source_id)} as source_id, "
+                f"{literal(admission.source['format'])} as format from ({query})"
+            )
+            present = column_names(self._connection, labelled)
+            typed = f"select {table.select_list(present)} from ({labelled})"
+            if table is BILL_LINES:
+                self._bills.add(typed, source_id, reading.file, manifest, admission.is_known)
+            elif table is SAMPLES:
+                self._samples.add(typed, source_id)
+            else:
+                self._rows[table] += fetch_rows(self._connection, typed)
+
+    def _account_for(self, reading: Reading, admission: Admission) -> None:
+        if admission.is_known:
+            self.result.files_unchanged += 1
+            return
+        self._rows[SOURCES].append(
+            {
+                **admission.source,
+                "ingest_number": self._store.ingests + 1,
+                "rows_read": reading.rows_read,
+                "rows_skipped": reading.rows_skipped,
+                "warnings": reading.warnings,
+            }
+        )
+        label = LABELS[admission.source["format"]]
+        self.result.files_by_label[label] += 1
+        self.result.rows_by_label[label] += reading.rows_read
+        self.result.rows_skipped += reading.rows_skipped
+        self._assumed_utc += reading.assumed_utc
+        if reading.assumed_host:
+            self._assumed_hosts.add(reading.assumed_host)
+        for warning in reading.warnings:
+            self._progress.warn(f"{reading.file}: {warning}")
+
+    def _say_what_was_assumed(self) -> None:
+        if self._assumed_utc:
+            files = "1 file" if self._assumed_utc == 1 else f"{self._assumed_utc:,} files"
+            self._progress.note(
+                f"Times with no zone in {files} were taken as UTC. If they are local, run this "
+                "again with --timezone, for example --timezone Europe/Oslo."
+            )
+        if hosts := sorted(self._assumed_hosts):
+            more = f" and {len(hosts) - 5:,} more" if len(hosts) > 5 else ""
+            self._progress.note(
+                f"Host names were taken from file or folder names: {', '.join(hosts[:5])}{more}. "
+                "--host overrides that."
+            )
+
+    def _withdraw(self) -> None:
+        """Takes out the rows of files that were read again. `SampleDays` sees to the samples."""
+        ids = [source["source_id"] for source in self._withdrawn]
+        for table in _SMALL_TABLES if ids else ():
+            for file in self._store.files(table):
+                rows = f"from ({self._store.select(table, [file])})"
+                is_withdrawn = f"source_id in ({', '.join(map(literal, ids))})"
+                if self._connection.execute(f"{rows} where {is_withdrawn} limit 1").fetchall():
+                    self._store.remove(file)
+                    if table is not BILL_LINES:  # whose files each have one source
+                        self._add_file(table, f"{rows} where not {is_withdrawn}")
+
+    def _add_file(self, table: Table, query: str) -> None:
+        path = write_parquet(self._connection, query, self._scratch)
+        self._store.add(self._store.stage(table, f"{self._store.ingests + 1:06}", path))

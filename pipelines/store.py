@@ -1,0 +1,129 @@
+"""The record: immutable Parquet files, and the index that says which of them are live."""
+
+import json
+import os
+import time
+import uuid
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from gpuledger.models.database import Connection, literal, read_parquet
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.schema import Table
+from gpuledger.models.stored import FORMAT_VERSION
+from gpuledger.pipelines.home import Home, move_into_place
+
+# An SQL client that opened an earlier warehouse may still be reading a replaced file.
+_GRACE_SECONDS = 24 * 3600
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    table: str
+    partition: str
+    name: str
+    """Its path under `data/`."""
+    details: dict[str, str | None] = field(default_factory=dict, compare=False)
+
+
+class Store:
+    """Changes stay in the scratch folder, unseen by others, until `commit`."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._staged: dict[str, Path] = {}
+        self._retired: list[StoredFile] = []
+        self.ingests = 0
+        self.live: list[StoredFile] = []
+        if home.index_file.exists():
+            self._load_index()
+        elif any(home.data.glob("*/*.parquet")):
+            raise GpuledgerError(
+                f"{home.index_file} is missing, though data is stored beside it. Restore it from "
+                "a backup, or load your files into a new home."
+            )
+
+    def files(self, table: Table, partition: str | None = None) -> list[StoredFile]:
+        return [
+            file
+            for file in self.live
+            if file.table == table.name and partition in (None, file.partition)
+        ]
+
+    def path(self, file: StoredFile) -> Path:
+        return self._staged.get(file.name) or self._home.data / file.name
+
+    def select(self, table: Table, files: list[StoredFile] | None = None) -> str:
+        """SQL for a table's rows, from all its files unless some are given."""
+        files = self.files(table) if files is None else files
+        if not files:
+            return f"select {table.select_list(present=())} where false"
+        return f"select * from {read_parquet(map(self.path, files))}"
+
+    def stage(
+        self, table: Table, partition: str, parquet: Path, **details: str | None
+    ) -> StoredFile:
+        """Gives a finished file its place in the record. It counts once it is added."""
+        file = StoredFile(
+            table.name, partition, f"{table.name}/{partition}-{uuid.uuid4().hex}.parquet", details
+        )
+        self._staged[file.name] = parquet
+        return file
+
+    def add(self, file: StoredFile) -> None:
+        self.live.append(file)
+
+    def remove(self, file: StoredFile) -> None:
+        self.live.remove(file)
+        if file.name not in self._staged:
+            self._retired.append(file)
+
+    def commit(self, scratch: Path) -> None:
+        if not self._home.index_file.exists():
+            # Data with no index beside it then always means a lost index, never a killed ingest.
+            self._write_index(scratch, [])
+        for file in self.live:
+            if file.name in self._staged:
+                move_into_place(self._staged.pop(file.name), self._home.data / file.name)
+        for file in self._retired:
+            os.utime(self.path(file))  # the grace period starts now
+        self.ingests += 1
+        self._write_index(scratch, self.live)
+
+    def sweep(self) -> None:
+        """Deletes replaced and abandoned files. Call it once the warehouse uses only live ones."""
+        live = {self.path(file) for file in self.live}
+        for path in self._home.data.glob("*/*.parquet"):
+            if path not in live and time.time() - path.stat().st_mtime > _GRACE_SECONDS:
+                path.unlink()
+
+    def _write_index(self, scratch: Path, files: list[StoredFile]) -> None:
+        index = {
+            "format_version": FORMAT_VERSION,
+            "ingests": self.ingests,
+            "files": [asdict(file) for file in sorted(files, key=lambda file: file.name)],
+        }
+        (scratch / "index.json").write_text(json.dumps(index, indent=1), encoding="utf-8")
+        move_into_place(scratch / "index.json", self._home.index_file)
+
+    def _load_index(self) -> None:
+        try:
+            index = json.loads(self._home.index_file.read_text(encoding="utf-8"))
+            if index["format_version"] > FORMAT_VERSION:
+                raise GpuledgerError(
+                    f"{self._home.folder} has storage format {index['format_version']}, and this "
+                    f"gpuledger reads up to {FORMAT_VERSION}. Upgrade gpuledger."
+                )
+            self.ingests = index["ingests"]
+            self.live = [StoredFile(**file) for file in index["files"]]
+        except (ValueError, KeyError, TypeError):
+            raise GpuledgerError(
+                f"{self._home.index_file} is damaged. Restore it from a backup, or load your "
+                "files into a new home."
+            ) from None
+
+
+def write_parquet(connection: Connection, query: str, scratch: Path) -> Path:
+    path = scratch / f"{uuid.uuid4().hex}.parquet"
+    connection.execute(f"copy ({query}) to {literal(path)} (format parquet, compression zstd)")
+    return path
