@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from gpuledger.models.database import Connection, Row, create_table
 from gpuledger.models.schema import MONEY, TEXT
-from gpuledger.models.settings import BUILT_IN_KIND_RULES, Catalogue, Settings
+from gpuledger.models.settings import BUILT_IN_KIND_RULES, Catalogue, Settings, Thresholds
 
 _PATTERNS = "VARCHAR[]"
 _DATED = {"position": "INTEGER", "valid_from": "DATE", "valid_to": "DATE"}
@@ -38,6 +38,20 @@ def _load_variables(connection: Connection, settings: Settings) -> None:
             variables[name] = value
     for name, value in variables.items():
         connection.execute(f"set variable {name} = ?", [value])
+    create_table(
+        connection,
+        "threshold_settings",
+        {"position": "INTEGER", "name": TEXT, "value": "DOUBLE", "description": TEXT},
+        [
+            {
+                "position": position,
+                "name": name,
+                "value": value,
+                "description": Thresholds.model_fields[name].description,
+            }
+            for position, (name, value) in enumerate(settings.thresholds)
+        ],
+    )
 
 
 def _load_rules(connection: Connection, settings: Settings) -> None:

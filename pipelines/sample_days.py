@@ -44,7 +44,7 @@ class SampleDays:
             if day in self._new_files:
                 query += f" union all from {read_parquet(self._new_files[day])}"
             query = f"from ({query}) order by {', '.join(_READING)}"
-            self._replace_day(day, _without_repeats(self._connection.execute(query).pl()))
+            self._replace_day(day, _without_repeats(self._connection.sql(query).pl()))
 
     def _replace_day(self, day: str, samples: pl.DataFrame) -> None:
         for table in (SAMPLES, SAMPLE_SERIES):

@@ -1,0 +1,45 @@
+-- Grain: one row per adjustment and billed period that it changes the price of.
+-- period_id is NULL where the bill has no such period. Promise: the parts add up exactly.
+with adjustments as (
+    select row_number() over (order by adjustment) as adjustment_id, adjustment.*
+    from (
+        select
+            month, provider, account, currency, resource_key, instance_type, tag_set_id, start_ms, end_ms,
+            max(resource_id) as resource_id,
+            to_units(sum(effective_cost)) as cost_units
+        from stg_bill_lines
+        where role = 'adjustment' and effective_cost <> 0 and measures <> 'reservation'
+        group by all
+    ) as adjustment
+),
+-- Without a resource id, a discount belongs to the account's machines of its type.
+wanted as (
+    select *, coalesce(resource_key, concat(account, ' ') || instance_type) as target,
+        unnest(days_of(start_ms, end_ms)) as day
+    from adjustments
+),
+offered as (
+    select *, unnest(days_of(start_ms, end_ms)) as day
+    from (
+        select period_id, provider, start_ms, end_ms, billed_ms,
+            unnest([resource_key, concat(account, ' ') || instance_type]) as target
+        from core_billed_periods
+    )
+    semi join wanted using (target)
+),
+matches as (
+    select distinct
+        adjustment_id, period_id,
+        ceil(billed_ms * overlap_ms(wanted.start_ms, wanted.end_ms + (wanted.end_ms = wanted.start_ms)::integer,
+            offered.start_ms, offered.end_ms) / greatest(1, offered.end_ms - offered.start_ms))::bigint as weight
+    from wanted join offered using (provider, target, day)
+    where weight > 0
+)
+select
+    adjustments.* exclude (cost_units), period_id,
+    if(period_id is null, cost_units, part_of(
+        cost_units, weight,
+        sum(weight) over (partition by adjustment_id order by period_id),
+        sum(weight) over (partition by adjustment_id)
+    )) as cost_units
+from adjustments left join matches using (adjustment_id)

@@ -1,0 +1,43 @@
+-- Grain: one row per attempt, with its experiment and kind, and what the runs inside it add.
+with inside as (
+    select
+        allocation_id as attempt_id,
+        if(count(distinct experiment) = 1, min(experiment), null) as experiment,
+        if(count(sweep) = count(*), min(sweep), null) as sweep,
+        if(count(distinct kind) = 1, min(kind), null) as kind,
+        arg_max(
+            {'outcome': outcome, 'end_ms': end_ms, 'checkpoint_ms': checkpoint_ms},
+            (end_ms, attempt_key)
+        ) as last_run
+    from core_nested_runs join stg_attempts using (attempt_id)
+    group by allocation_id
+),
+merged as (
+    select
+        own.* exclude (experiment, sweep, kind, outcome, checkpoint_ms),
+        allocation_id,
+        coalesce(own.experiment, inside.experiment, concat(own."user" || '/') || own.name) as experiment,
+        coalesce(own.sweep, inside.sweep) as sweep,
+        coalesce(own.kind, inside.kind) as stated_kind,
+        coalesce(own.checkpoint_ms, last_run.checkpoint_ms) as checkpoint_ms,
+        -- A script often exits 0, or a bare 1, after the run that it started has died.
+        if(
+            own.outcome in ('completed', 'failed', 'unknown')
+                and last_run.outcome in ('failed', 'gpu_oom', 'host_oom')
+                and own.end_ms - last_run.end_ms <= 5 * clock_skew_ms(),
+            last_run.outcome, own.outcome
+        ) as outcome
+    from stg_attempts as own
+    left join inside using (attempt_id)
+    left join core_nested_runs using (attempt_id)
+),
+inferred_kinds as (
+    select attempt_id, arg_min(rule.kind, position) as inferred_kind
+    from merged
+    join kind_rules as rule on fits(merged.name, rule.job_name)
+        and fits(merged."user", rule."user") and fits(merged.team, rule.run_team)
+    where stated_kind is null
+    group by attempt_id
+)
+select merged.* exclude (stated_kind), coalesce(stated_kind, inferred_kind, 'training') as kind
+from merged left join inferred_kinds using (attempt_id)

@@ -1,0 +1,22 @@
+-- Grain: one row per invoice month, day, machine, attempt and verdict.
+-- Promise: the rows of a period's charge add up to it exactly, in money and in GPU time.
+with weighted as (
+    select
+        *,
+        sum(weight) over (
+            partition by period_id order by day, attempt_id, category, reason, is_estimated, weight
+            rows unbounded preceding
+        ) as running_weight,
+        sum(weight) over (partition by period_id) as total_weight
+    from core_period_usage
+)
+select
+    month, day, provider, account, resource_id, host, tag_set_id, attempt_id, category, reason,
+    is_estimated, charge.currency,
+    sum(part_of(gpu_us, weight, running_weight, total_weight)) as gpu_us,
+    sum(part_of(cost_units, weight, running_weight, total_weight)) as cost_units
+from weighted
+join core_period_charges as charge using (period_id)
+join core_billed_periods using (period_id)
+left join core_period_hosts using (period_id)
+group by all

@@ -1,0 +1,37 @@
+-- Grain: one row per host span, attempt and verdict, in whole GPU-microseconds.
+-- Promise: each GPU-second that the ledger knows of is here exactly once.
+with held_shares as (
+    select gpu_id, start_ms, sum(round(share * 840000)::bigint) / 840000 as held_share
+    from core_held_pieces group by all
+),
+-- Rule 2. Samples of a GPU that is partly held say nothing about its free part.
+free as (
+    select
+        span_id,
+        round((end_ms - start_ms) * 1000 * (1 - coalesce(held_share, 0)))::bigint as gpu_us,
+        signal is not null and held_share is null as is_sampled,
+        round(gpu_us * if(is_sampled, quiet_share, is_covered::integer))::bigint as idle_us
+    from core_pieces left join held_shares using (gpu_id, start_ms)
+    where is_known_gpu and coalesce(held_share, 0) < 0.999
+),
+held as (
+    select *, round(gpu_us * verdict_share)::bigint as verdict_us from core_held_verdicts
+),
+parts as (
+    select span_id, attempt_id, true as is_held, category, reason, is_estimated, verdict_us as gpu_us
+    from held
+    union all
+    select span_id, attempt_id, true, default_category, 'no_waste_found', is_inferred,
+        round(gpu_us)::bigint - verdict_us
+    from held
+    union all
+    select span_id, null, false, 'idle', 'unallocated', false, idle_us from free
+    union all
+    select span_id, null, false, if(is_sampled, 'productive', 'unobserved'),
+        if(is_sampled, 'untracked', 'no_telemetry'), false, gpu_us - idle_us
+    from free
+)
+select span_id, attempt_id, is_held, category, reason, is_estimated, sum(gpu_us)::bigint as gpu_us
+from parts
+where gpu_us > 0
+group by all

@@ -1,0 +1,94 @@
+-- Grain: one row per piece and holder, judged by rules 3 to 9 and 11. The first that fits decides.
+-- `verdict_share` of the piece gets the verdict, and the rest `default_category`.
+with holders as (
+    select attempt_id as holder_id, end_ms - start_ms as length_ms, kind = 'inference' as is_service,
+        sweep is not null as is_in_sweep
+    from core_attempts
+    union all
+    select distinct holder_id, end_ms - start_ms, false, false from core_holds where holder_id < 0
+),
+gpu_work as (
+    select holder_id, gpu_id, max(peak_5min_pct) >= getvariable('idle_util_pct') as does_work
+    from core_held_pieces where signal is not null group by all
+),
+unused_gpus as (
+    select holder_id, gpu_id, true as is_unused
+    from gpu_work join holders using (holder_id)
+    qualify not does_work and bool_or(does_work) over (partition by holder_id)
+        and length_ms >= getvariable('unused_gpu_ms')
+),
+-- Pieces that follow each other with no gap differ from their running length by a constant.
+streaks as (
+    select
+        holder_id, gpu_id, start_ms, signal,
+        end_ms - start_ms as length_ms,
+        end_ms - sum(length_ms) over (partition by holder_id, gpu_id, signal order by start_ms) as streak,
+        end_ms - sum(length_ms) over (partition by holder_id, gpu_id, signal = 'spinning' order by start_ms)
+            as slow_streak
+    from core_held_pieces
+    where signal in ('quiet', 'low', 'spinning')
+),
+streak_lengths as (
+    select
+        holder_id, gpu_id, start_ms,
+        sum(length_ms) over (partition by holder_id, gpu_id, signal, streak) as streak_ms,
+        sum(length_ms) over (partition by holder_id, gpu_id, signal = 'spinning', slow_streak) as slow_ms
+    from streaks
+),
+service_pieces as (
+    select * from core_held_pieces join holders using (holder_id) where is_service and signal is not null
+),
+service_work as (
+    select holder_id as key, start_ms, end_ms from service_pieces where quiet_share < 1
+),
+dormant as (
+    select piece.holder_id, gpu_id, piece.start_ms, true as is_dormant
+    from service_pieces as piece
+    asof left join (from join_spans(service_work, 0)) as work
+        on work.key = piece.holder_id and work.start_ms < piece.end_ms
+    where coalesce(work.end_ms <= piece.start_ms, true)
+    qualify sum(piece.end_ms - piece.start_ms) over (partition by piece.holder_id, gpu_id, work.end_ms)
+        >= getvariable('dormant_service_ms')
+),
+judged as (
+    select
+        piece.*, is_in_sweep, lost.is_assumed,
+        is_service and is_dormant is null as keeps_headroom,
+        lost.category as lost_category,
+        case
+            when lost.category is not null then lost.reason
+            when signal is null then 'no_telemetry'
+            when is_unused then 'unused_gpu'
+            when signal = 'quiet' and streak_ms >= getvariable('idle_ms') then 'held_idle'
+            when signal = 'spinning' and streak_ms >= getvariable('hung_ms') then 'hung'
+            when signal in ('quiet', 'low') and slow_ms >= getvariable('stalled_ms') then 'stalled'
+        end as reason
+    from core_held_pieces as piece
+    join holders using (holder_id)
+    left join unused_gpus using (holder_id, gpu_id)
+    left join streak_lengths using (holder_id, gpu_id, start_ms)
+    left join dormant using (holder_id, gpu_id, start_ms)
+    left join core_lost_work as lost on lost.attempt_id = piece.holder_id
+        and lost.start_ms <= piece.start_ms and piece.start_ms < lost.end_ms
+)
+select
+    span_id,
+    if(holder_id > 0, holder_id, null) as attempt_id,
+    (end_ms - start_ms) * 1000 * share as gpu_us,
+    reason,
+    case
+        when lost_category is not null then lost_category
+        when reason = 'no_telemetry' then 'unobserved'
+        when keeps_headroom then 'headroom'
+        when reason = 'unused_gpu' then 'over_provisioning'
+        else 'idle'
+    end as category,
+    case when reason is null then 0 when reason = 'stalled' then 1 - busy_share else 1 end as verdict_share,
+    case
+        when lost_category is not null then is_assumed
+        when reason = 'no_telemetry' then false
+        else is_inferred or reason in ('hung', 'stalled')
+    end as is_estimated,
+    if(is_in_sweep, 'exploration', 'productive') as default_category,
+    is_inferred
+from judged

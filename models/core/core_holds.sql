@@ -1,0 +1,23 @@
+-- Grain: one row per holder and GPU. A holder is an attempt or, on a host with no run records, a
+-- stretch of work. Stretches have negative ids, and are not listed in `runs`.
+with work as (
+    select host_id as key, start_ms, end_ms
+    from core_slices join core_hosts using (host_id)
+    where not has_runs and signal not in ('quiet', 'blank')
+),
+stretches as (
+    select -row_number() over (order by key, start_ms) as holder_id, key as host_id, start_ms, end_ms
+    from join_spans(work, getvariable('work_gap_ms') - 1)
+),
+holds as (
+    select attempt_id as holder_id, host_id, unnest(gpu_indices) as gpu_index, start_ms, end_ms,
+        gpu_share as share, false as is_inferred
+    from core_claims
+    union all
+    select attempt_id, host_id, gpu_index, start_ms, end_ms, share, true
+    from core_claims join inferred_gpus using (claim_id)
+    union all
+    select holder_id, host_id, unnest(sampled_gpus), start_ms, end_ms, 1, false
+    from stretches join core_hosts using (host_id)
+)
+select *, gpu_id_of(host_id, gpu_index) as gpu_id from holds

@@ -1,0 +1,3 @@
+-- Grain: one row per unbroken span in which a host's samples show that it was up.
+with spans as (select host_id as key, start_ms, end_ms from core_slices where not is_tail)
+select key as host_id, start_ms, end_ms from join_spans(spans, 0)

@@ -1,0 +1,1 @@
+select name, value, description from threshold_settings order by position

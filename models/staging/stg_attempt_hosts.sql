@@ -1,0 +1,78 @@
+-- Grain: one row per attempt and host. Exports overlap, so one attempt may have many records.
+with records as (
+    select
+        record.* exclude (host, cluster, started_at, ended_at),
+        names.host,
+        ingest_number,
+        epoch_ms(started_at) as start_ms,
+        epoch_ms(ended_at) as recorded_end_ms,
+        max(epoch_ms(greatest(started_at, ended_at, last_checkpoint_at)))
+            over (partition by source_id) as file_end_ms,
+        -- One export may have the Cluster column where another has not.
+        coalesce(cluster, max(cluster) over (partition by origin, run_id, started_at, names.host))
+            as cluster,
+        -- Two clusters with no name may both have a job 1, but not on the same nodes.
+        if(origin = 'slurm', min(names.host) over (partition by source_id, cluster, run_id, started_at), null)
+            as first_node
+    from attempt_records as record
+    join sources using (source_id)
+    left join stg_host_names as names on names.name = record.host
+    where gpu_count > 0
+),
+-- Records of one run that overlap in time are one attempt: its other hosts, or its other versions.
+starts as (
+    select origin, cluster, run_id, first_node, start_ms, max(recorded_end_ms) as end_ms
+    from records group by all
+),
+marked as (
+    select *, start_ms + clock_skew_ms() > coalesce(max(end_ms) over earlier, 0)
+        and (max(end_ms) over earlier is not null or start_ms > lag(start_ms) over earlier + clock_skew_ms())
+        as is_new_attempt
+    from starts
+    window earlier as (
+        partition by origin, cluster, run_id, first_node order by start_ms
+        rows between unbounded preceding and 1 preceding
+    )
+),
+numbered as (
+    select *, count(*) filter (is_new_attempt)
+        over (partition by origin, cluster, run_id, first_node order by start_ms) as attempt_number
+    from marked
+),
+ranked as (
+    select
+        records.*,
+        dense_rank() over (order by records.origin, records.cluster, records.run_id, records.first_node, attempt_number)
+            as attempt_id,
+        -- A finished record beats a running one, a later sight an earlier, a later load an earlier.
+        row_number() over (order by
+            outcome = 'running',
+            if(outcome = 'running', recorded_end_ms, null) desc,
+            records.origin = 'slurm' and outcome = 'host_oom' desc,
+            ingest_number desc, source_id, outcome = 'completed', recorded_end_ms desc, records
+        ) as preference
+    from records
+    join numbered on numbered.origin = records.origin and numbered.run_id = records.run_id
+        and numbered.start_ms = records.start_ms
+        and numbered.cluster is not distinct from records.cluster
+        and numbered.first_node is not distinct from records.first_node
+),
+last_samples as (
+    select names.host, epoch_ms(max(last_at)) as last_sample_ms
+    from sample_series join stg_host_names as names on names.name = sample_series.host
+    group by names.host
+)
+select
+    ranked.* exclude (recorded_end_ms, file_end_ms, ingest_number, "user", team, name, raw_id, gpu_model),
+    -- With no end on record, an attempt ends where it was last observed, never at today's clock.
+    coalesce(recorded_end_ms, greatest(
+        start_ms,
+        epoch_ms(last_checkpoint_at),
+        if(last_sample_ms > start_ms, last_sample_ms, file_end_ms)
+    )) as end_ms,
+    -- An export with fewer columns does not erase what another said.
+    arg_min(columns('^(user|team|name|raw_id|gpu_model)$'), preference)
+        over (partition by attempt_id, host)
+from ranked left join last_samples using (host)
+qualify preference = min(preference) over (partition by attempt_id, host)
+    and (host is not null or count(host) over (partition by attempt_id) = 0)

@@ -1,0 +1,11 @@
+-- Grain: one row per spelling of a GPU model that the catalogue knows.
+with spellings as (
+    select gpu_model as spelling from sample_series
+    union select gpu_model from attempt_records
+    union select gpu_model from bill_lines
+    union select gpu_model from catalogue_instances
+)
+select spelling, name as gpu_model, idle_power_w, max_power_w
+from spellings
+join catalogue_gpus on regexp_matches(words(spelling), pattern)
+qualify row_number() over (partition by spelling order by position) = 1

@@ -1,0 +1,94 @@
+"""Brings the warehouse up to date with the record and the settings."""
+
+import hashlib
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import polars as pl
+
+from gpuledger.models import ledger
+from gpuledger.models.database import Connection, connect, read_parquet
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.settings import Settings, load_settings
+from gpuledger.models.slicing import SLICE_SCHEMA, SliceRules
+from gpuledger.models.stored import SAMPLES, STORED_TABLES
+from gpuledger.pipelines.day_slices import refresh_slices
+from gpuledger.pipelines.home import Home
+from gpuledger.pipelines.progress import Progress
+from gpuledger.pipelines.store import Store
+from gpuledger.pipelines.warehouse import publish, published_fingerprint
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    was_up_to_date: bool
+    days_sliced: int
+
+
+def build(home: Home, progress: Progress, full: bool = False) -> BuildResult:
+    if not home.data.exists():
+        raise GpuledgerError(
+            f"Nothing has been loaded into {home.folder}. Run `gpuledger analyze FOLDER`, or name "
+            "another home with --home."
+        )
+    with home.writing(progress) as scratch, connect(scratch / "spill") as connection:
+        settings = load_settings(home.settings_file)
+        store = Store(home)
+        fingerprint = _fingerprint(home, store, settings)
+        if not full and fingerprint == published_fingerprint(home):
+            return BuildResult(was_up_to_date=True, days_sliced=0)
+        if full:
+            shutil.rmtree(home.cache / "slices", ignore_errors=True)
+        try:
+            days_sliced = make_ledger(connection, home, store, settings, scratch, progress)
+        except (duckdb.IOException, duckdb.InvalidInputException, pl.exceptions.ComputeError) as error:
+            raise GpuledgerError(
+                f"Cannot read the stored data: {str(error).splitlines()[0]}\nThe warehouse was "
+                f"left as it was. Try `gpuledger build --full`, then restore {home.data} from a "
+                "backup."
+            ) from None
+        with progress.working("Checking and publishing"):
+            ledger.check(connection)
+            sample_files = sorted(file.name for file in store.files(SAMPLES))
+            publish(connection, home, sample_files, fingerprint, scratch)
+        store.sweep()
+    return BuildResult(was_up_to_date=False, days_sliced=days_sliced)
+
+
+def make_ledger(
+    connection: Connection,
+    home: Home,
+    store: Store,
+    settings: Settings,
+    scratch: Path,
+    progress: Progress,
+) -> int:
+    """Creates the marts in `connection`, and returns how many days had to be sliced."""
+    with progress.working("Matching hosts, runs and bill lines"):
+        for table in STORED_TABLES:
+            if table is not SAMPLES:
+                connection.execute(f"create view {table.name} as {store.select(table)}")
+        ledger.plan(connection, settings)
+    rules = SliceRules.of(settings.thresholds)
+    slice_files, days_sliced = refresh_slices(
+        connection, store, rules, home.cache / "slices", scratch, progress
+    )
+    if slice_files:
+        connection.execute(f"create view slices as from {read_parquet(slice_files)}")
+    else:
+        connection.register("slices", SLICE_SCHEMA.to_frame())
+    with progress.working("Classifying and pricing"):
+        ledger.complete(connection)
+    return days_sliced
+
+
+def _fingerprint(home: Home, store: Store, settings: Settings) -> str:
+    """Changes whenever the warehouse would: with the data, settings, rules or the home's place."""
+    inputs = str(home.folder), sorted(file.name for file in store.live), settings.model_dump_json()
+    digest = hashlib.sha256(repr(inputs).encode())
+    for path in sorted(Path(ledger.__file__).parent.rglob("*")):
+        if path.suffix in (".py", ".sql", ".csv"):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
