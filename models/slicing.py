@@ -108,7 +108,9 @@ def slice_day(
         return SLICE_SCHEMA.to_frame()
     edge_keys = (
         edges.join(series, on="host", suffix="_sampled")
-        .filter(pl.col("gpu_index").is_null() | (pl.col("gpu_index") == pl.col("gpu_index_sampled")))
+        .filter(
+            pl.col("gpu_index").is_null() | (pl.col("gpu_index") == pl.col("gpu_index_sampled"))
+        )
         .select(pl.col("base") + pl.col("at_ms") - origin_ms)
         .to_series()
         .append(series["base"])  # so that every reading has an edge before it
@@ -123,8 +125,10 @@ def slice_day(
     cuts = pl.concat(
         [grid["base"] + grid["ms"], edge_keys, streaks["start"], streaks["end"], tails]
     )
-    cuts = cuts.filter((cuts % _GPU_STRIDE).is_between(DAY_MS, 2 * DAY_MS)).sort().unique(
-        maintain_order=True
+    cuts = (
+        cuts.filter((cuts % _GPU_STRIDE).is_between(DAY_MS, 2 * DAY_MS))
+        .sort()
+        .unique(maintain_order=True)
     )
     slices = _merge(_pieces(cuts, readings, streaks, edge_keys), rules)
     shift_ms = origin_ms - pl.col("base")
@@ -329,8 +333,9 @@ def _pieces(
             "busy_bp_ms": between_cuts(readings["util_bp"]),
             "quiet_ms": between_cuts((readings["state"] == _QUIET).cast(pl.Int64)),
             "memory_mib_ms": between_cuts(readings["memory_mib"]),
-            "read_at": pl.select(pl.when(read_key < edge_keys.gather(segment)).then(read_key))
-            .to_series(),
+            "read_at": pl.select(
+                pl.when(read_key < edge_keys.gather(segment)).then(read_key)
+            ).to_series(),
             "is_tail": cuts >= readings["tail"].gather(row),
         }
     )

@@ -85,7 +85,9 @@ LEDGER = Table(
         Column("attempt_key", TEXT, "The attempt that held the GPU, as in `runs`"),
         *_columns_of(RUNS, "run_id", "outcome", "experiment"),
         Column("team", TEXT, "The team that is charged, or `unowned`"),
-        Column("team_rule", TEXT, "What gave the team: teams.rules[N], run, tag, rate_card or none"),
+        Column(
+            "team_rule", TEXT, "What gave the team: teams.rules[N], run, tag, rate_card or none"
+        ),
         Column("category", TEXT, "What the money bought, or which kind of waste it was"),
         Column("reason", TEXT, "The rule that gave the category"),
         Column("is_waste", "BOOLEAN", "The category is one of the six kinds of waste"),
@@ -155,7 +157,11 @@ LOADED_FILES = Table(
     "One row per file that was loaded",
     (
         Column("path", TEXT, "Where the file was"),
-        Column("format", TEXT, "aws_cur, focus, costs, nvidia_smi, samples, sacct, runs, hosts, job_log"),
+        Column(
+            "format",
+            TEXT,
+            "aws_cur, focus, costs, nvidia_smi, samples, sacct, runs, hosts, job_log",
+        ),
         Column("rows_read", "BIGINT", "Rows that were read"),
         Column("rows_skipped", "BIGINT", "Rows that were bad and left out"),
         Column("is_current", "BOOLEAN", "False for a bill that another version stands in for"),

@@ -43,7 +43,11 @@ def build(home: Home, progress: Progress, full: bool = False) -> BuildResult:
             shutil.rmtree(home.cache / "slices", ignore_errors=True)
         try:
             days_sliced = make_ledger(connection, home, store, settings, scratch, progress)
-        except (duckdb.IOException, duckdb.InvalidInputException, pl.exceptions.ComputeError) as error:
+        except (
+            duckdb.IOException,
+            duckdb.InvalidInputException,
+            pl.exceptions.ComputeError,
+        ) as error:
             raise GpuledgerError(
                 f"Cannot read the stored data: {str(error).splitlines()[0]}\nThe warehouse was "
                 f"left as it was. Try `gpuledger build --full`, then restore {home.data} from a "
@@ -51,10 +55,20 @@ def build(home: Home, progress: Progress, full: bool = False) -> BuildResult:
             ) from None
         with progress.working("Checking and publishing"):
             ledger.check(connection)
+            for subject, message in connection.execute(
+                "select subject, message from notices "
+                "where kind in ('unknown_gpu_type', 'fee_not_spread', 'no_resource_ids')"
+            ).fetchall():
+                progress.warn(f"{subject}: {message}")
             sample_files = sorted(file.name for file in store.files(SAMPLES))
             publish(connection, home, sample_files, fingerprint, scratch)
         store.sweep()
     return BuildResult(was_up_to_date=False, days_sliced=days_sliced)
+
+
+def is_up_to_date(home: Home) -> bool:
+    settings = load_settings(home.settings_file)
+    return _fingerprint(home, Store(home), settings) == published_fingerprint(home)
 
 
 def make_ledger(

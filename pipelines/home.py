@@ -47,6 +47,10 @@ class Home:
     def lock_file(self) -> Path:
         return self.folder / "gpuledger.lock"
 
+    @property
+    def demo_exports(self) -> Path:
+        return self.folder / "simulated-exports"
+
     @contextmanager
     def writing(self, progress: Progress) -> Iterator[Path]:
         """Queues for the lock, and yields an empty scratch folder on the home's own disk."""

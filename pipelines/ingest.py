@@ -13,7 +13,15 @@ from gpuledger.collectors.layouts import Head
 from gpuledger.collectors.reader import Reading, ReadOptions
 from gpuledger.collectors.registry import LABELS, Recognised, recognise
 from gpuledger.collectors.text import take_snapshot
-from gpuledger.models.database import Connection, Row, column_names, connect, create_table, fetch_rows, literal
+from gpuledger.models.database import (
+    Connection,
+    Row,
+    column_names,
+    connect,
+    create_table,
+    fetch_rows,
+    literal,
+)
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import Table
 from gpuledger.models.stored import BILL_LINES, SAMPLE_SERIES, SAMPLES, SOURCES, STORED_TABLES
@@ -23,6 +31,7 @@ from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.sample_days import SampleDays
 from gpuledger.pipelines.sources import Admission, KnownSources, LoadMode
 from gpuledger.pipelines.store import Store, write_parquet
+from gpuledger.reports.formats import counted, listed
 
 _SMALL_TABLES = [table for table in STORED_TABLES if table not in (SAMPLES, SAMPLE_SERIES)]
 _MAX_REFUSALS_SHOWN = 10
@@ -36,6 +45,20 @@ class IngestResult:
     files_unchanged: int = 0
     files_skipped: int = 0
 
+    def describe(self) -> str:
+        lines = [
+            f"Loaded {counted(files, label)}"
+            + (f" ({counted(rows, 'row')})" if (rows := self.rows_by_label[label]) else "")
+            for label, files in self.files_by_label.items()
+        ]
+        if self.rows_skipped:
+            lines.append(f"Skipped {counted(self.rows_skipped, 'bad row')}")
+        if self.files_unchanged:
+            lines.append(f"Already loaded: {counted(self.files_unchanged, 'file')}")
+        if self.files_skipped:
+            lines.append(f"Skipped {counted(self.files_skipped, 'other file')}")
+        return "\n".join(lines)
+
 
 def ingest(
     home: Home,
@@ -47,12 +70,20 @@ def ingest(
     # A home's own Parquet would pass for plain samples.
     files = find_files(paths, lambda folder: folder == home.folder or _is_a_home(folder))
     with home.writing(progress) as scratch, connect(scratch / "spill") as connection:
-        run = _Ingest(Store(home), connection, scratch, options, mode, progress)
+        store = Store(home)
+        is_real = not all(file.path.is_relative_to(home.demo_exports) for file in files)
+        replaces_demo = store.is_simulated and is_real and mode != "add"
+        if replaces_demo:
+            store.clear()
+            store.is_simulated = False
+        run = _Ingest(store, connection, scratch, options, mode, progress)
         try:
             run.read_all(files)
             run.commit()
         except GpuledgerError as error:
             raise GpuledgerError(f"{error}\nNothing was changed.") from None
+        if replaces_demo:
+            progress.note("Your files took the place of the demo's simulated data in this home.")
         return run.result
 
 
@@ -206,15 +237,14 @@ class _Ingest:
 
     def _say_what_was_assumed(self) -> None:
         if self._assumed_utc:
-            files = "1 file" if self._assumed_utc == 1 else f"{self._assumed_utc:,} files"
+            files = counted(self._assumed_utc, "file")
             self._progress.note(
                 f"Times with no zone in {files} were taken as UTC. If they are local, run this "
                 "again with --timezone, for example --timezone Europe/Oslo."
             )
         if hosts := sorted(self._assumed_hosts):
-            more = f" and {len(hosts) - 5:,} more" if len(hosts) > 5 else ""
             self._progress.note(
-                f"Host names were taken from file or folder names: {', '.join(hosts[:5])}{more}. "
+                f"Host names were taken from file or folder names: {listed(hosts)}. "
                 "--host overrides that."
             )
 

@@ -34,6 +34,7 @@ class Store:
         self._staged: dict[str, Path] = {}
         self._retired: list[StoredFile] = []
         self.ingests = 0
+        self.is_simulated = False
         self.live: list[StoredFile] = []
         if home.index_file.exists():
             self._load_index()
@@ -78,6 +79,10 @@ class Store:
         if file.name not in self._staged:
             self._retired.append(file)
 
+    def clear(self) -> None:
+        for file in list(self.live):
+            self.remove(file)
+
     def commit(self, scratch: Path) -> None:
         if not self._home.index_file.exists():
             # Data with no index beside it then always means a lost index, never a killed ingest.
@@ -101,6 +106,7 @@ class Store:
         index = {
             "format_version": FORMAT_VERSION,
             "ingests": self.ingests,
+            "is_simulated": self.is_simulated,
             "files": [asdict(file) for file in sorted(files, key=lambda file: file.name)],
         }
         (scratch / "index.json").write_text(json.dumps(index, indent=1), encoding="utf-8")
@@ -115,6 +121,7 @@ class Store:
                     f"gpuledger reads up to {FORMAT_VERSION}. Upgrade gpuledger."
                 )
             self.ingests = index["ingests"]
+            self.is_simulated = index["is_simulated"]
             self.live = [StoredFile(**file) for file in index["files"]]
         except (ValueError, KeyError, TypeError):
             raise GpuledgerError(

@@ -74,7 +74,9 @@ def open_warehouse(home: Home) -> Connection:
 def published_fingerprint(home: Home) -> str | None:
     try:
         with open_warehouse(home) as connection:
-            return str(connection.execute("select fingerprint from internal.build").fetchall()[0][0])
+            return str(
+                connection.execute("select fingerprint from internal.build").fetchall()[0][0]
+            )
     except GpuledgerError:
         return None
 

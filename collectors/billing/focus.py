@@ -122,5 +122,10 @@ def _warn_of_effective_costs(reading: Reading, cells: Cells) -> None:
 
 
 READER = Reader(
-    "focus", "FOCUS bill", signature=(("BilledCost",), ("ChargePeriodStart",)), read=_read, options=(), is_bill=True
+    "focus",
+    "FOCUS bill",
+    signature=(("BilledCost",), ("ChargePeriodStart",)),
+    read=_read,
+    options=(),
+    is_bill=True,
 )

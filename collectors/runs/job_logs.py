@@ -94,5 +94,11 @@ def _read(reading: Reading) -> None:
 
 
 READER = Reader(
-    "job_log", "job log", signature=(), read=_read, subject=run_id_of, options=(), survives_truncation=True
+    "job_log",
+    "job log",
+    signature=(),
+    read=_read,
+    subject=run_id_of,
+    options=(),
+    survives_truncation=True,
 )

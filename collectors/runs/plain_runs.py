@@ -37,9 +37,7 @@ _RULES = (
         "gpu_indices",
         "is not a list of GPU indices, such as 0 1",
     ),
-    RowRule(
-        f"len({_INDICES}) <> gpu_count", "gpu_count", "differs from the number of gpu_indices"
-    ),
+    RowRule(f"len({_INDICES}) <> gpu_count", "gpu_count", "differs from the number of gpu_indices"),
     RowRule(_NO_GPUS, "gpu_count", "needs a value, or gpu_indices does"),
     RowRule(_NO_GPUS, "gpu_indices", "needs a value, or gpu_count does"),
 )

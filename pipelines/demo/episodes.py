@@ -1,0 +1,205 @@
+"""The things that people do with GPUs, well and badly. Each episode knows what its time was."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any
+
+from gpuledger.pipelines.demo.world import HOUR, MINUTE, Behaviour, Fleet, Machine, Phase, Run
+
+PROJECTS = {
+    "language": ("pretrain-7b", "sft-chat", "reward-model", "long-context", "distil-1b"),
+    "vision": ("vit-large", "segmenter", "video-encoder", "ocr-finetune"),
+    "speech": ("asr-conformer", "tts-vocoder", "diarizer"),
+    "search": ("reranker", "embeddings", "query-rewrite"),
+}
+_PROGRESS_LOG = "step 100 loss 2.41\nstep 200 loss 2.17\n"
+_TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 212, in <module>\n'
+_GPU_OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.\n"
+
+
+@dataclass(frozen=True)
+class Step:
+    seconds: int
+    behaviour: Behaviour
+    truth: dict[str, float]
+    util_pct: float = 0
+    only_first_gpu: bool = False
+    """The run's other GPUs sit unused."""
+
+
+@dataclass
+class Lane:
+    """Some GPUs on which one thing happens after another."""
+
+    fleet: Fleet
+    random: Random
+    machines: list[Machine]
+    gpus: tuple[int, ...]
+    now: int
+    teams: tuple[str, ...] = tuple(PROJECTS)
+    keeps_records: bool = True
+    pending: list[tuple[list[Step], dict[str, Any], int]] = field(default_factory=list)
+
+    def seconds(self, low: float, high: float, unit: int = MINUTE) -> int:
+        return round(self.random.uniform(low, high) * unit)
+
+    def work(self, seconds: int, category: str = "productive") -> Step:
+        return Step(seconds, "training", {category: 1}, self.random.uniform(68, 95))
+
+    def loading(self, category: str = "productive") -> Step:
+        """Reading a model from disk leaves the GPU still, and is no waste in itself."""
+        return Step(self.seconds(1, 3), "resting", {category: 1})
+
+    def plan(self, steps: list[Step], **record: Any) -> None:
+        self.pending.append((steps, record, self.seconds(0.3, 4)))
+
+    def play(self, episode: "Episode", deadline: int) -> bool:
+        """Acts out an episode, unless it would run past the deadline."""
+        self.pending = []
+        episode(self)
+        length = sum(
+            pause + sum(step.seconds for step in steps) for steps, _, pause in self.pending
+        )
+        if self.now + length > deadline:
+            return False
+        team = self.random.choice(self.teams)
+        owner = {
+            "team": team,
+            "user": f"{team}-{self.random.randint(1, 4)}",
+            "name": f"{self.random.choice(PROJECTS[team])}-v{self.random.randint(1, 30)}",
+        }
+        for steps, record, pause in self.pending:
+            self._act(steps, {**owner, **record})
+            self.now += pause
+        return True
+
+    def _act(self, steps: list[Step], record: dict[str, Any]) -> None:
+        is_in_slurm = self.machines[0].is_in_slurm
+        number = 410_000 + len(self.fleet.runs)
+        run_id = (str(number) if is_in_slurm else f"run-{number}") if self.keeps_records else None
+        team = record["team"] if self.keeps_records else None
+        start, memory_share = self.now, self.random.uniform(0.55, 0.93)
+        for step in steps:
+            span = self.now, self.now + step.seconds
+            active = self.gpus[:1] if step.only_first_gpu else self.gpus
+            doing = step.behaviour, step.util_pct, memory_share
+            phases = [Phase(active, *span, *doing, run_id, team, step.truth)]
+            if spare := self.gpus[len(active) :]:
+                truth = {"over_provisioning": 1.0}
+                phases.append(Phase(spare, *span, "resting", 0, 0, run_id, team, truth))
+            for machine in self.machines:
+                machine.phases += phases
+            self.now += step.seconds
+        if run_id:
+            if (lost := record.pop("lost_seconds", None)) is not None:
+                record["last_checkpoint"] = self.now - lost
+            if record.pop("is_sweep", False):
+                record["sweep"] = f"{record['name']}-sweep"
+            hosts = tuple(machine.host for machine in self.machines)
+            self.fleet.runs.append(
+                Run(run_id, hosts, self.gpus, is_in_slurm, start=start, end=self.now, **record)
+            )
+
+
+Episode = Callable[[Lane], None]
+
+
+def healthy(lane: Lane) -> None:
+    outcome = lane.random.choices(["completed", "cancelled", "timeout"], [7, 2, 1])[0]
+    lane.plan([lane.loading(), lane.work(lane.seconds(1.5, 9, HOUR))], outcome=outcome)
+
+
+def long_training(lane: Lane) -> None:
+    lane.plan([lane.loading(), lane.work(lane.seconds(14, 40, HOUR))], outcome="completed")
+
+
+def survived_oom(lane: Lane) -> None:
+    log = f"{_GPU_OOM}retrying with batch size 16\n{_PROGRESS_LOG}"
+    lane.plan([lane.loading(), lane.work(lane.seconds(2, 5, HOUR))], outcome="completed", log=log)
+
+
+def oom_chain(lane: Lane) -> None:
+    for _ in range(lane.random.randint(2, 4)):
+        steps = [lane.loading("oom_retry"), lane.work(lane.seconds(4, 45), "oom_retry")]
+        if lane.random.random() < 0.25:
+            lane.plan(steps, outcome="host_oom")
+        else:
+            lane.plan(steps, outcome="gpu_oom", log=_PROGRESS_LOG + _TRACEBACK + _GPU_OOM)
+    lane.plan([lane.loading(), lane.work(lane.seconds(2, 5, HOUR))], outcome="completed")
+
+
+def discarded_trials(lane: Lane) -> None:
+    for _ in range(lane.random.randint(3, 6)):
+        steps = [lane.loading("ablation_tax"), lane.work(lane.seconds(4, 25), "ablation_tax")]
+        lane.plan(steps, outcome=lane.random.choice(["cancelled", "cancelled", "failed"]))
+    lane.plan([lane.loading(), lane.work(lane.seconds(2, 5, HOUR))], outcome="completed")
+
+
+def crash(lane: Lane) -> None:
+    # sacct has no checkpoint times. The story loses about the hour that the ledger assumes, so
+    # a score says nothing of how good that assumption is on a real cluster.
+    lost = lane.work(lane.seconds(58, 62), "interrupted")
+    outcome, ending = lane.random.choice(
+        [
+            ("failed", _TRACEBACK + "ValueError: loss is nan\n"),
+            ("failed", "Killed\n"),
+            ("node_failure", ""),
+        ]
+    )
+    steps = [lane.loading(), lane.work(lane.seconds(1, 4, HOUR)), lost]
+    lane.plan(steps, outcome=outcome, log=_PROGRESS_LOG + ending)
+
+
+def preemption(lane: Lane) -> None:
+    lost = lane.work(lane.seconds(5, 110), "interrupted")
+    steps = [lane.loading(), lane.work(lane.seconds(0.5, 3, HOUR)), lost]
+    lane.plan(steps, outcome="preempted", lost_seconds=lost.seconds)
+
+
+def forgotten_notebook(lane: Lane) -> None:
+    idle = Step(lane.seconds(2, 9, HOUR), "resting", {"idle": 1})
+    steps = [lane.loading(), lane.work(lane.seconds(20, 60)), idle]
+    lane.plan(steps, outcome="timeout", name="jupyter", kind="interactive")
+
+
+def hang(lane: Lane) -> None:
+    stuck = Step(lane.seconds(1, 5, HOUR), "hung", {"idle": 1}, 100)
+    lane.plan([lane.loading(), lane.work(lane.seconds(1, 3, HOUR)), stuck], outcome="timeout")
+
+
+def starved_of_data(lane: Lane) -> None:
+    util_pct = lane.random.uniform(9, 17)
+    truth = {"idle": 1 - util_pct / 100, "productive": util_pct / 100}
+    lane.plan([Step(lane.seconds(2, 6, HOUR), "starved", truth, util_pct)], outcome="completed")
+
+
+def one_gpu_of_many(lane: Lane) -> None:
+    seconds, util_pct = lane.seconds(2, 7, HOUR), lane.random.uniform(60, 90)
+    step = Step(seconds, "training", {"productive": 1}, util_pct, only_first_gpu=True)
+    lane.plan([step], outcome="completed")
+
+
+def sweep(lane: Lane) -> None:
+    for _ in range(lane.random.randint(5, 10)):
+        steps = [lane.loading("exploration"), lane.work(lane.seconds(8, 45), "exploration")]
+        lane.plan(steps, outcome=lane.random.choice(["cancelled", "completed"]), is_sweep=True)
+
+
+def desk_session(lane: Lane) -> None:
+    lane.plan([lane.work(lane.seconds(25, 150))], outcome="completed")
+
+
+def service(days: int) -> Episode:
+    def episode(lane: Lane) -> None:
+        steps = []
+        for _ in range(days):
+            night_pct = lane.random.uniform(10, 18)
+            truth = {"headroom": 1 - night_pct / 100, "productive": night_pct / 100}
+            steps.append(Step(8 * HOUR, "serving", truth, night_pct))
+            steps.append(
+                Step(16 * HOUR - 300, "serving", {"productive": 1}, lane.random.uniform(48, 70))
+            )
+        lane.plan(steps, outcome="completed", kind="inference", name="reranker-api")
+
+    return episode

@@ -1,0 +1,40 @@
+"""Writes a simulated fleet as the files that a user would bring."""
+
+import shutil
+from decimal import Decimal
+from pathlib import Path
+
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.pipelines.demo.bill_export import write_bill
+from gpuledger.pipelines.demo.run_exports import write_run_records
+from gpuledger.pipelines.demo.sample_export import write_samples
+from gpuledger.pipelines.demo.story import tell_story
+from gpuledger.pipelines.demo.world import Fleet
+from gpuledger.pipelines.home import Home
+from gpuledger.pipelines.progress import Progress
+from gpuledger.pipelines.store import Store
+
+_DEMO_INTERVAL_SECONDS = 120
+
+
+def write_exports(fleet: Fleet, folder: Path, interval_seconds: int) -> Decimal:
+    """Returns the effective cost of the whole bill."""
+    write_run_records(fleet, folder)
+    write_samples(fleet, folder / "gpu", interval_seconds)
+    return write_bill(fleet, folder / "billing")
+
+
+def set_up_demo(home: Home, seed: int, progress: Progress) -> None:
+    """Writes the exports to `home.demo_exports`, and forgets any earlier demo."""
+    with home.writing(progress) as scratch, progress.working("Simulating three months"):
+        store = Store(home)
+        if store.live and not store.is_simulated:
+            raise GpuledgerError(
+                f"{home.folder} holds your own data, and the demo must not mix with it. Give the "
+                "demo a home of its own: gpuledger demo --home gpuledger-demo"
+            )
+        shutil.rmtree(home.demo_exports, ignore_errors=True)
+        write_exports(tell_story(seed), home.demo_exports, _DEMO_INTERVAL_SECONDS)
+        store.clear()
+        store.is_simulated = True
+        store.commit(scratch)

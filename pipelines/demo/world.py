@@ -1,0 +1,108 @@
+"""What a simulated fleet is made of. Times are whole seconds from its start."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Literal
+
+MINUTE = 60
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+Behaviour = Literal["training", "resting", "starved", "hung", "serving"]
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Hardware:
+    instance_type: str
+    gpu_name: str
+    gpu_count: int
+    memory_mib: int
+    idle_power_w: int
+    max_power_w: int
+    list_price: Decimal
+
+
+@dataclass
+class Machine:
+    """One billed instance. A host name may pass from one machine to the next."""
+
+    resource_id: str
+    host: str
+    hardware: Hardware
+    team: str | None
+    up: list[Span]
+    purchase: Literal["on_demand", "spot", "savings_plan"] = "on_demand"
+    has_name_tag: bool = True
+    has_logger: bool = True
+    is_in_slurm: bool = False
+    logger_outages: list[Span] = field(default_factory=list)
+    price_by_hour: dict[int, Decimal] = field(default_factory=dict)
+    phases: list["Phase"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Phase:
+    """What some GPUs really did for a while, and what that time really was."""
+
+    gpus: tuple[int, ...]
+    start: int
+    end: int
+    behaviour: Behaviour
+    util_pct: float
+    memory_share: float
+    run_id: str | None
+    team: str | None
+    truth: dict[str, float]
+    """Shares of the time by category."""
+
+
+@dataclass(frozen=True)
+class Run:
+    run_id: str
+    hosts: tuple[str, ...]
+    gpus: tuple[int, ...]
+    is_in_slurm: bool
+    name: str
+    user: str
+    team: str
+    start: int
+    end: int
+    outcome: str
+    kind: str = "training"
+    sweep: str | None = None
+    last_checkpoint: int | None = None
+    log: str | None = None
+
+
+@dataclass
+class Fleet:
+    seed: int
+    first_moment: datetime
+    length: int
+    machines: list[Machine] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
+    plan_per_hour: Decimal = Decimal(0)
+
+    def moment(self, second: int) -> datetime:
+        return self.first_moment + timedelta(seconds=second)
+
+
+def hours_of(span: Span) -> list[tuple[int, int]]:
+    """Each hour that a span touches, with its seconds in that hour."""
+    start, end = span
+    return [
+        (hour, min(end, (hour + 1) * HOUR) - max(start, hour * HOUR))
+        for hour in range(start // HOUR, (end - 1) // HOUR + 1)
+    ]
+
+
+def without(span: Span, holes: list[Span]) -> list[Span]:
+    pieces = []
+    start, end = span
+    for hole_start, hole_end in sorted(holes):
+        if hole_end > start and hole_start < end:
+            pieces.append((start, hole_start))
+            start = hole_end
+    return [(first, last) for first, last in [*pieces, (start, end)] if last > first]

@@ -1,0 +1,41 @@
+"""Runs a user's SQL on the warehouse, which it can only read."""
+
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+import duckdb
+
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.views import VIEWS
+from gpuledger.pipelines.home import Home
+from gpuledger.pipelines.warehouse import open_warehouse
+from gpuledger.reports import query_results
+
+_WRITERS = {
+    "table": query_results.write_table,
+    "csv": query_results.write_csv,
+    "json": query_results.write_json,
+}
+
+
+def run_query(home: Home, query: str, output_format: str, out: TextIO) -> None:
+    with open_warehouse(home) as connection:
+
+        def rows() -> Iterator[tuple[Any, ...]]:
+            while batch := connection.fetchmany(10_000):
+                yield from batch
+
+        try:
+            # A read-only database still allows COPY TO, which could overwrite the record.
+            kinds = [statement.type.name for statement in connection.extract_statements(query)]
+            is_pivot = "PIVOT" in query.upper() and ";" not in query.rstrip().rstrip(";")
+            is_plan = kinds == ["EXPLAIN"] and "ANALY" not in query.upper()
+            if not (kinds == ["SELECT"] or is_plan or (is_pivot and kinds[-1:] == ["SELECT"])):
+                raise GpuledgerError("`sql` runs one query, and only reads. Give one SELECT.")
+            names = [column[0] for column in connection.execute(query).description]
+            _WRITERS[output_format](names, rows(), out)
+        except duckdb.CatalogException as error:
+            views = ", ".join(view.name for view in VIEWS)
+            raise GpuledgerError(f"{str(error).splitlines()[0]}\nThe views are: {views}.") from None
+        except duckdb.Error as error:
+            raise GpuledgerError(str(error)) from None

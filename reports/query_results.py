@@ -1,0 +1,92 @@
+"""A query's rows as a table, CSV or JSON. Money keeps every digit in all three."""
+
+import csv
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from datetime import date, time
+from decimal import Decimal
+from typing import Any, TextIO
+
+Rows = Iterable[Sequence[Any]]
+
+
+def printable(text: str) -> str:
+    """Control characters in a name must not drive the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def write_table(names: Sequence[str], rows: Rows, out: TextIO) -> None:
+    values = list(rows)
+    is_number = [
+        any(isinstance(row[position], int | float | Decimal) for row in values)
+        for position in range(len(names))
+    ]
+    lines = [list(names)] + [
+        ["NULL" if value is None else printable(_text(value)).replace("\n", "\\n") for value in row]
+        for row in values
+    ]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    for line in lines:
+        cells = []
+        for cell, width, is_right in zip(line, widths, is_number, strict=True):
+            padding = " " * (width - _width(cell))
+            cells.append(padding + cell if is_right else cell + padding)
+        out.write("  ".join(cells).rstrip() + "\n")
+
+
+def write_csv(names: Sequence[str], rows: Rows, out: TextIO) -> None:
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(names)
+    writer.writerows(map(_csv_cell, row) for row in rows)
+
+
+def write_json(names: Sequence[str], rows: Rows, out: TextIO) -> None:
+    # A repeated key would silently lose a column.
+    keys = [
+        name if name not in names[:position] else f"{name}_{position + 1}"
+        for position, name in enumerate(names)
+    ]
+    separator = "\n"
+    out.write("[")
+    for row in rows:
+        out.write(separator + _json(dict(zip(keys, row, strict=True))))
+        separator = ",\n"
+    out.write("\n]\n")
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, Decimal):
+        digits = f"{value:f}"
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    return _json(value) if isinstance(value, list | dict) else str(value)
+
+
+def _csv_cell(value: object) -> str:
+    if isinstance(value, str) and re.match(r"[=@\t\r]|[-+](?![\d.]*$)", value):
+        return "'" + value  # or a spreadsheet would run it as a formula
+    return "" if value is None else _text(value)
+
+
+def _json(value: object) -> str:
+    """`json` can write a decimal only through a float, which would change its digits."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_json(str(k))}: {_json(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_json, value)) + "]"
+    if isinstance(value, Decimal):
+        return _text(value)
+    if isinstance(value, date | time):
+        return f'"{value.isoformat()}"'
+    if isinstance(value, float) and not math.isfinite(value):
+        return "null"
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
