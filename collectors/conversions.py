@@ -65,7 +65,7 @@ def to_time(cell: str, timezone: str, date_order: str | None = None) -> str:
         when regexp_full_match({cell}, '{_ISO_WITHOUT_ZONE} ?[-+]\\d\\d(:?\\d\\d)?')
             then timezone('UTC', try_cast({with_zone} as timestamptz))
         when regexp_full_match({cell}, '\\d{{9,10}}(\\.\\d+)?')
-            then make_timestamp(try_cast(try_cast({cell} as decimal(18,6)) * 1000000 as bigint))
+            then make_timestamp(try_cast(try_cast({cell} as decimal(28,6)) * 1000000 as bigint))
         when regexp_full_match({cell}, '\\d{{13}}') then epoch_ms(try_cast({cell} as bigint))
         else {from_local_time(f"try_strptime({cell}, {formats})", timezone)}
     end"""

@@ -84,6 +84,10 @@ def _near_miss(head: Head, layouts: list[Layout]) -> str | None:
                 )
             if len(reader.signature) > 2 or layout.has("utilization.gpu"):
                 return f"it looks like a {reader.label} but has no column {missing[0]}."
+    if any(
+        layout.has("MeterCategory", "sku.description", "usage_start_time") for layout in layouts
+    ):
+        return "it looks like an Azure or GCP cost export. Their FOCUS exports are the ones read."
     if sacct.is_fixed_width_output(head):
         return "it is sacct's fixed-width output, which cuts cells short. Add --parsable2."
     if head.first_line.count("|") >= 3 and head.first_line[0].isdigit():

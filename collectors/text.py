@@ -30,12 +30,12 @@ class Snapshot:
     is_cut_short: bool
     """The compressed stream ended early."""
 
-    def unterminated_last_line(self) -> tuple[str, str] | None:
-        """The last two lines, if the last has no line end."""
+    def unterminated_last_line(self) -> tuple[list[str], str] | None:
+        """The last line and a few before it, if it has no line end."""
         with self.path.open("rb") as stream:
             stream.seek(max(0, self.path.stat().st_size - _CHUNK_BYTES))
-            *earlier, last = stream.read().decode(errors="replace").rsplit("\n", 2)
-        return (earlier[-1] if earlier else "", last) if last.strip() else None
+            *earlier, last = stream.read().decode(errors="replace").rsplit("\n", 20)
+        return (earlier, last) if last.strip() else None
 
 
 def read_head(file: InputFile, size_bytes: int) -> bytes:

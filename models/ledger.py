@@ -23,6 +23,7 @@ _PLANNING = (
     "core/core_lost_work",
     "core/core_billed_periods",
     "core/core_period_hosts",
+    "core/core_unmatched_spans",
     "core/core_hosts",
     "core/core_host_rates",
     "core/core_attempt_hosts",

@@ -185,7 +185,7 @@ def _readings(
     )
     is_repeat = (pl.col("key") == pl.col("key").shift()).fill_null(False)
     if readings.select(is_repeat.any()).item():
-        preference = [pl.col("state") == _BLANK, "rank", -util_bp, "state", "memory_mib"]
+        preference = (pl.col("state") == _BLANK, "rank", -util_bp, "state", "memory_mib")
         readings = readings.sort("key", *preference).filter(~is_repeat)
     return _from_best_source(readings)
 
@@ -257,7 +257,7 @@ def _with_holds(readings: pl.DataFrame, edge_keys: pl.Series) -> tuple[pl.DataFr
     rows = rows.cast(pl.Int64)
     interval = _usual_interval(keys, rows)
     key = pl.col("key")
-    next_edge = edge_keys.search_sorted(keys.gather(rows), side="right")
+    next_edge = edge_keys.search_sorted(keys.gather(rows), side="left")
     outlasted = (
         pl.DataFrame(
             {

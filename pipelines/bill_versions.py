@@ -150,10 +150,13 @@ class BillVersions:
         rivals = [
             part
             for part in neighbours
-            if (_is_listed([part]) or _is_listed(delivery))
-            and any(map(part.shares_accounts, delivery))
+            if (
+                (_is_listed([part]) or _is_listed(delivery))
+                and any(map(part.shares_accounts, delivery))
+            )
             or self._overlap([part], delivery) is not _Overlap.NONE
         ]
+        rivals += self._versions_under_other_accounts(delivery, kept, progress)
         if not rivals:
             if neighbours:
                 progress.note(
@@ -181,6 +184,30 @@ class BillVersions:
             f"{month}, since it {reason}. {_names(loser)} ({_billed(loser)}) does not count."
         )
         return [part for part in kept + delivery if part not in loser]
+
+    def _versions_under_other_accounts(
+        self, delivery: list[_Part], kept: list[_Part], progress: Progress
+    ) -> list[_Part]:
+        """One resource-hour is billed once, so equal ones mean that an account id was altered."""
+        twins = [
+            part
+            for part in kept
+            if part.provider == delivery[0].provider
+            and not part.may_share_lines(delivery[0])
+            and self._overlap([part], delivery) is _Overlap.SAME_HOURS
+        ]
+        if not twins:
+            return []
+        is_restatement = _age(twins)[1] != _age(delivery)[1]
+        progress.warn(
+            f"{_names(delivery)} and {_names(twins)} bill the same resource-hours to different "
+            + (
+                "accounts. Only one is invoiced, so they were taken as versions; --add keeps both."
+                if is_restatement
+                else "accounts, and were added up. Check that neither account id was altered."
+            )
+        )
+        return twins if is_restatement else []
 
     def _describe(self, file: StoredFile, is_new: bool) -> _Part:
         path = self._store.path(file)

@@ -48,7 +48,7 @@ def slice_to_file(task: DayTask, destination: Path) -> None:
     window = (task.start_ms - task.rules.margin_ms, task.start_ms + DAY_MS + task.rules.margin_ms)
     first, last = (pl.lit(ms, pl.Datetime("ms")).cast(pl.Datetime("us")) for ms in window)
     samples = (
-        pl.scan_parquet(task.sample_files, glob=False, hive_partitioning=False)
+        pl.scan_parquet(list(task.sample_files), glob=False, hive_partitioning=False)
         .select(_SAMPLE_COLUMNS)
         .filter(pl.col("ts").is_between(first, last, closed="left"))
         .collect()

@@ -5,6 +5,7 @@ from typing import Any, TextIO
 
 import duckdb
 
+from gpuledger.models.database import Connection
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.views import VIEWS
 from gpuledger.pipelines.home import Home
@@ -26,11 +27,7 @@ def run_query(home: Home, query: str, output_format: str, out: TextIO) -> None:
                 yield from batch
 
         try:
-            # A read-only database still allows COPY TO, which could overwrite the record.
-            kinds = [statement.type.name for statement in connection.extract_statements(query)]
-            is_pivot = "PIVOT" in query.upper() and ";" not in query.rstrip().rstrip(";")
-            is_plan = kinds == ["EXPLAIN"] and "ANALY" not in query.upper()
-            if not (kinds == ["SELECT"] or is_plan or (is_pivot and kinds[-1:] == ["SELECT"])):
+            if not _only_reads(connection, query):
                 raise GpuledgerError("`sql` runs one query, and only reads. Give one SELECT.")
             names = [column[0] for column in connection.execute(query).description]
             _WRITERS[output_format](names, rows(), out)
@@ -39,3 +36,14 @@ def run_query(home: Home, query: str, output_format: str, out: TextIO) -> None:
             raise GpuledgerError(f"{str(error).splitlines()[0]}\nThe views are: {views}.") from None
         except duckdb.Error as error:
             raise GpuledgerError(str(error)) from None
+
+
+def _only_reads(connection: Connection, query: str) -> bool:
+    """A read-only database still allows COPY TO, which could overwrite the record."""
+    kinds = [statement.type.name for statement in connection.extract_statements(query)]
+    if kinds == ["MULTI"]:  # what a PIVOT becomes, also inside a COPY
+        try:
+            return len(connection.extract_statements(f"from ({query.rstrip().rstrip(';')}\n)")) == 1
+        except duckdb.ParserException:
+            return False
+    return kinds == ["SELECT"] or (kinds == ["EXPLAIN"] and "ANALY" not in query.upper())

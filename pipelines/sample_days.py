@@ -74,5 +74,5 @@ def _without_repeats(samples: pl.DataFrame) -> pl.DataFrame:
     if not samples.select(is_repeat.any()).item():
         return samples
     others = [name for name in samples.columns if name not in _READING]
-    preference = [pl.col("util_pct").is_null(), format_rank(), -pl.col("util_pct"), *others]
+    preference = [pl.col("util_pct").is_null(), format_rank(), -pl.col("util_pct"), pl.col(others)]
     return samples.sort(*_READING, *preference, nulls_last=True).filter(~is_repeat)

@@ -1,11 +1,13 @@
 """The report's Plotly figures. Amounts become floats here only to be drawn."""
 
+from datetime import date
 from html import escape
 from typing import Any
 
 import plotly.graph_objects as go
 
 from gpuledger.models.database import Row
+from gpuledger.reports import formats
 from gpuledger.reports.categories import CATEGORIES
 from gpuledger.reports.figures import Part, Split
 from gpuledger.reports.formats import Unit
@@ -13,9 +15,9 @@ from gpuledger.reports.formats import Unit
 SAMPLED_COLOUR = "#3f7d58"
 
 _BARS_SHOWN = 12
-_LABEL_CHARS = 30
+_LABEL_CHARS = 36
 _BAR_PX = 30
-_DAY_MS = 86_400_000
+_DAYS_LABELLED = 8
 _GRID = "#e8eaed"
 
 
@@ -49,10 +51,7 @@ def by_label(splits: list[Split], unit: Unit) -> go.Figure:
 
 def by_day(part: Part) -> go.Figure:
     days = [split.label for split in part.days]
-    bars = [
-        go.Bar(x=days, y=amounts, width=0.85 * _DAY_MS, **style)
-        for amounts, style in _stacks(part.days, part.unit)
-    ]
+    bars = [go.Bar(x=days, y=amounts, **style) for amounts, style in _stacks(part.days, part.unit)]
     return _figure(bars, 300, _day_axis(days), _amount_axis(part.unit))
 
 
@@ -64,7 +63,6 @@ def coverage(days: list[Row]) -> go.Figure:
         go.Bar(
             x=dates,
             y=gpu_hours,
-            width=0.85 * _DAY_MS,
             marker_color=colour,
             hovertemplate=f"%{{x}}<br>{label}: %{{y:,.1f}} GPU-hours<extra></extra>",
         )
@@ -74,6 +72,12 @@ def coverage(days: list[Row]) -> go.Figure:
         )
     ]
     return _figure(bars, 220, _day_axis(dates), _amount_axis(Unit(is_money=False)))
+
+
+def is_sparse(days: list[str]) -> bool:
+    """Whether a calendar axis would be mostly empty, with bars too thin to read."""
+    span_days = (date.fromisoformat(days[-1]) - date.fromisoformat(days[0])).days + 1
+    return span_days > len(days) * (1 if len(days) <= _DAYS_LABELLED else 3)
 
 
 def _stacks(splits: list[Split], unit: Unit) -> list[tuple[list[float | None], dict[str, Any]]]:
@@ -112,7 +116,6 @@ def _amount_axis(unit: Unit) -> dict[str, Any]:
         "title": None if unit.is_money else {"text": "GPU-hours", "font": {"size": 12}},
         "tickformat": ",~f",
         "gridcolor": _GRID,
-        "nticks": 7,
     }
 
 
@@ -121,10 +124,11 @@ def _label_axis(**ticks: Any) -> dict[str, Any]:
 
 
 def _day_axis(days: list[str]) -> dict[str, Any]:
-    spans_years = days[0][:4] != days[-1][:4]
-    axis = {"type": "date", "tickformat": "%-d %b %Y" if spans_years else "%-d %b"}
-    is_short = days[0][:7] == days[-1][:7] and int(days[-1][8:]) - int(days[0][8:]) < 8
-    return axis | ({"tickvals": days} if len(days) <= 3 or is_short else {})
+    if len(days) <= _DAYS_LABELLED or is_sparse(days):
+        ticks = days[:: -(-len(days) // _DAYS_LABELLED)]
+        names = [formats.day(date.fromisoformat(day)) for day in ticks]
+        return {"type": "category", "tickvals": ticks, "ticktext": names}
+    return {"type": "date", "tickformat": "%-d %b" if days[0][:4] == days[-1][:4] else "%-d %b %Y"}
 
 
 def _figure(bars: list[go.Bar], height: int, x: dict[str, Any], y: dict[str, Any]) -> go.Figure:

@@ -10,6 +10,8 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.reports.categories import CATEGORIES
 from gpuledger.reports.formats import Unit
 
+NO_MACHINE = "no instance named"
+
 _RUNS_SHOWN = 15
 _IN_MONTH = "($month is null or month = $month)"
 
@@ -65,6 +67,7 @@ class Part:
     bill: Bill | None
     by_basis: dict[str, Decimal]
     estimated_by_category: dict[str, Decimal]
+    reasons: list[Split]
     months: list[Split]
     days: list[Split]
     teams: list[Split]
@@ -95,12 +98,16 @@ class Figures:
         return not self.sources.intersection(CATEGORIES[category].needs)
 
 
-_SOURCE_OF_FORMAT = {
-    **dict.fromkeys(("aws_cur", "focus", "costs"), "a bill"),
-    **dict.fromkeys(("nvidia_smi", "samples"), "GPU samples"),
-    **dict.fromkeys(("sacct", "runs"), "job records"),
-    "job_log": "job logs",
-    "hosts": "hosts",
+_LABEL_AND_SOURCE = {
+    "aws_cur": ("AWS bills (CUR)", "a bill"),
+    "focus": ("FOCUS bills", "a bill"),
+    "costs": ("Costs files", "a bill"),
+    "nvidia_smi": ("nvidia-smi logs", "GPU samples"),
+    "samples": ("Samples files", "GPU samples"),
+    "sacct": ("sacct exports", "job records"),
+    "runs": ("Runs files", "job records"),
+    "job_log": ("Job logs", "job logs"),
+    "hosts": ("Hosts files", "hosts"),
 }
 
 
@@ -133,7 +140,7 @@ def read_figures(connection: Connection, month: str | None = None) -> Figures:
         "group by format order by format",
     )
     for row in files:
-        row["source"] = _SOURCE_OF_FORMAT[row["format"]]
+        row["label"], row["source"] = _LABEL_AND_SOURCE[row["format"]]
     return Figures(
         month=month,
         **span,
@@ -168,7 +175,8 @@ def _read_part(connection: Connection, month: str | None, unit: Unit) -> Part:
             f"""
             select label, list(category), list(amount), coalesce(sum(gpu_hours), 0)
             from (
-                select {label} as label, category, sum(amount) as amount, sum(gpu_hours) as gpu_hours
+                select {label} as label, category, sum(amount) as amount,
+                    sum(gpu_hours) as gpu_hours
                 from {source} group by all
             )
             where label is not null group by label order by label
@@ -198,13 +206,14 @@ def _read_part(connection: Connection, month: str | None, unit: Unit) -> Part:
         bill=_read_bill(connection, in_scope, scope) if unit.is_money else None,
         by_basis={split.label: split.total for split in splits("cost_basis")},
         estimated_by_category=confidences.get("estimated", Split("")).by_category,
+        reasons=largest_first(splits("reason")),
         months=months,
         days=splits("day"),
         teams=largest_first(splits("team")),
         machines=largest_first(
             splits(
-                "coalesce(coalesce(name, host, resource_id) || coalesce(' · ' || instance_type, ''),"
-                " 'no machine named')",
+                "coalesce(coalesce(name, host, resource_id) "
+                f"|| coalesce(' · ' || instance_type, ''), '{NO_MACHINE}')",
                 named_rows,
             )
         ),
@@ -253,7 +262,8 @@ def _read_bill(connection: Connection, in_scope: str, scope: Row) -> Bill | None
             select sum(billed_cost) as billed, sum(effective_cost) as effective
             from billing_lines where {in_scope}
         ), (
-            select sum(cost) as in_ledger, coalesce(sum(cost) filter (category = 'non_gpu'), 0) as non_gpu
+            select sum(cost) as in_ledger,
+                coalesce(sum(cost) filter (category = 'non_gpu'), 0) as non_gpu
             from ledger where {in_scope} and cost_basis = 'bill'
         )
         """,

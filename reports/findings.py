@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from gpuledger.reports import formats
 from gpuledger.reports.categories import CATEGORIES
-from gpuledger.reports.figures import Figures, Part, Split
+from gpuledger.reports.figures import NO_MACHINE, Figures, Part, Split
 
 
 def period(figures: Figures) -> str:
@@ -23,14 +23,16 @@ def headline(part: Part) -> str:
     if not whole.by_category:
         return "No GPU spend was found on this bill"
     total = unit.phrase(whole.total)
-    opening = f"GPUs cost {total}" if unit.is_money else f"{total} have no price"
+    opening = f"GPUs cost {total}, and" if unit.is_money else f"Of {total} with no price,"
     if whole.waste is None:
-        return f"{opening}, and waste is not measured yet"
-    if not whole.waste:
-        return f"{opening}, and no waste was found"
+        return f"{opening} {'waste is not measured' if unit.is_money else 'none can be judged'} yet"
     bound = "at least " if whole.unobserved > whole.total / 10 else ""
+    if not whole.waste:
+        return f"{opening} no waste was found{' in what could be observed' if bound else ''}"
     share = formats.percent(whole.waste, whole.total)
-    return f"{opening}, and {bound}{unit.phrase(whole.waste)} of that ({share}) was waste"
+    if unit.is_money:
+        return f"{opening} {bound}{unit.phrase(whole.waste)} of that ({share}) was waste"
+    return f"{opening} {bound}{unit.cell(whole.waste)} ({share}) were waste"
 
 
 def categories(part: Part) -> str:
@@ -45,17 +47,21 @@ def categories(part: Part) -> str:
     )
 
 
-def leader(part: Part, splits: list[Split]) -> str:
-    """Who has the most waste or, with none found, the most spend."""
+def leader(part: Part, splits: list[Split], noun: str) -> str:
+    """Which team or instance has the most waste or, with next to none found, the most spend."""
     first = max(splits, key=lambda split: (split.waste or Decimal(0), split.total))
-    name = {"unowned": "Spend with no owner" if part.unit.is_money else "Time with no owner"}.get(
-        first.label, first.label.partition(" · ")[0]
-    )
-    if first.waste and len(splits) > 1:
-        return f"{name} has the most waste: {part.unit.phrase(first.waste)}"
-    return (
-        f"{name} accounts for {formats.percent(first.total, part.whole.total)} of {part.unit.noun}"
-    )
+    is_compared = (first.waste or 0) > part.whole.total / 100 and len(splits) > 1
+    if not is_compared:
+        first = max(splits, key=lambda split: split.total)
+    share = formats.percent(first.total, part.whole.total)
+    if first.label in ("unowned", NO_MACHINE):
+        if is_compared:
+            return f"The most waste has no {noun}: {part.unit.phrase(first.waste or Decimal(0))}"
+        return f"{share} of {part.unit.noun} has no {noun}"
+    name = f"{noun.capitalize()} {first.label.partition(' · ')[0]}"
+    if is_compared:
+        return f"{name} has the most waste: {part.unit.phrase(first.waste or Decimal(0))}"
+    return f"{name} accounts for {share} of {part.unit.noun}"
 
 
 def days(part: Part) -> str:

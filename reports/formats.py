@@ -26,10 +26,14 @@ class Unit:
         """For a column whose heading gives the unit."""
         if not self.is_money:
             return hours(amount)
-        cents = abs(amount).quantize(Decimal("0.01"), ROUND_HALF_UP)
+        cents = _to_cents(abs(amount))
         if amount and not cents:
             return f"under {self.prefix}0.01"
         return f"{'-' if amount < 0 else ''}{self.prefix}{cents:,}"
+
+    def step(self, before: Decimal, after: Decimal) -> str:
+        """The change between two totals as they are shown, so that a bridge adds up by hand."""
+        return self.cell(_to_cents(after) - _to_cents(before))
 
     def phrase(self, amount: Decimal) -> str:
         """For a sentence, where cents on a large sum are noise."""
@@ -40,10 +44,14 @@ class Unit:
         return f"{'-' if amount < 0 else ''}{self.prefix}{abs(amount).quantize(1, ROUND_HALF_UP):,}"
 
 
+def _to_cents(amount: Decimal) -> Decimal:
+    return amount.quantize(Decimal("0.01"), ROUND_HALF_UP)
+
+
 def hours(amount: Decimal | float | None) -> str:
     if amount is None:
         return "unknown"
-    return f"{amount:,.4f}" if 0 < abs(amount) < 0.1 else f"{amount:,.2f}"
+    return f"{amount:,.4f}" if 0 < abs(float(amount)) < 0.1 else f"{amount:,.2f}"
 
 
 def percent(part: Decimal | float, whole: Decimal | float) -> str:

@@ -1,12 +1,14 @@
 """The report as one HTML page that loads nothing from the network."""
 
 import json
+import operator
+import re
 from importlib.metadata import version
 from typing import Any
 
 import plotly.graph_objects as go
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
 from gpuledger.reports import charts, findings, formats
@@ -23,6 +25,8 @@ def render_html(figures: Figures, is_simulated: bool = False) -> str:
         lstrip_blocks=True,
     )
     environment.filters["plain_data"] = _plain_data
+    environment.filters["with_code"] = _with_code
+    environment.tests["containing"] = operator.contains
     environment.globals.update(
         charts=charts,
         findings=findings,
@@ -38,6 +42,10 @@ def render_html(figures: Figures, is_simulated: bool = False) -> str:
         plotly_js=Markup(get_plotlyjs()),
         version=version("gpuledger"),
     )
+
+
+def _with_code(text: str) -> Markup:
+    return Markup(re.sub("`([^`]*)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _plain_data(figure: go.Figure) -> Any:

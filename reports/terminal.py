@@ -47,7 +47,7 @@ def status(connection: Connection, figures: Figures) -> str:
         latest["GPU samples"] = f"up to {sampled_days[-1]}"
     sources = [
         (
-            row["format"],
+            row["label"],
             formats.counted(row["files"], "file"),
             "" if row["format"] == "job_log" else formats.counted(row["rows_read"], "row"),
             f"{row['rows_skipped']:,} skipped" if row["rows_skipped"] else "",

@@ -35,7 +35,10 @@ def _drop_torn_line(reading: Reading) -> None:
     ending = reading.snapshot.unterminated_last_line()
     if ending is None:
         return
-    previous, last = (line.rpartition(reading.layout.separator)[2].strip() for line in ending)
+    separator = reading.layout.separator
+    *cells, last = ending[1].split(separator)
+    alike = [line for line in ending[0] if line.count(separator) == len(cells)]
+    previous, last = alike[-1].rpartition(separator)[2].strip() if alike else "", last.strip()
     unit = re.search(r"\d ?([A-Za-z%]+)$", previous)
     if unit:
         is_whole = last.endswith((unit[1], "]"))

@@ -44,8 +44,8 @@ _DATE = re.compile(
 _LOG_WORD = "(gpus?[-_.]?)?(nvidia|nvsmi|smi|logs?|stats|usage|util|utilization|metrics|monitor)"
 _LOG_AFFIX = re.compile(f"^({_LOG_WORD}[-_.])+|([-_.]{_LOG_WORD})+$|[-_.]gpus?$", re.I)
 _NO_HOST_NAME = re.compile(
-    f"gpus?|(({_LOG_WORD}|part|out|output|data|samples|telemetry|exports?|query|query-gpu|idle|load)"
-    r"[-_.\d]*)*|[-_.\d]{1,6}",
+    rf"(({_LOG_WORD}|part)[-_.\d]*)*|[-_.\d]{{1,6}}"
+    "|gpus?|out(put)?|data|samples|telemetry|exports?|(idle-|load-)?query[-_]gpu",
     re.I,
 )
 
@@ -150,8 +150,9 @@ def _number_gpus(reading: Reading, cells: Cells) -> None:
 # except the last, which was only cut short.
 _BY_PLACE_IN_TICK = """
     with steps as (
-        select record, host,
-            abs(epoch_ms(ts) - lag(epoch_ms(ts)) over (partition by host order by record)) as step_ms
+        select record, coalesce(host, '') as host,
+            abs(epoch_ms(ts) - lag(epoch_ms(ts)) over (partition by host order by record))
+                as step_ms
         from cells
     ),
     ticks as (

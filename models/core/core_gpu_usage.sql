@@ -13,6 +13,8 @@ free as (
         round(gpu_us * if(is_sampled, quiet_share, is_covered::integer))::bigint as idle_us
     from core_pieces left join held_shares using (gpu_id, start_ms)
     where is_known_gpu and coalesce(held_share, 0) < 0.999
+        -- One tick reads its GPUs milliseconds apart, which is no gap in the telemetry.
+        and (is_sampled or is_covered or end_ms - start_ms >= 1000)
 ),
 held as (
     select *, round(gpu_us * verdict_share)::bigint as verdict_us from core_held_verdicts

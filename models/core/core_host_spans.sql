@@ -51,6 +51,9 @@ cuts as (
     select host_id, unnest([start_ms, end_ms]) as at_ms from all_spans
     union
     select host_id, unnest(days_of(start_ms, end_ms)[2:]) * day_ms() from all_spans
+    union
+    select host_id, unnest([start_ms, end_ms])
+    from core_unmatched_spans, (select distinct host_id from core_host_rates where not names_the_host)
 ),
 spans as (
     select host_id, at_ms as start_ms, lead(at_ms) over (partition by host_id order by at_ms) as end_ms

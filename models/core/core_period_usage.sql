@@ -5,7 +5,7 @@
 with tiered as (
     select
         period_id, day, attempt_id, is_estimated, billed_share,
-        case when billed_share >= 1 or is_held then 1 when is_up then 2 else 3 end as tier,
+        case when billed_share >= 1 or is_held and is_up then 1 when is_up then 2 else 3 end as tier,
         if(tier = 3, 'unobserved', usage.category) as category,
         if(tier = 3, 'no_telemetry', usage.reason) as reason,
         sum(gpu_us) as gpu_us

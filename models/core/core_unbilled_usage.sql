@@ -1,13 +1,10 @@
 -- Grain: one row per day, host, attempt and verdict that no bill line covers.
 -- A rented host is priced at its last effective rate, else its list price; another by the rate
 -- card. With no price the cost is NULL, never 0.
-with unmatched as (
-    select 0 as key, start_ms, end_ms from core_billed_periods anti join core_period_hosts using (period_id)
-),
-spans as (
+with spans as (
     select span.*, coalesce(dark.end_ms > span.start_ms, false) as may_be_on_the_bill
     from core_host_spans as span
-    asof left join (from join_spans(unmatched, 0)) as dark on dark.start_ms < span.end_ms
+    asof left join core_unmatched_spans as dark on dark.start_ms < span.end_ms
     where period_id is null
 ),
 effective_rates as (

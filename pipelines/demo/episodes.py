@@ -83,8 +83,18 @@ class Lane:
         for step in steps:
             span = self.now, self.now + step.seconds
             active = self.gpus[:1] if step.only_first_gpu else self.gpus
-            doing = step.behaviour, step.util_pct, memory_share
-            phases = [Phase(active, *span, *doing, run_id, team, step.truth)]
+            phases = [
+                Phase(
+                    active,
+                    *span,
+                    step.behaviour,
+                    step.util_pct,
+                    memory_share,
+                    run_id,
+                    team,
+                    step.truth,
+                )
+            ]
             if spare := self.gpus[len(active) :]:
                 truth = {"over_provisioning": 1.0}
                 phases.append(Phase(spare, *span, "resting", 0, 0, run_id, team, truth))

@@ -1,5 +1,6 @@
 """The story of a mid-sized ML company on AWS, told from a seed."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
 from random import Random
@@ -160,7 +161,9 @@ class _Teller:
                 }[machine.purchase]
                 machine.price_by_hour[hour] = machine.hardware.list_price * factor
 
-    def _fill(self, lane: Lane, deck: list[Episode], until: int, has_lulls: bool = True) -> None:
+    def _fill(
+        self, lane: Lane, deck: Sequence[Episode], until: int, has_lulls: bool = True
+    ) -> None:
         """Deals shuffled decks, so that even a short story has some of everything."""
         hand: list[Episode] = []
         misfits = 0

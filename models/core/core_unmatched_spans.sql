@@ -1,0 +1,7 @@
+-- Grain: one row per span in which some billed GPU machine has no known host.
+-- A host that is on no bill at that time is probably that machine, and must not be priced twice.
+with unmatched as (
+    select 0 as key, start_ms, end_ms
+    from core_billed_periods anti join core_period_hosts using (period_id)
+)
+select start_ms, end_ms from join_spans(unmatched, 0)

@@ -1,0 +1,149 @@
+"""The oracle for `slicing.py`: one GPU, plain loops, and no days, packing or running sums."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+from statistics import median_low
+
+MINUTE, HOUR = 60_000, 3_600_000
+LONGEST_HOLD = 65 * MINUTE
+
+
+@dataclass
+class Hold:
+    at: int
+    start: int
+    end: int
+    tail: int
+    util_bp: int
+    memory: int
+    state: str
+
+
+def plain_slices(readings, edges, rules, near_idle_w):
+    """`readings` are sorted (ms, util_pct or None, memory_mib, power_w)."""
+    holds = _holds(readings, sorted(edges), rules, near_idle_w)
+    _forget_short_streaks(holds, rules)
+    pieces = [piece for hold in holds for piece in _cut(hold, edges)]
+    _judge_windows(pieces, rules)
+    slices = []
+    for piece in pieces:
+        last = slices[-1] if slices else None
+        alike = ("hour", "segment", "signal", "read_at_ms", "is_tail")
+        if last and last["end_ms"] == piece["start_ms"] and all(last[k] == piece[k] for k in alike):
+            last["end_ms"] = piece["end_ms"]
+            last["peak_5min_bp"] = max(last["peak_5min_bp"], piece["peak_5min_bp"])
+            for measure in ("busy_bp_ms", "quiet_ms", "memory_mib_ms"):
+                last[measure] += piece[measure]
+        else:
+            slices.append(piece)
+    return slices
+
+
+def _holds(readings, edges, rules, near_idle_w):
+    times = [reading[0] for reading in readings]
+    gaps = [later - earlier for earlier, later in pairwise(times)]
+    usual = [
+        median_low([g for g in gaps[max(0, i - 4) : i + 5] if g <= LONGEST_HOLD] or [1000])
+        for i in range(len(times))
+    ]
+    limits = [min(3 * interval, LONGEST_HOLD) for interval in usual]
+    starts = []
+    for i, at in enumerate(times):
+        since = [e for e in edges if (i == 0 or e > times[i - 1]) and e <= at]
+        starts.append(since[-1] if since and at - since[-1] <= limits[i] else at)
+    holds = []
+    for i, (at, util_pct, memory, power_w) in enumerate(readings):
+        end = tail = starts[i + 1] if i + 1 < len(times) else float("inf")
+        if at + limits[i] < end:
+            end = at + limits[i]
+            tail = min(at + usual[i], at + -at % HOUR, *(e for e in edges if e >= at))
+        util_bp = round((util_pct or 0) * 100)
+        if util_pct is None:
+            state = "blank"
+        elif util_bp < rules.idle_util_bp:
+            state = "quiet"
+        elif util_bp >= rules.hung_util_bp and power_w <= near_idle_w:
+            state = "spinning"
+        else:
+            state = "working"
+        holds.append(Hold(at, starts[i], end, tail, util_bp, memory, state))
+    return holds
+
+
+def _forget_short_streaks(holds, rules):
+    streaks = []
+    for hold in holds:
+        previous = streaks[-1][-1] if streaks else None
+        if previous and previous.state == hold.state and previous.end == hold.start:
+            streaks[-1].append(hold)
+        else:
+            streaks.append([hold])
+    for i, streak in enumerate(streaks):
+        state, start, end = streak[0].state, streak[0].start, streak[-1].end
+        before = streaks[i - 1][-1] if i else None
+        after = streaks[i + 1][0] if i + 1 < len(streaks) else None
+        is_enclosed = (before and before.end == start and before.state != "blank") and (
+            after and after.start == end and after.state != "blank"
+        )
+        counts = {
+            "blank": True,
+            "quiet": end - start >= rules.quiet_streak_ms or not is_enclosed,
+            "spinning": end - start >= rules.hung_streak_ms,
+            "working": False,
+        }[state]
+        for hold in streak:
+            hold.signal = state if counts else "working"
+
+
+def _cut(hold, edges):
+    grid = range(hold.start - hold.start % (5 * MINUTE), hold.end, 5 * MINUTE)
+    cuts = sorted(
+        {c for c in (hold.start, hold.end, hold.tail, *grid, *edges) if hold.start <= c <= hold.end}
+    )
+    for start, end in pairwise(cuts):
+        segment = max((edge for edge in edges if edge <= start), default=0)
+        yield {
+            "start_ms": start,
+            "end_ms": end,
+            "hour": start // HOUR,
+            "segment": segment,
+            "signal": hold.signal,
+            "busy_bp_ms": hold.util_bp * (end - start),
+            "quiet_ms": (end - start) * (hold.state == "quiet"),
+            "memory_mib_ms": hold.memory * (end - start),
+            "read_at_ms": hold.at if hold.at < segment else None,
+            "is_tail": start >= hold.tail,
+        }
+
+
+def _judge_windows(pieces, rules):
+    def length(group):
+        return sum(piece["end_ms"] - piece["start_ms"] for piece in group)
+
+    def busy(group):
+        return sum(piece["busy_bp_ms"] for piece in group)
+
+    def by_segment(group):
+        segments = defaultdict(list)
+        for piece in group:
+            segments[piece["segment"]].append(piece)
+        return segments.values()
+
+    def is_low(group):
+        active = [piece for piece in group if piece["signal"] not in ("quiet", "blank")]
+        return busy(active) < rules.stalled_util_bp * length(active)
+
+    for _, cell in groupby(pieces, lambda piece: piece["start_ms"] // (5 * MINUTE)):
+        cell = list(cell)
+        observed = max(1, length(piece for piece in cell if piece["signal"] != "blank"))
+        for part in by_segment(cell):
+            for piece in part:
+                piece["peak_5min_bp"] = busy(part) // observed
+    for _, quarter in groupby(pieces, lambda piece: piece["start_ms"] // (15 * MINUTE)):
+        quarter = list(quarter)
+        for part in by_segment(quarter):
+            signal = "low" if is_low(quarter) or is_low(part) else "busy"
+            for piece in part:
+                if piece["signal"] == "working":
+                    piece["signal"] = signal

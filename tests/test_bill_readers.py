@@ -1,0 +1,239 @@
+import re
+from decimal import Decimal
+
+import pytest
+
+from gpuledger.models.database import connect
+from gpuledger.models.errors import GpuledgerError
+from support.scenario import as_csv, cur_line, focus_line, iso
+
+COSTS = (
+    "select charge_type, billed_cost::double, effective_cost::double from billing_lines "
+    "order by all"
+)
+LEGACY_ROW = {
+    "bill/BillingPeriodStartDate": "2026-03-01T00:00:00Z",
+    "lineItem/UsageAccountId": "012345678901",
+    "lineItem/UsageStartDate": iso(0),
+    "lineItem/UsageEndDate": iso(60),
+    "lineItem/UsageType": "USW2-BoxUsage:g5.12xlarge",
+    "lineItem/UnblendedCost": "1.81E-8",
+    "lineItem/CurrencyCode": "USD",
+    "resourceTags/user:Team": "vision",
+    "resourceTags/user:Name": "",
+}
+
+
+def test_a_legacy_cur_keeps_leading_zeros_tiny_costs_and_tags(scenario):
+    scenario.write("cur.csv", [LEGACY_ROW])
+    assert scenario.analyze().rows("select account, team, gpu_hours, cost from ledger") == [
+        ("012345678901", "vision", 4, Decimal("0.0000000181"))
+    ]
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        "map {'user_team': 'vision'} as resource_tags",
+        "'vision' as resource_tags_user_team",
+        "[{'key': 'user_team', 'value': 'vision'}] as resource_tags",
+        "map {'resourceTags/user:team': 'vision', 'accountTag/team': 'all'} as tags",
+    ],
+)
+def test_a_parquet_cur_has_its_own_types(scenario, tags):
+    connect().execute(
+        f"""
+        copy (
+            select timestamptz '2026-03-02 01:00+01' as line_item_usage_start_date,
+                timestamp '2026-03-02 01:00' as line_item_usage_end_date,
+                0.1::double as line_item_unblended_cost, 1.0::double as line_item_usage_amount,
+                'USD' as line_item_currency_code, map {{'instance_type': 'p5.48xlarge'}} as product,
+                {tags}
+        ) to '{scenario.folder}/part-0.snappy.parquet'
+        """
+    )
+    assert scenario.analyze().rows("select day::varchar, team, gpu_hours, cost from ledger") == [
+        ("2026-03-02", "vision", 8, Decimal("0.1"))
+    ]
+
+
+def test_reserved_instances_are_amortised(scenario):
+    arn = {"reservation_reservation_a_r_n": "ri"}
+    unused = {
+        "reservation_unused_amortized_upfront_fee_for_billing_period": "1",
+        "reservation_unused_recurring_fee": "2",
+    }
+    scenario.write(
+        "cur.csv",
+        [
+            cur_line(cost="0", type="DiscountedUsage", reservation_effective_cost="5", **arn),
+            cur_line(cost="1000", type="Fee", **arn),
+            cur_line(cost="70", type="Fee", usage_type="CapacityBlockFee:p5.48xlarge", **arn),
+            cur_line(cost="30", type="RIFee", **unused, **arn),
+        ],
+    )
+    assert scenario.analyze().rows(COSTS) == [
+        ("DiscountedUsage", 0, 5),
+        ("Fee", 70, 70),
+        ("Fee", 1000, 0),
+        ("RIFee", 30, 3),
+    ]
+    assert scenario.messages.has("the hours that it bought look free")
+
+
+def test_only_the_refund_of_a_plans_fee_is_zeroed_with_it(scenario):
+    refund = {"type": "Refund", "line_item_product_code": "ComputeSavingsPlans"}
+    returned = "Refund for one-time fee for Savings Plan ID 1"
+    scenario.write(
+        "cur.csv",
+        [
+            cur_line(cost="1000", type="SavingsPlanUpfrontFee"),
+            cur_line(cost="-1000", line_item_line_item_description=returned, **refund),
+            cur_line(cost="-50", line_item_line_item_description="Enterprise discount", **refund),
+        ],
+    )
+    assert scenario.analyze().rows(COSTS) == [
+        ("Refund", -1000, 0),
+        ("Refund", -50, -50),
+        ("SavingsPlanUpfrontFee", 1000, 0),
+    ]
+
+
+def test_net_columns_are_used_and_the_discount_is_not_taken_twice(scenario):
+    scenario.write(
+        "cur.csv",
+        [
+            cur_line(cost="10", line_item_net_unblended_cost="9"),
+            cur_line(cost="4", line_item_net_unblended_cost="0"),
+            cur_line(cost="2", type="Tax"),
+            cur_line(cost="-5", type="EdpDiscount"),
+            cur_line(
+                cost="10",
+                type="SavingsPlanRecurringFee",
+                line_item_net_unblended_cost="9",
+                savings_plan_total_commitment_to_date="10",
+                savings_plan_used_commitment="8",
+                savings_plan_net_recurring_commitment_for_billing_period="9",
+            ),
+        ],
+    )
+    assert scenario.analyze().rows(COSTS) == [
+        ("EdpDiscount", 0, 0),
+        ("SavingsPlanRecurringFee", 9, 1.8),
+        ("Tax", 2, 2),
+        ("Usage", 0, 0),
+        ("Usage", 9, 9),
+    ]
+
+
+def test_a_cur_with_no_amortised_columns_warns_and_loses_no_money(scenario):
+    types = {
+        "SavingsPlanCoveredUsage": "12",
+        "SavingsPlanNegation": "-12",
+        "SavingsPlanRecurringFee": "10",
+    }
+    scenario.write("cur.csv", [cur_line(cost=cost, type=name) for name, cost in types.items()])
+    assert scenario.analyze().value("select sum(cost) from ledger") == 10
+    assert scenario.messages.has("effective cost of its savings plan lines is absent")
+
+
+@pytest.mark.parametrize(
+    "line", [cur_line(), focus_line(Tags='{"team": "a"}')], ids=["cur", "focus"]
+)
+def test_any_optional_column_may_be_missing(scenario, line):
+    required = {
+        "line_item_usage_start_date",
+        "line_item_unblended_cost",
+        "ChargePeriodStart",
+        "BilledCost",
+    }
+    optional = sorted(set(line) - required)
+    for number, dropped in enumerate([*([name] for name in optional), optional]):
+        row = {name: value for name, value in line.items() if name not in dropped}
+        scenario.write(
+            f"{number}.csv", [{**row, "line_item_operation": number, "x_Operation": number}]
+        )
+    scenario.analyze(mode="add")
+    one_line = Decimal(line.get("BilledCost", "8"))
+    assert scenario.value("select sum(cost) from ledger") == one_line * (len(optional) + 1)
+
+
+@pytest.mark.parametrize(
+    ("effective", "warning"),
+    [
+        ("1", "looks rounded"),
+        ("1.01", "looks rounded"),
+        ("0", "looks absent"),
+        ("NULL", "is absent"),
+        ("0.9054", None),
+    ],
+)
+def test_suspect_effective_costs_are_warned_of(scenario, effective, warning):
+    scenario.ingest(scenario.write("focus.csv", [focus_line(EffectiveCost=effective)]))
+    assert [warning in text for text in scenario.messages.warnings] == ([True] if warning else [])
+
+
+def test_unreadable_tags_never_drop_the_cost_and_braces_are_optional(scenario):
+    scenario.write(
+        "focus.csv",
+        [focus_line(Tags='"team": "ops","env": null'), focus_line(60, 120, Tags="{oops")],
+    )
+    assert scenario.analyze().totals("team") == {"ops": 1.006, "unowned": 1.006}
+    assert scenario.messages.has("not JSON")
+
+
+def test_a_bill_with_no_currency_is_kept_apart_unless_one_is_assumed(scenario):
+    scenario.write("focus.csv", [focus_line(BillingCurrency="")])
+    assert scenario.analyze().totals("currency") == {None: 1.006}
+    scenario.settings('assumed_currency = "CHF"')
+    scenario.build()
+    assert scenario.totals("currency") == {"CHF": 1.006}
+
+
+def test_a_bill_with_only_a_header_is_an_empty_ledger(scenario):
+    scenario.write("cur.csv", as_csv([cur_line()]).splitlines()[0])
+    assert scenario.analyze().value("select count(*) from ledger") == 0
+
+
+@pytest.mark.parametrize(
+    ("bad_row", "message"),
+    [
+        (
+            cur_line(cost="12,5x"),
+            "line 5, column line_item_unblended_cost: '12,5x' is not an amount",
+        ),
+        (cur_line(cost="NaN"), "line 5, column line_item_unblended_cost"),
+        (cur_line(cost=""), "line 5, column line_item_unblended_cost: the empty cell needs a cost"),
+        (cur_line(amount="many"), "line 5, column line_item_usage_amount"),
+        (
+            cur_line(line_item_usage_end_date="2026-03-02T30:00:00Z"),
+            "line 5, column line_item_usage_end_date",
+        ),
+        (
+            cur_line(60, 0),
+            "line 5, column line_item_usage_end_date: '2026-03-02T00:00:00Z' is before the start",
+        ),
+        ("2026-03-02T00:00:00Z,USD\n", "line 5: it has 2 cells where there should be 11"),
+    ],
+)
+def test_a_bad_cell_refuses_the_delivery_and_changes_nothing(scenario, bad_row, message):
+    scenario.analyze(scenario.write("good.csv", [cur_line()]))
+    before = scenario.stored_state()
+    text = as_csv([cur_line(600, resource="two\nlines")]) + "\n"
+    scenario.write(
+        "bad.csv",
+        text + (bad_row if isinstance(bad_row, str) else as_csv([bad_row]).partition("\n")[2]),
+    )
+    scenario.samples(0, 60, 90)
+    with pytest.raises(GpuledgerError, match=re.escape(f"bad.csv, {message}")):
+        scenario.ingest()
+    assert scenario.stored_state() == before
+
+
+def test_a_bill_with_no_cost_column_is_refused_and_not_skipped(scenario):
+    scenario.write(
+        "focus.csv", [{name: cell for name, cell in focus_line().items() if name != "BilledCost"}]
+    )
+    scenario.run("r", 0, 60)
+    with pytest.raises(GpuledgerError, match="has no column BilledCost"):
+        scenario.ingest()

@@ -1,0 +1,156 @@
+import gzip
+import json
+
+import pytest
+
+from gpuledger.models.errors import GpuledgerError
+from support.scenario import DAY, as_csv, cur_line, focus_line
+
+
+def hours(count, cost="1", first=0, **cells):
+    return [cur_line(60 * hour, cost=cost, **cells) for hour in range(first, first + count)]
+
+
+def total(scenario):
+    scenario.build()
+    return scenario.value("select sum(effective_cost) from billing_lines")
+
+
+@pytest.mark.parametrize(
+    ("older", "newer", "reason"),
+    [
+        (hours(4), hours(6, "2"), "has later usage"),
+        (hours(8), hours(6, "2", invoice="1234"), "has an invoice id"),
+        (
+            [focus_line(0, 120, InvoiceId="1", x_ExportTime="2026-04-02T00:00:00Z")],
+            [focus_line(EffectiveCost="12", x_ExportTime="2026-04-09T00:00:00Z")],
+            "was exported later",
+        ),
+    ],
+)
+@pytest.mark.parametrize("order", ["together", "older first", "newer first"])
+def test_the_newer_version_wins_in_any_order(scenario, older, newer, reason, order):
+    paths = [scenario.write("b.csv", older), scenario.write("a.csv", newer)]
+    for batch in {"together": [paths], "older first": zip(paths), "newer first": zip(paths[::-1])}[
+        order
+    ]:
+        scenario.ingest(*batch)
+    assert total(scenario) == 12
+    assert scenario.messages.has(f"since it {reason}")
+
+
+def test_a_later_ingest_breaks_a_tie_and_loading_the_folder_again_does_not_undo_it(scenario):
+    scenario.ingest(scenario.write("first.csv", hours(4)))
+    scenario.ingest(scenario.write("second.csv", hours(4, "2")))
+    scenario.write("first-again.csv.gz", gzip.compress(as_csv(hours(4)).encode()))
+    scenario.ingest()
+    assert total(scenario) == 8
+    scenario.ingest(scenario.folder / "first.csv", mode="replace")
+    assert total(scenario) == 4
+
+
+def test_files_that_cover_different_resource_hours_add_up(scenario):
+    scenario.write("1.csv", hours(4))
+    scenario.write("2.csv", hours(4, resource="i-2"))
+    scenario.write("3.csv", hours(4, usage_type="DataTransfer-Out-Bytes"))
+    scenario.ingest()
+    scenario.ingest(scenario.write("4.csv", hours(4, first=4)))
+    assert total(scenario) == 16
+
+
+def test_equal_lines_in_one_file_all_count(scenario):
+    scenario.ingest(scenario.write("cur.csv", hours(1) * 3))
+    assert total(scenario) == 3
+
+
+def test_the_same_lines_saved_another_way_count_once(scenario):
+    scenario.write("a.csv", hours(4))
+    scenario.write("b.csv", as_csv(hours(4)[::-1], delimiter="\t"))
+    scenario.ingest()
+    assert total(scenario) == 4
+
+
+def test_a_new_version_leaves_other_months_and_accounts_alone(scenario):
+    april = hours(2, first=30 * 24, period="2026-04-01T00:00:00Z")
+    scenario.ingest(
+        scenario.write("both.csv", hours(2) + april + hours(2, payer="2", resource="i-2"))
+    )
+    scenario.ingest(scenario.write("march.csv", hours(3, "10")), mode="replace")
+    assert total(scenario) == 34
+
+
+def test_versions_in_two_folders_may_be_split_differently(scenario):
+    scenario.write("old/1.csv", hours(4))
+    scenario.write("old/2.csv", hours(4, first=4))
+    scenario.write("new/1.csv", hours(6, "2"))
+    scenario.write("new/2.csv", hours(6, "2", first=6))
+    scenario.ingest()
+    assert total(scenario) == 24
+
+
+@pytest.mark.parametrize(
+    "second", [hours(10, "2"), hours(10, "2", first=3), hours(10, "2", first=9)]
+)
+def test_what_cannot_be_told_is_refused_until_the_user_says(scenario, second):
+    scenario.write("a.csv", hours(10))
+    scenario.write("b.csv", second)
+    with pytest.raises(GpuledgerError, match=r"--replace.*--add"):
+        scenario.ingest()
+    scenario.ingest(mode="add")
+    assert total(scenario) == 30
+    scenario.ingest(mode="add")
+    assert total(scenario) == 30
+
+
+def test_two_accounts_that_bill_one_resource_hour_are_added_with_a_warning(scenario):
+    scenario.write("a.csv", hours(2))
+    scenario.write("b.csv", hours(2, payer="1.23457E+10"))
+    scenario.ingest()
+    assert total(scenario) == 4
+    assert scenario.messages.has("Check that neither account id was altered")
+
+
+def test_a_corrected_costs_file_replaces_rows_whose_periods_it_overlaps(scenario):
+    row = {"provider": "x", "resource_id": "a", "currency": "USD", "gpu_count": 1}
+    for start, cost in [("2026-03-02", 1), ("2026-03-01", 5)]:
+        scenario.ingest(
+            scenario.write(
+                "costs.csv", [{**row, "started_at": start, "ended_at": "2026-03-09", "cost": cost}]
+            )
+        )
+    assert total(scenario) == 5
+
+
+def legacy_delivery(scenario, assembly, *parts):
+    folder = f"cur/20260301-20260401/{assembly}"
+    keys = [f"prefix/{folder}/cur-{number}.csv.gz" for number in range(1, len(parts) + 1)]
+    for key, rows in zip(keys, parts, strict=True):
+        scenario.write(key.removeprefix("prefix/"), gzip.compress(as_csv(rows).encode()))
+    for place in (folder, folder.rpartition("/")[0]):
+        scenario.write(f"{place}/cur-Manifest.json", json.dumps({"reportKeys": keys}))
+
+
+def test_a_manifest_says_which_files_count_even_if_a_part_is_unchanged(scenario):
+    legacy_delivery(scenario, "zzz", hours(2), hours(2, resource="i-2"), hours(2, resource="i-3"))
+    scenario.ingest()
+    assert total(scenario) == 6
+    legacy_delivery(scenario, "aaa", hours(2), hours(2, "5", resource="i-2"))
+    for _ in range(2):
+        scenario.ingest()
+        assert total(scenario) == 12
+
+
+def test_a_data_exports_manifest_with_a_missing_part_is_refused(scenario):
+    data = "export/data/BILLING_PERIOD=2026-03"
+    keys = [f"s3://bucket/{data}/export-0000{number}.csv.gz" for number in (1, 2)]
+    scenario.write(
+        "export/metadata/BILLING_PERIOD=2026-03/export-Manifest.json",
+        json.dumps({"dataFiles": keys}),
+    )
+    scenario.write(f"{data}/export-00001.csv", hours(2))
+    with pytest.raises(GpuledgerError, match=r"lists 2 files, but only 1 are present.*00002"):
+        scenario.ingest()
+    scenario.write(f"{data}/export-00002.csv", [cur_line(DAY, cost="1")])
+    scenario.write(f"{data}/export-00003.csv", [cur_line(2 * DAY, cost="100")])
+    scenario.ingest()
+    assert total(scenario) == 3
