@@ -39,7 +39,7 @@ class Field:
         bounds = f" from {low:g} to {high:g}" if high < 1e18 else ""
         return {
             "text": "is not allowed here",
-            "money": "is not an amount of money, such as 1234.56",
+            "money": "is not a clear amount of money, such as 1234.56",
             "number": f"is not a number{bounds}",
             "count": f"is not a whole number{bounds}",
             "time": "is not a time, such as 2026-03-30T14:00:00Z",
@@ -80,6 +80,9 @@ class Cells:
         self._reading = reading
         self._rows = Rows(reading)
         self._is_utc = is_utc
+        self._decimal_mark = conversions.decimal_mark_of(
+            reading.layout.separator, reading.head.lines
+        )
         self._timezone = "UTC" if is_utc else reading.options.timezone or "UTC"
         self._positions = {}
         for field in fields:
@@ -224,11 +227,9 @@ class Cells:
             return raw
         if self._is_native(field):
             return f"{raw}::double"
-        # Spreadsheets separate cells with semicolons where the comma is the decimal mark.
-        has_decimal_comma = self._reading.layout.separator == ";"
         if field.kind == "money":
-            return conversions.to_money(raw, has_decimal_comma)
-        return conversions.to_number(raw, has_decimal_comma, field.unit)
+            return conversions.to_money(raw, self._decimal_mark)
+        return conversions.to_number(raw, self._decimal_mark, field.unit)
 
     def _time(self, field: Field, preview: list[object]) -> str:
         raw = _raw(field.name)

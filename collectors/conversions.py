@@ -6,10 +6,14 @@ account ids, swaps day and month, and ignores a UTC offset in a cast to TIMESTAM
 
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 from gpuledger.models.database import literal
 from gpuledger.models.schema import MONEY
 
+DecimalMark = Literal["point", "comma", "unclear"]
+
+_POINTS_AS_THOUSANDS = r"-?[1-9]\d{0,2}(\.\d{3})+"
 _ISO_WITHOUT_ZONE = r"\d{4}[-/]\d\d?[-/]\d\d?([ T]\d\d?:\d\d(:\d\d(\.\d+)?)?)?"
 DAY_AND_MONTH_FIRST = r"^(\d\d?)([-/.])(\d\d?)[-/.](\d{4})"
 _NAMED_MONTH_FORMATS = [
@@ -24,24 +28,40 @@ def has_no_zone(text: str) -> bool:
     return bool(re.fullmatch(f"{_ISO_WITHOUT_ZONE}|{DAY_AND_MONTH_FIRST}[ \\d:.APM]*", text))
 
 
-def to_money(cell: str, has_decimal_comma: bool) -> str:
-    value = f"try_cast({_with_decimal_point(cell, has_decimal_comma)} as {MONEY})"
+def decimal_mark_of(separator: str, lines: Sequence[str]) -> DecimalMark:
+    """Spreadsheets put semicolons between cells where the comma is the decimal mark."""
+    if separator != ";":
+        return "point"
+    cells = {cell.strip('" ') for line in lines for cell in line.split(";")}
+    if any(re.fullmatch(r"-?[\d.]+,\d+( ?[A-Za-z%]+|[eE][-+]?\d+)?", cell) for cell in cells):
+        return "comma"
+    with_point = (cell for cell in cells if re.fullmatch(r"-?\d+\.\d+", cell))
+    is_clear = any(not re.fullmatch(_POINTS_AS_THOUSANDS, cell) for cell in with_point)
+    return "point" if is_clear else "unclear"
+
+
+def to_money(cell: str, mark: DecimalMark) -> str:
+    value = f"try_cast({_with_decimal_point(cell, mark)} as {MONEY})"
     return f"coalesce({value}, try_cast({_without_thousands(cell)} as {MONEY}))"
 
 
-def to_number(cell: str, has_decimal_comma: bool, unit: str = "") -> str:
+def to_number(cell: str, mark: DecimalMark, unit: str = "") -> str:
     bare = f"rtrim({cell}, {literal(unit + ' ')})" if unit else cell
-    value = f"try_cast({_with_decimal_point(bare, has_decimal_comma)} as double)"
+    value = f"try_cast({_with_decimal_point(bare, mark)} as double)"
     return f"coalesce({value}, try_cast({_without_thousands(bare)} as double))"
 
 
-def _with_decimal_point(cell: str, has_decimal_comma: bool) -> str:
-    if not has_decimal_comma:
+def _with_decimal_point(cell: str, mark: DecimalMark) -> str:
+    if mark == "point":
         return cell
-    return (
-        rf"if(regexp_full_match({cell}, '-?(\d+|\d{{1,3}}(\.\d{{3}})+),\d+([eE][-+]?\d+)?'), "
-        f"replace(replace({cell}, '.', ''), ',', '.'), {cell})"
-    )
+    without_points = f"replace({cell}, '.', '')"
+    return rf"""case
+        when regexp_full_match({cell}, '(-?\d+|{_POINTS_AS_THOUSANDS}),\d+([eE][-+]?\d+)?')
+            then replace({without_points}, ',', '.')
+        when regexp_full_match({cell}, '{_POINTS_AS_THOUSANDS}')
+            then {without_points if mark == "comma" else "null"}
+        else {cell}
+    end"""
 
 
 def _without_thousands(cell: str) -> str:

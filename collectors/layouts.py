@@ -52,13 +52,14 @@ class Head:
     file: InputFile
     is_parquet: bool
     lines: list[str]
+    is_tar: bool = False
 
     @classmethod
     def of(cls, file: InputFile) -> "Head":
         start = read_head(file, _HEAD_BYTES)
         if start.startswith(b"PAR1"):
             return cls(file, True, [])
-        return cls(file, False, decode_head(start).split("\n"))
+        return cls(file, False, decode_head(start).split("\n"), start[257:262] == b"ustar")
 
     @property
     def first_line(self) -> str:

@@ -37,11 +37,14 @@ class Unrecognised:
 
 
 def recognise(head: Head, options: ReadOptions) -> Recognised | Unrecognised:
+    if head.is_tar:
+        return Unrecognised("it is a tar archive. Unpack it first.")
+    job_log = Recognised(job_logs.READER, Layout("delimited", ()))
+    if job_logs.is_slurm_output(head.file):  # even if the job began by printing a table
+        return job_log
     layouts = list(head.layouts_with_header())
-    if options.columns:
-        names = [name.strip().partition("%")[0].strip(" [") for name in options.columns.split(",")]
-        if given := head.layout_with_columns(names):
-            layouts.append(given)
+    if options.columns and (given := head.layout_with_columns(_given_columns(options.columns))):
+        layouts += [given, nvidia_smi.with_own_names(given)]
     for layout in layouts:
         for reader in READERS:
             if reader.recognises(layout):
@@ -51,8 +54,13 @@ def recognise(head: Head, options: ReadOptions) -> Recognised | Unrecognised:
     if hint := _near_miss(head, layouts):
         return Unrecognised(hint)
     if job_logs.run_id_of(head.file) and not head.is_parquet:
-        return Recognised(job_logs.READER, Layout("delimited", ()))
+        return job_log
     return Unrecognised()
+
+
+def _given_columns(text: str) -> list[str]:
+    """A list may be pasted from sacct's --format, with widths, or from a header, with units."""
+    return [name.partition("%")[0].strip(" [") for name in text.split(",")]
 
 
 def _headerless_smi_log(head: Head, options: ReadOptions) -> Recognised | Unrecognised:
@@ -90,7 +98,7 @@ def _near_miss(head: Head, layouts: list[Layout]) -> str | None:
         return "it looks like an Azure or GCP cost export. Their FOCUS exports are the ones read."
     if sacct.is_fixed_width_output(head):
         return "it is sacct's fixed-width output, which cuts cells short. Add --parsable2."
-    if head.first_line.count("|") >= 3 and head.first_line[0].isdigit():
+    if sacct.is_headerless_output(head):
         return (
             "it looks like sacct output with no header. Name its columns in order with "
             "--columns, as you gave them to sacct --format."

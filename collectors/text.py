@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuledger.collectors.files import InputFile
+from gpuledger.collectors.files import READ_ERRORS, InputFile
+from gpuledger.models.errors import GpuledgerError
 
 _CHUNK_BYTES = 1 << 20
 _WINDOWS_FALLBACK = "gpuledger_windows_1252"
@@ -47,12 +48,12 @@ def read_head(file: InputFile, size_bytes: int) -> bytes:
                 break
     except EOFError:
         if not head:
-            raise
+            raise GpuledgerError(f"{file} is cut short, with nothing in it to read.") from None
     return bytes(head)
 
 
 def decode_head(head: bytes) -> str:
-    return _decoder(head).decode(head)
+    return _tidy(_decoder(head).decode(head))
 
 
 def take_snapshot(file: InputFile, destination: Path, is_text: bool) -> Snapshot:
@@ -69,8 +70,7 @@ def take_snapshot(file: InputFile, destination: Path, is_text: bool) -> Snapshot
             for chunk in _chunks(file, _CHUNK_BYTES):
                 if is_text:
                     decoder = decoder or _decoder(chunk)
-                    # A crash can leave a run of NULs in a log.
-                    chunk = decoder.decode(chunk).replace("\0", "").encode()
+                    chunk = _tidy(decoder.decode(chunk)).encode()
                 write(chunk)
         except EOFError:
             is_cut_short = True
@@ -79,11 +79,21 @@ def take_snapshot(file: InputFile, destination: Path, is_text: bool) -> Snapshot
     return Snapshot(destination, digest.hexdigest(), is_cut_short)
 
 
+def _tidy(text: str) -> str:
+    """A crash leaves runs of NULs in a log, and pasted text brings no-break spaces."""
+    return text.replace("\0", "").replace("\xa0", " ")
+
+
 def _chunks(file: InputFile, size_bytes: int) -> Iterator[bytes]:
-    with file.open() as stream:
-        # `read` would discard what it had decompressed when a gzip stream ends early.
-        while chunk := stream.read1(size_bytes):  # type: ignore[attr-defined]
-            yield chunk
+    try:
+        with file.open() as stream:
+            # `read` would discard what it had decompressed when a gzip stream ends early.
+            while chunk := stream.read1(size_bytes):  # type: ignore[attr-defined]
+                yield chunk
+    except EOFError:
+        raise
+    except READ_ERRORS as error:
+        raise GpuledgerError(f"Cannot read {file}: {error}. Copy it again.") from None
 
 
 def _decoder(head: bytes) -> io.IncrementalNewlineDecoder:

@@ -236,25 +236,25 @@ def _longest_hold(interval_ms: pl.Series) -> pl.Series:
 def _with_holds(readings: pl.DataFrame, edge_keys: pl.Series) -> tuple[pl.DataFrame, pl.Series]:
     """Adds the span `start` to `end` that each reading holds for, and where its tail begins."""
     keys = readings["key"]
-    after_edge = keys.search_sorted(edge_keys, side="left").cast(pl.Int64)
-    reach = (
-        pl.DataFrame({"row": after_edge, "edge": edge_keys})
-        .filter(pl.col("row") < len(keys))
-        .group_by("row", maintain_order=True)
-        .last()
-    )
-    reach = reach.filter(
-        keys.gather(reach["row"]) - reach["edge"]
-        <= _longest_hold(_usual_interval(keys, reach["row"]))
-    )
-    start = keys.clone().scatter(reach["row"], reach["edge"])
-    end = start.shift(-1, fill_value=keys[-1] + _GPU_STRIDE)
-
     # Only a gap of over three times the GPU's shortest can outlast a hold, and those are few.
     gaps = pl.DataFrame({"gpu": keys // _GPU_STRIDE, "gap": keys.diff().shift(-1)})
     longest_safe = (pl.col("gap").min().over("gpu") * HOLD_INTERVALS).clip(0, LONGEST_HOLD_MS)
-    rows = gaps.select((pl.col("gap") > longest_safe).fill_null(True).arg_true()).to_series()
-    rows = rows.cast(pl.Int64)
+    has_long_gap = gaps.select((pl.col("gap") > longest_safe).fill_null(True)).to_series()
+
+    after_edge = keys.search_sorted(edge_keys, side="left").cast(pl.Int64)
+    reach = pl.DataFrame({"row": after_edge, "edge": edge_keys}).filter(
+        pl.col("row") < len(keys), pl.col("row").ne_missing(pl.col("row").shift(-1))
+    )
+    doubtful = reach.filter(has_long_gap.gather(reach["row"] - 1))
+    too_far = doubtful.filter(
+        keys.gather(doubtful["row"]) - doubtful["edge"]
+        > _longest_hold(_usual_interval(keys, doubtful["row"]))
+    )
+    reach = reach.join(too_far, on="row", how="anti", maintain_order="left")
+    start = keys.clone().scatter(reach["row"], reach["edge"])
+    end = start.shift(-1, fill_value=keys[-1] + _GPU_STRIDE)
+
+    rows = has_long_gap.arg_true().cast(pl.Int64)
     interval = _usual_interval(keys, rows)
     key = pl.col("key")
     next_edge = edge_keys.search_sorted(keys.gather(rows), side="left")
@@ -315,10 +315,10 @@ def _pieces(
     row = (readings["start"].search_sorted(cuts, side="right").cast(pl.Int64) - 1).clip(0)
     held_ms = readings["end"] - readings["start"]
     into_row_ms = (cuts - readings["start"].gather(row)).clip(0, held_ms.gather(row))
+    past_cut_ms = held_ms.gather(row) - into_row_ms
 
     def between_cuts(rate: pl.Series) -> pl.Series:
-        amounts = rate * held_ms
-        running = (amounts.cum_sum() - amounts).gather(row) + rate.gather(row) * into_row_ms
+        running = (rate * held_ms).cum_sum().gather(row) - rate.gather(row) * past_cut_ms
         return running.shift(-1) - running
 
     streak = (streaks["start"].search_sorted(cuts, side="right").cast(pl.Int64) - 1).clip(0)
@@ -339,7 +339,7 @@ def _pieces(
             "is_tail": cuts >= readings["tail"].gather(row),
         }
     )
-    is_held = (cuts >= readings["start"].gather(row)) & (into_row_ms < held_ms.gather(row))
+    is_held = (cuts >= readings["start"].gather(row)) & (past_cut_ms > 0)
     return pieces.filter(is_held & (cuts % _GPU_STRIDE < 2 * DAY_MS))
 
 

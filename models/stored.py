@@ -111,6 +111,8 @@ SAMPLE_SERIES = Table(
         Column("last_at", TIME, "The day's last reading"),
         Column("readings", "BIGINT", "Number of readings"),
         Column("idle_power_w", "FLOAT", "Lowest power seen at 0% utilisation"),
+        Column("peak_power_w", "FLOAT", "Highest power seen"),
+        Column("mem_total_mib", "FLOAT", "GPU memory installed, MiB"),
     ),
 )
 

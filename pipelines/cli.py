@@ -1,5 +1,6 @@
 """The `gpuledger` command. Each command imports what it needs, so that --help is quick."""
 
+import io
 import os
 import sys
 from enum import StrEnum
@@ -252,6 +253,8 @@ def _report(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the locale's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="gpuledger")
     except BrokenPipeError:  # as in `gpuledger sql ... | head`

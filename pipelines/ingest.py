@@ -8,7 +8,7 @@ from pathlib import Path
 import duckdb
 
 from gpuledger.collectors.billing.manifests import Manifest, read_manifests
-from gpuledger.collectors.files import READ_ERRORS, InputFile, find_files
+from gpuledger.collectors.files import InputFile, find_files
 from gpuledger.collectors.layouts import Head
 from gpuledger.collectors.reader import Reading, ReadOptions
 from gpuledger.collectors.registry import LABELS, Recognised, recognise
@@ -76,11 +76,11 @@ def ingest(
         if replaces_demo:
             store.clear()
             store.is_simulated = False
-        run = _Ingest(store, connection, scratch, options, mode, progress)
         try:
+            run = _Ingest(store, connection, scratch, options, mode, progress)
             run.read_all(files)
             run.commit()
-        except GpuledgerError as error:
+        except (GpuledgerError, duckdb.IOException, duckdb.InvalidInputException) as error:
             raise GpuledgerError(f"{error}\nNothing was changed.") from None
         if replaces_demo:
             progress.note("Your files took the place of the demo's simulated data in this home.")
@@ -152,10 +152,7 @@ class _Ingest:
     def _read_file(self, file: InputFile, manifests: list[Manifest]) -> None:
         if any(file is manifest.file for manifest in manifests):
             return
-        try:
-            head = Head.of(file)
-        except READ_ERRORS as error:
-            raise GpuledgerError(f"Cannot read {file}: {error}. Copy it again.") from None
+        head = Head.of(file)
         found = recognise(head, self._options)
         if not isinstance(found, Recognised):
             self._skip(file, found.hint)

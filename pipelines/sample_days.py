@@ -59,7 +59,8 @@ class SampleDays:
             select {SAMPLE_SERIES.select_list()} from (
                 select host, gpu_index, max(gpu_model) as gpu_model, min(ts) as first_at,
                     max(ts) as last_at, count(*) as readings,
-                    min(power_w) filter (util_pct = 0 and power_w > 0) as idle_power_w
+                    min(power_w) filter (util_pct = 0 and power_w > 0) as idle_power_w,
+                    max(power_w) as peak_power_w, max(mem_total_mib) as mem_total_mib
                 from {read_parquet([path])}
                 group by all
             )

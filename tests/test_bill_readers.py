@@ -200,7 +200,7 @@ def test_a_bill_with_only_a_header_is_an_empty_ledger(scenario):
     [
         (
             cur_line(cost="12,5x"),
-            "line 5, column line_item_unblended_cost: '12,5x' is not an amount",
+            "line 5, column line_item_unblended_cost: '12,5x' is not a clear amount",
         ),
         (cur_line(cost="NaN"), "line 5, column line_item_unblended_cost"),
         (cur_line(cost=""), "line 5, column line_item_unblended_cost: the empty cell needs a cost"),

@@ -154,6 +154,14 @@ def test_the_bill_names_the_model_where_the_samples_do_not(scenario):
     assert scenario.analyze().minutes() == {"hung": 120}
 
 
+def test_with_no_model_a_gpus_own_readings_show_what_near_idle_is(scenario):
+    for host, work_power_w in [("big", 390), ("small", 72)]:
+        scenario.samples(0, 60, 90, host=host, power_w=work_power_w)
+        scenario.samples(60, 120, 100, host=host, power_w=70)
+    scenario.samples(0, 60, 100, host="80gb", power_w=70, mem_total_mib=81920)
+    assert scenario.analyze().minutes("host", "reason = 'hung'") == {"big": 60, "80gb": 60}
+
+
 def test_a_stall_takes_only_the_share_of_time_with_no_kernel(scenario):
     for host, minutes, util in [("stalled", 60, 20), ("brief", 25, 20), ("modest", 60, 30)]:
         scenario.run(host, 0, minutes, host=host)

@@ -229,6 +229,7 @@ def test_what_surrounds_a_gpu_machine_is_told_from_its_compute(scenario):
             4,
         ),
         ({"ProviderName": "Lambda", "ChargeDescription": "gpu_8x_h100_sxm5"}, 8),
+        ({"ProviderName": "RunPod", "ChargeDescription": "2x L40S with 1 TB storage"}, 2),
         (
             {
                 "ProviderName": "CoreWeave",
@@ -352,4 +353,13 @@ def test_an_unmatched_host_gets_no_general_rate_while_a_billed_machine_is_unmatc
     assert scenario.rows("select kind, subject from notices") == [
         ("unmatched_host", "maybe-billed"),
         ("unmatched_resource", "i-1"),
+    ]
+
+
+def test_two_charges_for_one_machine_and_period_buy_its_hours_once(scenario):
+    scenario.machine(hours=1)
+    scenario.machine(hours=1, cost=5)
+    scenario.samples(0, 60, 0)
+    assert scenario.analyze().rows("select category, gpu_hours, cost from ledger") == [
+        ("idle", 1, 65)
     ]

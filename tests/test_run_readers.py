@@ -151,6 +151,27 @@ def test_failure_signatures(lines, signature):
     assert (find_signature(lines) or [None])[0] == signature
 
 
+@pytest.mark.parametrize(
+    ("name", "opening"),
+    [
+        ("1.log", "2026-03-02 00:00:01 | INFO | train | starting"),
+        ("1.log", '{"event": "start"}'),
+        ("slurm-1.out", "timestamp, utilization.gpu [%]\n2026/03/02 00:00:00.000, 0 %"),
+    ],
+)
+def test_a_log_that_opens_like_a_table_is_still_a_log(scenario, name, opening):
+    scenario.job(1, 0, 60, "FAILED")
+    scenario.write(name, f"{opening}\n{OOM}\n")
+    assert scenario.analyze().value("select outcome from runs") == "gpu_oom"
+
+
+def test_sacct_output_with_no_header_asks_for_its_columns(scenario):
+    with pytest.raises(GpuledgerError, match="--columns"):
+        scenario.ingest(
+            scenario.write("sacct.log", ROW.format(1, 1, "FAILED").replace("|gres", "|cpu=1,gres"))
+        )
+
+
 def test_an_oom_needs_both_a_failed_attempt_and_its_log(scenario):
     scenario.job(1, 0, 60, "FAILED")
     scenario.job(2, 0, 60, "COMPLETED")
@@ -197,3 +218,9 @@ def test_a_corrected_runs_file_updates_its_runs_and_replace_also_drops_rows(scen
     teams = "select run_id, team from runs order by 1"
     assert scenario.analyze().rows(teams) == [("a", "vision"), ("b", "x")]
     assert scenario.analyze(mode="replace").rows(teams) == [("a", "vision")]
+
+
+def test_an_unknown_slurm_state_keeps_its_hours_and_warns(scenario):
+    scenario.job(1, 0, 60, "EVAPORATED")
+    assert scenario.analyze().rows("select outcome, gpu_hours from runs") == [("unknown", 1)]
+    assert scenario.messages.has("'EVAPORATED', which is not known")

@@ -39,6 +39,7 @@ def log(units=True, minutes=range(3)):
             log(units=False),
             "timestamp,index,name,utilization.gpu,memory.used,memory.total,power.draw",
         ),
+        (log(units=False), "ts,gpu_index,gpu_model,util_pct,mem_used_mib,mem_total_mib,power_w"),
         (HEADER + log(minutes=[0]) + HEADER + log(minutes=[1, 2]), None),
         (HEADER + log().rstrip(), None),
         (
@@ -54,6 +55,7 @@ def log(units=True, minutes=range(3)):
         "no units",
         "no header",
         "neither",
+        "view names",
         "header again",
         "no last line end",
         "no index",

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import tarfile
 import zipfile
 from datetime import datetime
 from decimal import Decimal
@@ -90,8 +91,11 @@ def test_each_form_gives_the_same_ledger_whatever_the_file_is_called(scenario, f
         ),
         (with_times("03/04/26 14:00", "03/04/26 15:00"), "is not a time"),
         (with_times("2026-03-13 14:00 CST", "2026-03-13 15:00 CST"), "is not a time"),
-        (as_csv([{**ROW, "cost": "1,234"}]), "is not an amount"),
+        (as_csv([{**ROW, "cost": "1,234"}]), "is not a clear amount"),
+        (as_csv([{**ROW, "cost": "1.234"}], delimiter=";"), "is not a clear amount"),
         (gzip.compress(CLEAN.encode(), compresslevel=0)[:-12], "cut short"),
+        (gzip.compress(CLEAN.encode())[:-8] + bytes(8), "Cannot read .*costs: CRC check failed"),
+        (tarfile.TarInfo("costs.csv").tobuf() + CLEAN.encode(), "tar archive"),
         (as_parquet(ROW)[:-9], "damaged or unfinished Parquet"),
         (json.dumps(ROW) + "\n{broken\n", "line 2: it is not a JSON object"),
         (CLEAN.replace("currency", "unit"), "has no column currency"),
@@ -124,3 +128,11 @@ def test_odd_characters_in_paths_are_no_patterns(tmp_path):
     scenario.analyze()
     assert scenario.rows(f"{LEDGER} where cost_basis = 'bill'") == EXPECTED
     assert scenario.value("select count(*) from samples") == 5
+
+
+@pytest.mark.parametrize(("other_cost", "total"), [("0,5", "1234.5"), ("0.5", "1.734")])
+def test_the_rest_of_a_semicolon_file_settles_what_a_point_means(scenario, other_cost, total):
+    scenario.write(
+        "costs.csv", as_csv([{**ROW, "cost": "1.234"}, {**ROW, "cost": other_cost}], delimiter=";")
+    )
+    assert scenario.analyze().value("select sum(cost) from ledger") == Decimal(total)

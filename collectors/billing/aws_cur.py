@@ -56,9 +56,13 @@ _FIELDS = (
     ),
 )
 
+# Split-cost rows and reserved hours cost nothing themselves, and AWS may leave theirs blank.
+_LACKS_COST = (
+    "unblended is null and net_unblended is null and line_type is distinct from 'DiscountedUsage' "
+    "and coalesce(quantity, 1) <> 0 and coalesce(operation, '') not similar to '(EKS|ECS).*'"
+)
 _BLANK_COST = RowRule(
-    "unblended is null and net_unblended is null and coalesce(line_type, 'Usage') = 'Usage' "
-    "and coalesce(quantity, 1) <> 0 and coalesce(operation, '') not similar to '(EKS|ECS).*'",
+    f"{_LACKS_COST} and coalesce(line_type, 'Usage') like '%Usage'",
     "unblended",
     "needs a cost, since the line bills usage",
 )
@@ -79,6 +83,8 @@ def _read(reading: Reading) -> None:
     cells = Cells(reading, [*_FIELDS, *tag_fields], [ENDS_BEFORE_START, _BLANK_COST], is_utc=True)
     cells.refuse_bad_rows()
     warn_of_gaps(reading, cells)
+    if count := cells.count(_LACKS_COST):
+        reading.warnings.append(f"the cost is blank on {count:,} lines, which count as 0.")
     if not cells.has("ended_at"):
         reading.warnings.append("it has no usage end date, so each line is taken as one hour.")
 
@@ -128,15 +134,17 @@ def _read(reading: Reading) -> None:
 
 def _savings_plan_costs(reading: Reading, cells: Cells) -> str:
     """`when` clauses that move a plan's fee onto the usage that it covered."""
-    if cells.count(
-        "line_type = 'SavingsPlanCoveredUsage' "
-        "and coalesce(net_plan_effective, plan_effective) is null"
-    ) and not cells.count("coalesce(net_plan_effective, plan_effective) <> 0"):
+    effective = "coalesce(net_plan_effective, plan_effective)"
+    if blanks := cells.count(f"line_type = 'SavingsPlanCoveredUsage' and {effective} is null"):
+        if not cells.count(f"{effective} <> 0"):
+            reading.warnings.append(
+                "the effective cost of its savings plan lines is absent, so billed cost stands "
+                "in: covered machines show the on-demand price. Export the savingsPlan columns too."
+            )
+            return "when false then 0"
         reading.warnings.append(
-            "the effective cost of its savings plan lines is absent, so billed cost stands in: "
-            "covered machines show the on-demand price. Export the savingsPlan columns too."
+            f"the effective cost is absent on {blanks:,} savings plan lines, which look free."
         )
-        return "when false then 0"
     if cells.count("line_type = 'SavingsPlanRecurringFee' and plan_commitment is null"):
         reading.warnings.append(
             "its savings plan fees have no commitment columns, so the effective cost of unused "

@@ -105,9 +105,10 @@ def _warn_of_effective_costs(reading: Reading, cells: Cells) -> None:
         where lower(coalesce(category, 'usage')) = 'usage' and effective_cost is not null
         group by provider
         having bool_and(effective_cost = round(effective_cost))
-                and bool_or(billed_cost <> round(billed_cost))
+                and bool_or(effective_cost <> billed_cost and effective_cost = round(billed_cost))
             or bool_and(effective_cost = round(effective_cost, 2))
-                and bool_or(billed_cost <> round(billed_cost, 2))
+                and bool_or(effective_cost <> billed_cost
+                    and effective_cost = round(billed_cost, 2))
             or is_all_zero and billed <> 0
         order by provider
         """,

@@ -45,6 +45,10 @@ def run_id_of(file: InputFile, options: ReadOptions | None = None) -> str | None
     return (match[1] or match[2]) if match else None
 
 
+def is_slurm_output(file: InputFile) -> bool:
+    return bool(re.fullmatch(r"slurm-[\d_+]+\.(out|err)(\.gz)?", file.path.name))
+
+
 def find_signature(lines: Iterable[str]) -> tuple[str, int] | None:
     """What ended the program, and the line that shows it.
 

@@ -91,6 +91,11 @@ def is_fixed_width_output(head: Head) -> bool:
     )
 
 
+def is_headerless_output(head: Head) -> bool:
+    has_tres = any(re.search(r"[|,](gres/gpu|cpu|billing)[=:]", line) for line in head.lines[:3])
+    return has_tres and head.first_line.count("|") >= 3
+
+
 def _read(reading: Reading) -> None:
     positions = {
         name: position
@@ -152,6 +157,8 @@ def _parse_job(reading: Reading, record: _Record, oddities: Counter[str]) -> _Jo
     if not reading.options.timezone and re.fullmatch(r".*:\d\d:\d\d", record.text("start")):
         reading.assumed_utc = True
     outcome = _OUTCOMES.get(state, "unknown" if ends else "running")
+    if state not in (*_OUTCOMES, "", "RESIZING"):
+        oddities[f"jobs have the state {state[:30]!r}, which is not known. Their hours count."] += 1
     started_at, ended_at = _span(record, starts, () if outcome == "running" else ends, oddities)
     longest = _longest_plausible(record)
     is_stale = outcome == "running" and ended_at is not None and ended_at - started_at > longest

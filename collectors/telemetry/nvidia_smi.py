@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 
 from gpuledger.collectors.cells import Cells, Field
 from gpuledger.collectors.files import InputFile
-from gpuledger.collectors.layouts import Head, split_line
+from gpuledger.collectors.layouts import Head, Layout, split_line
 from gpuledger.collectors.reader import Reader, Reading, ReadOptions
 from gpuledger.collectors.telemetry.common import (
     MAX_GPU_INDEX,
@@ -59,6 +60,12 @@ def host_of(file: InputFile, options: ReadOptions) -> str:
         if not _NO_HOST_NAME.fullmatch(stem):
             return _LOG_AFFIX.sub("", stem)
     return file.path.stem
+
+
+def with_own_names(layout: Layout) -> Layout:
+    """--columns may name a log's columns as the `samples` view does."""
+    headers = {field.name: field.spellings[0] for field in _FIELDS}
+    return replace(layout, columns=tuple(headers.get(name, name) for name in layout.columns))
 
 
 def is_headerless_log(head: Head) -> bool:

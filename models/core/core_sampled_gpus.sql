@@ -7,10 +7,17 @@ select
     names.host,
     coalesce(
         known.idle_power_w + (known.max_power_w - known.idle_power_w) * getvariable('hung_power_pct') / 100,
-        -- For a model that the catalogue lacks, the GPU's own idle readings give the scale.
-        round(1.5 * min(series.idle_power_w) over (partition by names.host, gpu_index), -1)
+        -- For a model that the catalogue lacks, the GPU's own readings give the scale. They are
+        -- rounded, so that a new extreme seldom makes old days be sliced again.
+        round(greatest(
+            1.5 * min(series.idle_power_w) over same_gpu,
+            0.25 * max(peak_power_w) over same_gpu,
+            -- Every card with this much memory is rated at 250 W or more.
+            if(mem_total_mib >= 40000, 80, null)
+        ), -1)
     )::double as near_idle_w
 from sample_series as series
 join stg_host_names as names on names.name = series.host
 join core_hosts as host on host.host = names.host
 left join stg_gpu_names as known on known.spelling = coalesce(series.gpu_model, billed_gpu_model, gpu_spelling)
+window same_gpu as (partition by names.host, gpu_index)

@@ -43,30 +43,40 @@ placed as (
             select account || '/' || name_tag from gpu_machines
         ), false) as is_gpu_volume
     from described
+),
+with_roles as (
+    select
+        * exclude (is_on_gpu_machine, is_gpu_volume, is_use),
+        case
+            when charge_type = 'Tax' then 'non_gpu'
+            when is_unused then 'unused'
+            when charge_type = 'Credit' and resource_key is null then 'non_gpu'
+            when operation similar to '(EKS|ECS).*' and not is_on_gpu_machine then 'non_gpu'
+            when measures in ('machine_time', 'gpu_time') and names_a_gpu and is_use then 'machine'
+            when charge_type in ('Fee', 'Purchase') and effective_cost = 0 then 'non_gpu'
+            when measures = 'reservation' then if(names_a_gpu and effective_cost <> 0, 'adjustment', 'non_gpu')
+            when measures <> 'other' and names_a_gpu then 'adjustment'
+            when is_on_gpu_machine and (
+                measures = 'machine_part' or measures = 'machine_time' and not is_use and instance_type is null
+            ) then 'adjustment'
+            -- The same machine, resized to a type with no GPU.
+            when measures = 'machine_time' and instance_type is not null then 'non_gpu'
+            when is_on_gpu_machine or is_gpu_volume then 'overhead'
+            else 'non_gpu'
+        end as role,
+        -- The lines of one machine and period share it. Without resource ids, tags tell machines apart.
+        if(role = 'machine', {
+            'provider': provider, 'resource_key': resource_key, 'start_ms': start_ms, 'end_ms': end_ms,
+            'account': account, 'instance_type': instance_type,
+            'tag_set_id': if(resource_key is null, tag_set_id, null)
+        }, null) as period_key
+    from placed
+),
+-- With no quantity a line bills its whole period, and several such lines bill it once.
+without_quantity as (
+    select period_key, count(*) as lines from with_roles
+    where quantity is null and period_key.resource_key is not null
+    group by period_key
 )
-select
-    * exclude (is_on_gpu_machine, is_gpu_volume, is_use),
-    case
-        when charge_type = 'Tax' then 'non_gpu'
-        when is_unused then 'unused'
-        when charge_type = 'Credit' and resource_key is null then 'non_gpu'
-        when operation similar to '(EKS|ECS).*' and not is_on_gpu_machine then 'non_gpu'
-        when measures in ('machine_time', 'gpu_time') and names_a_gpu and is_use then 'machine'
-        when charge_type in ('Fee', 'Purchase') and effective_cost = 0 then 'non_gpu'
-        when measures = 'reservation' then if(names_a_gpu and effective_cost <> 0, 'adjustment', 'non_gpu')
-        when measures <> 'other' and names_a_gpu then 'adjustment'
-        when is_on_gpu_machine and (
-            measures = 'machine_part' or measures = 'machine_time' and not is_use and instance_type is null
-        ) then 'adjustment'
-        -- The same machine, resized to a type with no GPU.
-        when measures = 'machine_time' and instance_type is not null then 'non_gpu'
-        when is_on_gpu_machine or is_gpu_volume then 'overhead'
-        else 'non_gpu'
-    end as role,
-    -- The lines of one machine and period share it. Without resource ids, tags tell machines apart.
-    if(role = 'machine', {
-        'provider': provider, 'resource_key': resource_key, 'start_ms': start_ms, 'end_ms': end_ms,
-        'account': account, 'instance_type': instance_type,
-        'tag_set_id': if(resource_key is null, tag_set_id, null)
-    }, null) as period_key
-from placed
+select with_roles.* replace (if(quantity is null, hours / coalesce(lines, 1), hours) as hours)
+from with_roles left join without_quantity using (period_key)

@@ -82,9 +82,13 @@ measured as (
             when regexp_matches(text,
                 'Unused(Box|Ded)|HeavyUsage|CapacityBlockFee|(^|-)(Reservation|DedicatedRes):'
                 || '|per (Unused )?Reservation|^Commitment|EC2SP:') then 'reservation'
-            when regexp_matches(text,
-                '(?i)EBS|Bytes|Data ?Transfer|Volume|Storage|SoftwareUsage|licen[cs]|CPUCredits'
-                || '|-EC2-\w+-Hours') then 'other'
+            when regexp_matches(text, '\bEBS|SoftwareUsage|CPUCredits|-EC2-\w+-Hours|(?i:licen[cs])')
+                then 'other'
+            -- A machine's own description may list its storage, but then its unit is time.
+            when regexp_matches(
+                if(meter.unit is null, text, meter.usage_type),
+                '(?i)Bytes|Data ?Transfer|Volume|Storage'
+            ) then 'other'
             when provider = 'gcp' and regexp_matches(text, 'Instance (Core|Ram)') then 'machine_part'
             when hours_per_unit is null then 'other'
             when regexp_matches(unit, '\bgpus?\b') or provider = 'gcp'
