@@ -3,6 +3,8 @@
 create macro minute_ms() as 60000;
 create macro hour_ms() as 3600000;
 create macro day_ms() as 86400000;
+create macro never_ms() as 1000000000000000;
+create macro hour_us() as 3600000000;
 
 -- Two machines' clocks may disagree by this much without it meaning anything.
 create macro clock_skew_ms() as 60000;
@@ -31,6 +33,11 @@ create macro part_of(total, weight, running_weight, total_weight) as
     total::hugeint * running_weight // total_weight
     - total::hugeint * (running_weight - weight) // total_weight;
 
+-- Shares of a GPU are added as whole parts, since a sum of floats depends on its order.
+-- Sevenths, quarters and percents all divide this evenly.
+create macro parts_per_gpu() as 840000;
+create macro to_parts(share) as round(share * parts_per_gpu())::bigint;
+
 -- No patterns means no condition.
 create macro fits(value, patterns) as
     len(patterns) = 0
@@ -56,23 +63,26 @@ create macro join_spans(spans, gap_ms) as table
     with distinct_spans as (select distinct key, start_ms, end_ms from query_table(spans)),
     marked as (
         select *, start_ms > gap_ms + max(end_ms) over (
-            partition by key order by start_ms, end_ms rows between unbounded preceding and 1 preceding
+            partition by key order by start_ms, end_ms
+            rows between unbounded preceding and 1 preceding
         ) as is_break
         from distinct_spans
     ),
     numbered as (
-        select *, count(*) filter (is_break) over (partition by key order by start_ms, end_ms) as island
+        select *, count(*) filter (is_break) over (partition by key order by start_ms, end_ms)
+            as island
         from marked
     )
     select key, min(start_ms) as start_ms, max(end_ms) as end_ms from numbered group by key, island;
 
 -- What every monthly mart reports. Waste is NULL, not 0, where nothing could be judged.
 create macro monthly_totals(category, is_waste, cost_basis, gpu_us, cost) as {
-    'gpu_hours': sum(gpu_us) / 3.6e9,
+    'gpu_hours': sum(gpu_us) / hour_us(),
     'waste_gpu_hours': if(bool_or(category not in ('unobserved', 'overhead')),
-        coalesce(sum(gpu_us) filter (is_waste), 0) / 3.6e9, null),
+        coalesce(sum(gpu_us) filter (is_waste), 0) / hour_us(), null),
     'cost': sum(cost),
     'estimated_cost': sum(if(cost_basis = 'bill', 0, cost)),
-    'waste_cost': if(bool_or(category not in ('unobserved', 'overhead')), sum(if(is_waste, 1, 0) * cost), null),
+    'waste_cost': if(bool_or(category not in ('unobserved', 'overhead')),
+        sum(if(is_waste, 1, 0) * cost), null),
     'unobserved_cost': sum(if(category = 'unobserved', 1, 0) * cost)
 };

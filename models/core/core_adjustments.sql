@@ -4,7 +4,8 @@ with adjustments as (
     select row_number() over (order by adjustment) as adjustment_id, adjustment.*
     from (
         select
-            month, provider, account, currency, resource_key, instance_type, tag_set_id, start_ms, end_ms,
+            month, provider, account, currency, resource_key, instance_type, tag_set_id,
+            start_ms, end_ms,
             max(resource_id) as resource_id,
             to_units(sum(effective_cost)) as cost_units
         from stg_bill_lines
@@ -30,8 +31,11 @@ offered as (
 matches as (
     select distinct
         adjustment_id, period_id,
-        ceil(billed_ms * overlap_ms(wanted.start_ms, wanted.end_ms + (wanted.end_ms = wanted.start_ms)::integer,
-            offered.start_ms, offered.end_ms) / greatest(1, offered.end_ms - offered.start_ms))::bigint as weight
+        overlap_ms(
+            wanted.start_ms, greatest(wanted.end_ms, wanted.start_ms + 1),
+            offered.start_ms, offered.end_ms
+        ) / greatest(1, offered.end_ms - offered.start_ms) as adjusted_share,
+        ceil(billed_ms * adjusted_share)::bigint as weight
     from wanted join offered using (provider, target, day)
     where weight > 0
 )

@@ -6,5 +6,6 @@ select
 from stg_attempt_hosts as held
 anti join core_nested_runs using (attempt_id)
 join core_hosts as host
-    on coalesce('host ' || host.host, only_attempt_id::varchar) = coalesce('host ' || held.host, attempt_id::varchar)
+    on coalesce('host ' || host.host, only_attempt_id::varchar)
+        = coalesce('host ' || held.host, attempt_id::varchar)
 where end_ms > start_ms

@@ -16,7 +16,8 @@ merged as (
     select
         own.* exclude (experiment, sweep, kind, outcome, checkpoint_ms),
         allocation_id,
-        coalesce(own.experiment, inside.experiment, concat(own."user" || '/') || own.name) as experiment,
+        coalesce(own.experiment, inside.experiment, concat(own."user" || '/') || own.name)
+            as experiment,
         coalesce(own.sweep, inside.sweep) as sweep,
         coalesce(own.kind, inside.kind) as stated_kind,
         coalesce(own.checkpoint_ms, last_run.checkpoint_ms) as checkpoint_ms,

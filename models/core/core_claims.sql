@@ -1,7 +1,8 @@
 -- Grain: one row per cost-bearing attempt and host, with the GPUs that it could have held.
 -- gpu_indices stays NULL where they have to be inferred.
 with billed as (
-    select link.* exclude (host), host_id from core_period_hosts as link join core_hosts using (host)
+    select link.* exclude (host), host_id
+    from core_period_hosts as link join core_hosts using (host)
 ),
 first_samples as (
     select period_id, greatest(billed.start_ms, min(sampled.start_ms)) as first_sample_ms
@@ -20,9 +21,6 @@ launches as (
     from billed left join first_samples using (period_id)
     where not was_running and launch_ms is not null
 ),
-stated_counts as (
-    select host_id, arg_min(gpu_count, position) as owned_gpus from core_host_rates group by host_id
-),
 pooled as (
     select
         claim.*,
@@ -33,10 +31,12 @@ pooled as (
         lag(claim.end_ms) over (partition by claim.host_id order by claim_id) as previous_end_ms
     from core_attempt_hosts as claim
     join core_hosts as host using (host_id)
-    left join stated_counts using (host_id)
+    left join core_owned_hosts using (host_id)
     asof left join billed as before
-        on before.host_id = claim.host_id and before.start_ms <= (claim.start_ms + claim.end_ms) // 2
-    asof left join billed as later on later.host_id = claim.host_id and later.end_ms > claim.start_ms
+        on before.host_id = claim.host_id
+            and before.start_ms <= (claim.start_ms + claim.end_ms) // 2
+    asof left join billed as later on later.host_id = claim.host_id
+        and later.end_ms > claim.start_ms
     asof left join launches on launches.host_id = claim.host_id and launch_ms <= claim.start_ms
 )
 select

@@ -1,10 +1,10 @@
 -- Grain: one row per host span, attempt and verdict, in whole GPU-microseconds.
 -- Promise: each GPU-second that the ledger knows of is here exactly once.
 with held_shares as (
-    select gpu_id, start_ms, sum(round(share * 840000)::bigint) / 840000 as held_share
+    select gpu_id, start_ms, sum(to_parts(share)) / parts_per_gpu() as held_share
     from core_held_pieces group by all
 ),
--- Rule 2. Samples of a GPU that is partly held say nothing about its free part.
+-- Time that no run holds. Samples of a GPU that is partly held say nothing about its free part.
 free as (
     select
         span_id,
@@ -13,14 +13,15 @@ free as (
         round(gpu_us * if(is_sampled, quiet_share, is_covered::integer))::bigint as idle_us
     from core_pieces left join held_shares using (gpu_id, start_ms)
     where is_known_gpu and coalesce(held_share, 0) < 0.999
-        -- One tick reads its GPUs milliseconds apart, which is no gap in the telemetry.
-        and (is_sampled or is_covered or end_ms - start_ms >= 1000)
+        -- One tick reads its GPUs milliseconds apart, which is no reason to add hours.
+        and (is_sampled or is_covered or is_billed or end_ms - start_ms >= 1000)
 ),
 held as (
     select *, round(gpu_us * verdict_share)::bigint as verdict_us from core_held_verdicts
 ),
 parts as (
-    select span_id, attempt_id, true as is_held, category, reason, is_estimated, verdict_us as gpu_us
+    select span_id, attempt_id, true as is_held, category, reason, is_estimated,
+        verdict_us as gpu_us
     from held
     union all
     select span_id, attempt_id, true, default_category, 'no_waste_found', is_inferred,

@@ -1,7 +1,8 @@
--- Grain: one row per piece and holder, judged by rules 3 to 9 and 11. The first that fits decides.
+-- Grain: one row per piece and holder, with its verdict. The first rule that fits decides.
 -- `verdict_share` of the piece gets the verdict, and the rest `default_category`.
 with holders as (
-    select attempt_id as holder_id, end_ms - start_ms as length_ms, kind = 'inference' as is_service,
+    select attempt_id as holder_id, end_ms - start_ms as length_ms,
+        kind = 'inference' as is_service,
         sweep is not null as is_in_sweep
     from core_attempts
     union all
@@ -22,8 +23,10 @@ streaks as (
     select
         holder_id, gpu_id, start_ms, signal,
         end_ms - start_ms as length_ms,
-        end_ms - sum(length_ms) over (partition by holder_id, gpu_id, signal order by start_ms) as streak,
-        end_ms - sum(length_ms) over (partition by holder_id, gpu_id, signal = 'spinning' order by start_ms)
+        end_ms - sum(length_ms) over (partition by holder_id, gpu_id, signal order by start_ms)
+            as streak,
+        end_ms - sum(length_ms)
+            over (partition by holder_id, gpu_id, signal = 'spinning' order by start_ms)
             as slow_streak
     from core_held_pieces
     where signal in ('quiet', 'low', 'spinning')
@@ -32,11 +35,13 @@ streak_lengths as (
     select
         holder_id, gpu_id, start_ms,
         sum(length_ms) over (partition by holder_id, gpu_id, signal, streak) as streak_ms,
-        sum(length_ms) over (partition by holder_id, gpu_id, signal = 'spinning', slow_streak) as slow_ms
+        sum(length_ms) over (partition by holder_id, gpu_id, signal = 'spinning', slow_streak)
+            as slow_ms
     from streaks
 ),
 service_pieces as (
-    select * from core_held_pieces join holders using (holder_id) where is_service and signal is not null
+    select * from core_held_pieces join holders using (holder_id)
+    where is_service and signal is not null
 ),
 service_work as (
     select holder_id as key, start_ms, end_ms from service_pieces where quiet_share < 1
@@ -47,7 +52,8 @@ dormant as (
     asof left join (from join_spans(service_work, 0)) as work
         on work.key = piece.holder_id and work.start_ms < piece.end_ms
     where coalesce(work.end_ms <= piece.start_ms, true)
-    qualify sum(piece.end_ms - piece.start_ms) over (partition by piece.holder_id, gpu_id, work.end_ms)
+    qualify sum(piece.end_ms - piece.start_ms)
+        over (partition by piece.holder_id, gpu_id, work.end_ms)
         >= getvariable('dormant_service_ms')
 ),
 judged as (
@@ -83,7 +89,8 @@ select
         when reason = 'unused_gpu' then 'over_provisioning'
         else 'idle'
     end as category,
-    case when reason is null then 0 when reason = 'stalled' then 1 - busy_share else 1 end as verdict_share,
+    case when reason is null then 0 when reason = 'stalled' then 1 - busy_share
+        else 1 end as verdict_share,
     case
         when lost_category is not null then is_assumed
         when reason = 'no_telemetry' then false

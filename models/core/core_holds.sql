@@ -6,7 +6,8 @@ with work as (
     where not has_runs and signal not in ('quiet', 'blank')
 ),
 stretches as (
-    select -row_number() over (order by key, start_ms) as holder_id, key as host_id, start_ms, end_ms
+    select -row_number() over (order by key, start_ms) as holder_id, key as host_id, start_ms,
+        end_ms
     from join_spans(work, getvariable('work_gap_ms') - 1)
 ),
 holds as (

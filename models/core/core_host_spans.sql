@@ -13,10 +13,12 @@ up as (from join_spans(signs_of_life, 0)),
 -- A node that ran nothing is not in that day's export, so the export speaks for its whole cluster.
 -- Where clusters have no name, nodes that are named alike are taken as one cluster.
 export_families as (
-    select distinct source_id, regexp_replace(lower(host), '\d+', '', 'g') as family from attempt_records
+    select distinct source_id, regexp_replace(lower(host), '\d+', '', 'g') as family
+    from attempt_records
 ),
 export_windows as (
-    select host_id as key, epoch_ms(export.started_at) as start_ms, epoch_ms(export.ended_at) as end_ms
+    select host_id as key, epoch_ms(export.started_at) as start_ms,
+        epoch_ms(export.ended_at) as end_ms
     from core_hosts as host
     join export_families on family = regexp_replace(lower(host.host), '\d+', '', 'g')
     join scheduler_windows as export using (source_id)
@@ -27,21 +29,18 @@ export_windows as (
     where is_scheduled
 ),
 covered as (from join_spans(export_windows, 0) where end_ms > start_ms),
-stated_counts as (
-    select host_id, arg_min(gpu_count, position) as owned_gpus from core_host_rates group by host_id
-),
 -- Owned GPUs cost money between signs of life too. And where a logger is the only source, a gap
 -- of up to a day is more likely its outage than the machine's absence.
 logger_spans as (
     select key, start_ms, end_ms from up
-    join core_hosts on host_id = key left join stated_counts using (host_id)
+    join core_hosts on host_id = key left join core_owned_hosts using (host_id)
     where not has_runs and owned_gpus is null
 ),
 present as (
     from join_spans(logger_spans, day_ms())
     union all
-    select key, min(start_ms), max(end_ms) from up join stated_counts on host_id = key
-    where owned_gpus is not null group by key
+    select key, min(start_ms), max(end_ms) from up join core_owned_hosts on host_id = key
+    group by key
 ),
 all_spans as (
     select host_id, start_ms, end_ms from billed
@@ -53,10 +52,12 @@ cuts as (
     select host_id, unnest(days_of(start_ms, end_ms)[2:]) * day_ms() from all_spans
     union
     select host_id, unnest([start_ms, end_ms])
-    from core_unmatched_spans, (select distinct host_id from core_host_rates where not names_the_host)
+    from core_unmatched_spans,
+        (select distinct host_id from core_host_rates where not names_the_host)
 ),
 spans as (
-    select host_id, at_ms as start_ms, lead(at_ms) over (partition by host_id order by at_ms) as end_ms
+    select host_id, at_ms as start_ms,
+        lead(at_ms) over (partition by host_id order by at_ms) as end_ms
     from cuts
 ),
 flagged as (
@@ -70,7 +71,8 @@ flagged as (
         coalesce(present.end_ms > spans.start_ms, false) as is_present
     from spans
     asof left join billed on billed.host_id = spans.host_id and billed.start_ms <= spans.start_ms
-    asof left join billed as later on later.host_id = spans.host_id and later.start_ms > spans.start_ms
+    asof left join billed as later on later.host_id = spans.host_id
+        and later.start_ms > spans.start_ms
     asof left join up on up.key = spans.host_id and up.start_ms <= spans.start_ms
     asof left join covered on covered.key = spans.host_id and covered.start_ms <= spans.start_ms
     asof left join present on present.key = spans.host_id and present.start_ms <= spans.start_ms
@@ -84,5 +86,5 @@ select
     is_covered and len(known_gpus) > 0 as is_covered,
     -- A billed machine of unknown size still needs one GPU to carry its cost.
     if(len(known_gpus) = 0 and flagged.period_id is not null, [0], known_gpus) as gpu_pool
-from flagged join core_hosts using (host_id) left join stated_counts using (host_id)
+from flagged join core_hosts using (host_id) left join core_owned_hosts using (host_id)
 where period_id is not null or is_up or not is_rented and (flagged.is_covered or is_present)

@@ -10,10 +10,12 @@ from_runs as (
         max(cluster) as cluster,
         max(gpu_model) as run_gpu_model,
         bool_or(origin = 'slurm') as is_scheduled,
-        coalesce(bool_or(least(earlier_end_ms, end_ms) - start_ms > clock_skew_ms()), false) as is_shared
+        coalesce(bool_or(least(earlier_end_ms, end_ms) - start_ms > clock_skew_ms()), false)
+            as is_shared
     from (
         select *, coalesce(max(end_ms) over (
-            partition by host order by start_ms, attempt_id rows between unbounded preceding and 1 preceding
+            partition by host order by start_ms, attempt_id
+            rows between unbounded preceding and 1 preceding
         ), 0) as earlier_end_ms
         from held
     )
@@ -21,11 +23,11 @@ from_runs as (
 ),
 from_samples as (
     select
-        names.host,
+        host,
         list_sort(list(distinct gpu_index::integer)) as sampled_gpus,
         arg_max(gpu_model, (last_at, gpu_model)) as sampled_gpu_model
-    from sample_series join stg_host_names as names on names.name = sample_series.host
-    group by names.host
+    from stg_sample_series
+    group by host
 ),
 from_bill as (
     select host, arg_max(gpu_model, (link.start_ms, period_id)) as billed_gpu_model

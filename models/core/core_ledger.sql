@@ -3,13 +3,16 @@ with unowned_rows as (
     select row_number() over () as row_id, *
     from (
         select *, 'bill' as cost_basis from core_billed_usage
-        union all by name select *, 'bill' as cost_basis, 0 as gpu_us, false as is_estimated from core_other_money
-        union all by name from core_unbilled_usage
+        union all by name
+        select *, 'bill' as cost_basis, 0 as gpu_us, false as is_estimated from core_other_money
+        union all by name
+        from core_unbilled_usage
     )
 ),
 described as (
     select
-        unowned_rows.*, attempt_key, run_id, outcome, experiment, "user", name, team as run_team, tag_pairs,
+        unowned_rows.*, attempt_key, run_id, outcome, experiment, "user", name, team as run_team,
+        tag_pairs,
         coalesce(team, team_tag, owner) as default_team,
         case
             when team is not null then 'run'
@@ -17,7 +20,8 @@ described as (
             when owner is not null then 'rate_card'
             else 'none'
         end as default_rule
-    from unowned_rows left join core_attempts using (attempt_id) left join stg_tag_sets using (tag_set_id)
+    from unowned_rows left join core_attempts using (attempt_id)
+    left join stg_tag_sets using (tag_set_id)
 ),
 matched_rules as (
     select row_id, arg_min(rule.team, position) as rule_team, min(position) as rule_number
@@ -44,13 +48,13 @@ owned as (
     left join team_aliases as alias on alias.spelling = lower(coalesce(rule_team, default_team))
 )
 select
-    month, date_of(day) as day, provider, account, resource_id, host, attempt_id, attempt_key, run_id,
-    outcome, experiment, team, category, reason, is_waste(category) as is_waste,
+    month, date_of(day) as day, provider, account, resource_id, host, attempt_id, attempt_key,
+    run_id, outcome, experiment, team, category, reason, is_waste(category) as is_waste,
     if(is_estimated, 'estimated', 'measured') as confidence, cost_basis, currency,
     coalesce(outcome = 'running', false) or cost_basis = 'estimate' as is_provisional,
     min(team_rule) as team_rule,
     sum(gpu_us) as gpu_us,
-    sum(gpu_us) / (hour_ms()::bigint * 1000) as gpu_hours,
+    sum(gpu_us) / hour_us() as gpu_hours,
     from_units(sum(cost_units)) as cost
 from owned
 group by all

@@ -1,4 +1,4 @@
--- Grain: one row per span of an allocation whose work was thrown away: rules 3, 4 and 5.
+-- Grain: one row per span of an allocation whose work was lost, or was a discarded trial.
 -- Promise: the spans of one allocation never overlap.
 with followed as (
     select
@@ -8,7 +8,8 @@ with followed as (
     from core_attempts as attempt
     asof left join (select distinct experiment, start_ms from core_attempts) as next
         on next.experiment = attempt.experiment
-        and next.start_ms > greatest((attempt.start_ms + attempt.end_ms) // 2, attempt.end_ms - clock_skew_ms())
+        and next.start_ms > greatest((attempt.start_ms + attempt.end_ms) // 2,
+            attempt.end_ms - clock_skew_ms())
 ),
 judged as (
     select
@@ -35,7 +36,8 @@ judged as (
 nested as (
     select
         *,
-        coalesce(start_ms < max(end_ms) over (by_start rows between unbounded preceding and 1 preceding), false)
+        coalesce(start_ms < max(end_ms)
+            over (by_start rows between unbounded preceding and 1 preceding), false)
             or coalesce(end_ms > lead(start_ms) over by_start, false) as has_company
     from judged
     where allocation_id is not null

@@ -4,7 +4,8 @@ with runs as (
     from stg_attempt_hosts where origin <> 'slurm'
 ),
 allocations as (
-    select attempt_id, run_id, "user", host, start_ms, end_ms, unnest(days_of(start_ms, end_ms)) as day
+    select attempt_id, run_id, "user", host, start_ms, end_ms,
+        unnest(days_of(start_ms, end_ms)) as day
     from stg_attempt_hosts where origin = 'slurm'
 ),
 candidates as (

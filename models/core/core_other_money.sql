@@ -3,9 +3,11 @@
 with commitment_use as (
     select commitment_id, month,
         to_units(sum(effective_cost)) as used_units,
-        to_units(coalesce(sum(effective_cost) filter (role in ('machine', 'adjustment')), 0)) as gpu_units
+        to_units(coalesce(sum(effective_cost) filter (role in ('machine', 'adjustment')), 0))
+            as gpu_units
     from stg_bill_lines
-    where commitment_id is not null and not is_unused and effective_cost > 0 and charge_type like '%Usage'
+    where commitment_id is not null and not is_unused and effective_cost > 0
+        and charge_type like '%Usage'
     group by all
 ),
 -- A month in which a plan went wholly unused is judged by its other months.
@@ -23,18 +25,19 @@ lines as (
         if(is_spread, line.end_ms, line.start_ms // day_ms() * day_ms() + 1) as end_ms,
         to_units(sum(effective_cost)) as cost_units
     from stg_bill_lines as line
-    where role in ('unused', 'overhead', 'non_gpu') or role = 'adjustment' and measures = 'reservation'
+    where role in ('unused', 'overhead', 'non_gpu')
+        or role = 'adjustment' and measures = 'reservation'
     group by all
 ),
 with_gpu_part as (
     select lines.*, case
         when role <> 'unused' then 0
         when names_a_gpu then cost_units
-        else coalesce(
-            cost_units * (this_month.gpu_units * 1000000000000 // this_month.used_units) // 1000000000000,
-            cost_units * (lifetime.gpu_units * 1000000000000 // lifetime.used_units) // 1000000000000,
+        else cost_units * coalesce(
+            this_month.gpu_units * to_units(1) // this_month.used_units,
+            lifetime.gpu_units * to_units(1) // lifetime.used_units,
             0
-        )
+        ) // to_units(1)
     end as unused_gpu_units
     from lines
     left join commitment_use as this_month using (commitment_id, month)
@@ -46,19 +49,21 @@ charges as (
     from with_gpu_part where unused_gpu_units <> 0
     union all
     select month, provider, account, resource_id, tag_set_id, currency, start_ms, end_ms,
-        case role when 'overhead' then 'overhead' when 'adjustment' then 'unobserved' else 'non_gpu' end,
+        case role when 'overhead' then 'overhead' when 'adjustment' then 'unobserved'
+            else 'non_gpu' end,
         cost_units - unused_gpu_units
     from with_gpu_part where unused_gpu_units = 0 or cost_units <> unused_gpu_units
     union all
-    select month, provider, account, resource_id, tag_set_id, currency, start_ms, greatest(end_ms, start_ms + 1),
-        'unobserved', cost_units
+    select month, provider, account, resource_id, tag_set_id, currency, start_ms,
+        greatest(end_ms, start_ms + 1), 'unobserved', cost_units
     from core_adjustments where period_id is null
 )
 select
     month, day, provider, account, resource_id, tag_set_id, currency, category,
     if(category = 'unobserved', 'no_telemetry', category) as reason,
     part_of(
-        cost_units, ms_in_day(start_ms, end_ms, day), least(end_ms, (day + 1) * day_ms()) - start_ms,
+        cost_units, ms_in_day(start_ms, end_ms, day),
+        least(end_ms, (day + 1) * day_ms()) - start_ms,
         end_ms - start_ms
     ) as cost_units
 from (select *, unnest(days_of(start_ms, end_ms)) as day from charges)

@@ -4,14 +4,16 @@ with charges as (
     select
         period_id, month, line.currency,
         to_units(effective_cost) as cost_units,
-        round(hours * hour_ms() * 1000
-            * if(measures = 'gpu_time', 1, coalesce(line.gpu_count, link.gpu_count)))::hugeint as gpu_us
+        round(hours * hour_us()
+            * if(measures = 'gpu_time', 1, coalesce(line.gpu_count, link.gpu_count)))::hugeint
+                as gpu_us
     from stg_bill_lines as line
     join core_billed_periods using (period_key)
     left join core_period_hosts as link using (period_id)
     where role = 'machine'
     union all
-    select period_id, month, currency, cost_units, 0 from core_adjustments where period_id is not null
+    select period_id, month, currency, cost_units, 0 from core_adjustments
+    where period_id is not null
 )
 select period_id, month, currency, sum(cost_units) as cost_units,
     if(count(gpu_us) = count(*), sum(gpu_us), null) as gpu_us

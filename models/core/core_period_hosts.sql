@@ -4,7 +4,8 @@ with periods as (select * from core_billed_periods where resource_key is not nul
 spellings as (select distinct name_key, host from stg_host_names),
 billed_names as (
     select period_id, start_ms, end_ms, unnest([2, 2, 3, 4]) as priority,
-        lower(unnest([resource_id, split_part(resource_id, '/', -1), name_tag, resource_name])) as name
+        lower(unnest([resource_id, split_part(resource_id, '/', -1), name_tag, resource_name]))
+            as name
     from periods
 ),
 stated as (
@@ -16,7 +17,8 @@ candidates as (
         period_id, host, 1 as priority, ingest_number,
         greatest(periods.start_ms, stated.start_ms) as start_ms,
         least(periods.end_ms, stated.end_ms) as end_ms
-    from (select *, unnest([resource_key, split_part(resource_key, '/', -1)]) as key from periods) as periods
+    from (select *, unnest([resource_key, split_part(resource_key, '/', -1)]) as key from periods)
+        as periods
     join stated on stated.resource_key = key
         and stated.start_ms < periods.end_ms and periods.start_ms < stated.end_ms
     union all
@@ -32,9 +34,9 @@ chosen as (
     ) = 1
 ),
 sampled as (
-    select names.host, count(distinct gpu_index) as sampled_gpus
-    from sample_series join stg_host_names as names on names.name = sample_series.host
-    group by names.host
+    select host, count(distinct gpu_index) as sampled_gpus
+    from stg_sample_series
+    group by host
 ),
 sized as (
     select
@@ -42,7 +44,8 @@ sized as (
         resource_key,
         if(is_billed_per_gpu, greatest(gpu_count, sampled_gpus), coalesce(gpu_count, sampled_gpus))
             as gpu_count,
-        if(is_billed_per_gpu, billed_ms / greatest(periods.gpu_count, sampled_gpus), billed_ms)::bigint
+        if(is_billed_per_gpu, billed_ms / greatest(periods.gpu_count, sampled_gpus),
+            billed_ms)::bigint
             as machine_ms,
         coalesce(lag(periods.end_ms) over by_time = periods.start_ms, false) as was_running,
         coalesce(lead(periods.start_ms) over by_time = periods.end_ms, false) as keeps_running
@@ -58,7 +61,8 @@ sharing as (
         sum(machine_ms) over in_turn as running_ms
     from (
         select * from sized
-        qualify (priority, -ingest_number) = min((priority, -ingest_number)) over (partition by host, start_ms, end_ms)
+        qualify (priority, -ingest_number) = min((priority, -ingest_number))
+            over (partition by host, start_ms, end_ms)
             or sum(machine_ms) over (partition by host, start_ms, end_ms) <= end_ms - start_ms
     )
     window
@@ -68,9 +72,11 @@ sharing as (
 windows as (
     select
         period_id, host, gpu_count, machine_ms, was_running, keeps_running,
-        if(turn = 1, start_ms, start_ms + running_ms - machine_ms + slack_ms * (turn - 1) // machines)::bigint
+        if(turn = 1, start_ms,
+            start_ms + running_ms - machine_ms + slack_ms * (turn - 1) // machines)::bigint
             as start_ms,
-        if(turn = machines, end_ms, start_ms + running_ms + slack_ms * turn // machines)::bigint as end_ms
+        if(turn = machines, end_ms, start_ms + running_ms + slack_ms * turn // machines)::bigint
+            as end_ms
     from sharing
     where machines = 1 or slack_ms > -0.25 * (end_ms - start_ms)
 ),
@@ -84,7 +90,8 @@ clipped as (
 select
     *,
     -- Quantities are rounded, so 3,599 seconds is a whole hour.
-    if(machine_ms / (end_ms - start_ms) between 0.995 and 1.005, 1, machine_ms / (end_ms - start_ms))
+    if(machine_ms / (end_ms - start_ms) between 0.995 and 1.005, 1,
+        machine_ms / (end_ms - start_ms))
         as billed_share
 from clipped
 where end_ms > start_ms

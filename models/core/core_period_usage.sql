@@ -5,11 +5,13 @@
 with tiered as (
     select
         period_id, day, attempt_id, is_estimated, billed_share,
-        case when billed_share >= 1 or is_held and is_up then 1 when is_up then 2 else 3 end as tier,
+        case when billed_share >= 1 or is_held and is_up then 1 when is_up then 2
+            else 3 end as tier,
         if(tier = 3, 'unobserved', usage.category) as category,
         if(tier = 3, 'no_telemetry', usage.reason) as reason,
         sum(gpu_us) as gpu_us
-    from core_gpu_usage as usage join core_host_spans using (span_id) join core_period_hosts using (period_id)
+    from core_gpu_usage as usage join core_host_spans using (span_id)
+    join core_period_hosts using (period_id)
     group by all
 ),
 budgeted as (
@@ -40,5 +42,6 @@ unplaced as (
 from placed
 union all
 select period_id, day, null, 'unobserved', 'no_telemetry', false,
-    ceil(weight * greatest(1, ms_in_day(start_ms, end_ms, day)) / greatest(1, end_ms - start_ms))::bigint
+    ceil(weight * greatest(1, ms_in_day(start_ms, end_ms, day))
+        / greatest(1, end_ms - start_ms))::bigint
 from (select *, unnest(days_of(start_ms, end_ms)) as day from unplaced)

@@ -1,11 +1,13 @@
 -- Grain: one row per GPU and span in which its price, holders, signal and lost work are constant.
 with gpus as (
-    select host_id, unnest(gpu_pool) as gpu_index from (select distinct host_id, gpu_pool from core_host_spans)
+    select host_id, unnest(gpu_pool) as gpu_index
+    from (select distinct host_id, gpu_pool from core_host_spans)
     union select host_id, gpu_index from core_holds
     union select host_id, unnest(sampled_gpus) from core_hosts
 ),
 all_cuts as (
-    select gpu_id_of(host_id, gpu_index) as gpu_id, unnest([start_ms, end_ms]) as at_ms, false as is_handover
+    select gpu_id_of(host_id, gpu_index) as gpu_id, unnest([start_ms, end_ms]) as at_ms,
+        false as is_handover
     from core_host_spans join gpus using (host_id)
     union all select gpu_id, unnest([start_ms, end_ms]), false from core_slices
     union all select gpu_id, unnest([start_ms, end_ms]), true from core_holds
@@ -28,17 +30,21 @@ sampled as (
     select
         pieces.*, signal, busy_share, quiet_share, peak_5min_pct, is_tail,
         -- A sample never crosses the edge of a run on its own GPU.
-        coalesce(slice.end_ms > pieces.start_ms and coalesce(read_at_ms >= handover_ms, true), false)
+        coalesce(slice.end_ms > pieces.start_ms
+            and coalesce(read_at_ms >= handover_ms, true), false)
             as is_sampled
     from pieces
-    asof left join core_slices as slice on slice.gpu_id = pieces.gpu_id and slice.start_ms <= pieces.start_ms
+    asof left join core_slices as slice on slice.gpu_id = pieces.gpu_id
+        and slice.start_ms <= pieces.start_ms
 )
 select
     gpu_id, sampled.start_ms, sampled.end_ms, span_id, day, is_covered,
+    period_id is not null as is_billed,
     if(is_sampled, nullif(signal, 'blank'), null) as signal,
     busy_share, quiet_share, peak_5min_pct,
     list_contains(gpu_pool, gpu_id - gpu_id_of(span.host_id, 0)) or is_sampled and not is_tail
         as is_known_gpu
 from sampled
-asof join core_host_spans as span on span.host_id = sampled.host_id and span.start_ms <= sampled.start_ms
+asof join core_host_spans as span on span.host_id = sampled.host_id
+    and span.start_ms <= sampled.start_ms
 where sampled.start_ms < span.end_ms

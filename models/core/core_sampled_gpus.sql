@@ -1,12 +1,13 @@
 -- Grain: one row per sampled GPU, day and spelling of its host's name.
 -- near_idle_w is the power under which full utilisation means a hang; NULL where it is unknown.
 select
-    series.host as name,
+    series.name,
     gpu_index::integer as gpu_index,
     epoch_ms(first_at) // day_ms() as day,
-    names.host,
+    host,
     coalesce(
-        known.idle_power_w + (known.max_power_w - known.idle_power_w) * getvariable('hung_power_pct') / 100,
+        known.idle_power_w
+            + (known.max_power_w - known.idle_power_w) * getvariable('hung_power_pct') / 100,
         -- For a model that the catalogue lacks, the GPU's own readings give the scale. They are
         -- rounded, so that a new extreme seldom makes old days be sliced again.
         round(greatest(
@@ -16,8 +17,8 @@ select
             if(mem_total_mib >= 40000, 80, null)
         ), -1)
     )::double as near_idle_w
-from sample_series as series
-join stg_host_names as names on names.name = series.host
-join core_hosts as host on host.host = names.host
-left join stg_gpu_names as known on known.spelling = coalesce(series.gpu_model, billed_gpu_model, gpu_spelling)
-window same_gpu as (partition by names.host, gpu_index)
+from stg_sample_series as series
+join core_hosts using (host)
+left join stg_gpu_names as known
+    on known.spelling = coalesce(series.gpu_model, billed_gpu_model, gpu_spelling)
+window same_gpu as (partition by host, gpu_index)

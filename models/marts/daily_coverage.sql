@@ -1,12 +1,14 @@
 with sampled as (
-    select date_of(span.day) as day, host, sum(piece.end_ms - piece.start_ms) / hour_ms() as sampled_hours
-    from core_pieces as piece join core_host_spans as span using (span_id) join core_hosts using (host_id)
+    select date_of(span.day) as day, host,
+        sum(piece.end_ms - piece.start_ms) / hour_ms() as sampled_hours
+    from core_pieces as piece join core_host_spans as span using (span_id)
+    join core_hosts using (host_id)
     where signal is not null
     group by all
 ),
 booked as (
-    select month, day, host, sum(gpu_us) / 3.6e9 as gpu_hours,
-        coalesce(sum(gpu_us) filter (attempt_key is not null), 0) / 3.6e9 as run_gpu_hours
+    select month, day, host, sum(gpu_us) / hour_us() as gpu_hours,
+        coalesce(sum(gpu_us) filter (attempt_key is not null), 0) / hour_us() as run_gpu_hours
     from core_ledger
     group by all
     having sum(gpu_us) > 0

@@ -1,5 +1,6 @@
 with totals as (
-    select month, provider, account, resource_id, if(resource_id is null, host, null) as own_host, currency,
+    select month, provider, account, resource_id, if(resource_id is null, host, null) as own_host,
+        currency,
         max(host) as host,
         monthly_totals(category, is_waste, cost_basis, gpu_us, cost) as figures
     from core_ledger

@@ -5,9 +5,9 @@ with booked as (
         if(has_one_currency, max(currency), null) as currency,
         if(has_one_currency, sum(cost), null) as total_cost,
         if(has_one_currency, coalesce(sum(cost) filter (is_waste), 0), null) as waste_cost,
-        if(count(gpu_us) = count(*), sum(gpu_us) / 3.6e9, null) as booked_gpu_hours,
-        coalesce(sum(gpu_us) filter (is_waste), 0) / 3.6e9 as waste_gpu_hours,
-        coalesce(sum(gpu_us) filter (cost is null), 0) / 3.6e9 as unpriced_gpu_hours,
+        if(count(gpu_us) = count(*), sum(gpu_us) / hour_us(), null) as booked_gpu_hours,
+        coalesce(sum(gpu_us) filter (is_waste), 0) / hour_us() as waste_gpu_hours,
+        coalesce(sum(gpu_us) filter (cost is null), 0) / hour_us() as unpriced_gpu_hours,
         -- "No waste" is a finding only if some of the run was judged.
         bool_or(category <> 'unobserved') as is_judged,
         arg_max(team, (gpu_us, team)) as booked_team
@@ -19,8 +19,13 @@ held as (
     select attempt_id, sum(if(has_one_tenant, len(claim.gpu_indices), claim.gpu_count)) as gpus_held
     from core_claims as claim join core_hosts using (host_id) group by attempt_id
 ),
-hosts as (select attempt_id, list_sort(list(host) filter (host is not null)) as hosts from stg_attempt_hosts group by 1),
-assumed as (select distinct attempt_id, true as is_lost_work_assumed from core_lost_work where is_assumed)
+hosts as (
+    select attempt_id, list_sort(list(host) filter (host is not null)) as hosts
+    from stg_attempt_hosts group by attempt_id
+),
+assumed as (
+    select distinct attempt_id, true as is_lost_work_assumed from core_lost_work where is_assumed
+)
 select
     attempt.attempt_key, attempt.run_id, attempt.cluster, attempt.name, attempt."user",
     coalesce(booked_team, alias.team, attempt.team, allocation.team, 'unowned') as team,
@@ -31,7 +36,8 @@ select
     attempt.outcome, hosts,
     allocation.attempt_key as allocation_key,
     coalesce(gpus_held, attempt.gpu_count) as gpu_count,
-    if(attempt.allocation_id is null, coalesce(booked_gpu_hours, attempt.recorded_gpu_hours), null) as gpu_hours,
+    if(attempt.allocation_id is null, coalesce(booked_gpu_hours, attempt.recorded_gpu_hours), null)
+        as gpu_hours,
     if(is_judged, waste_gpu_hours, null) as waste_gpu_hours,
     unpriced_gpu_hours,
     total_cost as cost,

@@ -12,7 +12,8 @@ with records as (
         coalesce(cluster, max(cluster) over (partition by origin, run_id, started_at, names.host))
             as cluster,
         -- Two clusters with no name may both have a job 1, but not on the same nodes.
-        if(origin = 'slurm', min(names.host) over (partition by source_id, cluster, run_id, started_at), null)
+        if(origin = 'slurm',
+            min(names.host) over (partition by source_id, cluster, run_id, started_at), null)
             as first_node
     from attempt_records as record
     join sources using (source_id)
@@ -26,7 +27,8 @@ starts as (
 ),
 marked as (
     select *, start_ms + clock_skew_ms() > coalesce(max(end_ms) over earlier, 0)
-        and (max(end_ms) over earlier is not null or start_ms > lag(start_ms) over earlier + clock_skew_ms())
+        and (max(end_ms) over earlier is not null
+            or start_ms > lag(start_ms) over earlier + clock_skew_ms())
         as is_new_attempt
     from starts
     window earlier as (
@@ -42,7 +44,8 @@ numbered as (
 ranked as (
     select
         records.*,
-        dense_rank() over (order by records.origin, records.cluster, records.run_id, records.first_node, attempt_number)
+        dense_rank() over (order by records.origin, records.cluster, records.run_id,
+            records.first_node, attempt_number)
             as attempt_id,
         -- A finished record beats a running one, a later sight an earlier, a later load an earlier.
         row_number() over (order by
@@ -58,12 +61,13 @@ ranked as (
         and numbered.first_node is not distinct from records.first_node
 ),
 last_samples as (
-    select names.host, epoch_ms(max(last_at)) as last_sample_ms
-    from sample_series join stg_host_names as names on names.name = sample_series.host
-    group by names.host
+    select host, epoch_ms(max(last_at)) as last_sample_ms
+    from stg_sample_series
+    group by host
 )
 select
-    ranked.* exclude (recorded_end_ms, file_end_ms, ingest_number, "user", team, name, raw_id, gpu_model),
+    ranked.* exclude (recorded_end_ms, file_end_ms, ingest_number, "user", team, name, raw_id,
+        gpu_model),
     -- With no end on record, an attempt ends where it was last observed, never at today's clock.
     coalesce(recorded_end_ms, greatest(
         start_ms,

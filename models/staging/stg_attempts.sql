@@ -2,7 +2,8 @@
 with gathered as (
     select
         attempt_id,
-        arg_min(columns('^(origin|cluster|run_id|raw_id|first_node|name|user|team|experiment|sweep|kind|outcome)$'), preference),
+        arg_min(columns('^(origin|cluster|run_id|raw_id|first_node|name)$'), preference),
+        arg_min(columns('^(user|team|experiment|sweep|kind|outcome)$'), preference),
         min(start_ms) as start_ms,
         max(end_ms) as end_ms,
         epoch_ms(max(last_checkpoint_at)) as checkpoint_ms,

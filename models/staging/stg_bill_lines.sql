@@ -37,7 +37,8 @@ gpu_machines as (
 placed as (
     select
         *,
-        coalesce(resource_key in (select resource_key from gpu_machines), false) as is_on_gpu_machine,
+        coalesce(resource_key in (select resource_key from gpu_machines), false)
+            as is_on_gpu_machine,
         -- A volume has an id of its own, but usually carries its machine's Name tag.
         coalesce(starts_with(resource_key, 'vol-') and account || '/' || name_tag in (
             select account || '/' || name_tag from gpu_machines
@@ -54,19 +55,22 @@ with_roles as (
             when operation similar to '(EKS|ECS).*' and not is_on_gpu_machine then 'non_gpu'
             when measures in ('machine_time', 'gpu_time') and names_a_gpu and is_use then 'machine'
             when charge_type in ('Fee', 'Purchase') and effective_cost = 0 then 'non_gpu'
-            when measures = 'reservation' then if(names_a_gpu and effective_cost <> 0, 'adjustment', 'non_gpu')
+            when measures = 'reservation'
+                then if(names_a_gpu and effective_cost <> 0, 'adjustment', 'non_gpu')
             when measures <> 'other' and names_a_gpu then 'adjustment'
             when is_on_gpu_machine and (
-                measures = 'machine_part' or measures = 'machine_time' and not is_use and instance_type is null
+                measures = 'machine_part'
+                or measures = 'machine_time' and not is_use and instance_type is null
             ) then 'adjustment'
             -- The same machine, resized to a type with no GPU.
             when measures = 'machine_time' and instance_type is not null then 'non_gpu'
             when is_on_gpu_machine or is_gpu_volume then 'overhead'
             else 'non_gpu'
         end as role,
-        -- The lines of one machine and period share it. Without resource ids, tags tell machines apart.
+        -- Shared by the lines of one machine and period. With no resource id, tags stand in.
         if(role = 'machine', {
-            'provider': provider, 'resource_key': resource_key, 'start_ms': start_ms, 'end_ms': end_ms,
+            'provider': provider, 'resource_key': resource_key,
+            'start_ms': start_ms, 'end_ms': end_ms,
             'account': account, 'instance_type': instance_type,
             'tag_set_id': if(resource_key is null, tag_set_id, null)
         }, null) as period_key

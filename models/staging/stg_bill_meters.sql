@@ -32,7 +32,8 @@ typed as (
         coalesce(
             own_type,
             nullif(regexp_extract(text,
-                '\b(ml\.)?[a-z][a-z0-9-]*\d[a-z0-9-]*\.(\d*x?large|metal(-\d+xl)?|nano|micro|small|medium)\b'
+                '\b(ml\.)?[a-z][a-z0-9-]*\d[a-z0-9-]*\.'
+                || '(\d*x?large|metal(-\d+xl)?|nano|micro|small|medium)\b'
             ), ''),
             if(provider = 'azure', 'Standard_' || replace(nullif(regexp_extract(text,
                 '(?:\b|_)(N[CDVG]\d+[a-z-]*([ _][A-Za-z]+\d+[A-Za-z]*)?([ _]v\d)?)\b', 1
@@ -82,14 +83,16 @@ measured as (
             when regexp_matches(text,
                 'Unused(Box|Ded)|HeavyUsage|CapacityBlockFee|(^|-)(Reservation|DedicatedRes):'
                 || '|per (Unused )?Reservation|^Commitment|EC2SP:') then 'reservation'
-            when regexp_matches(text, '\bEBS|SoftwareUsage|CPUCredits|-EC2-\w+-Hours|(?i:licen[cs])')
+            when regexp_matches(text,
+                '\bEBS|SoftwareUsage|CPUCredits|-EC2-\w+-Hours|(?i:licen[cs])')
                 then 'other'
             -- A machine's own description may list its storage, but then its unit is time.
             when regexp_matches(
                 if(meter.unit is null, text, meter.usage_type),
                 '(?i)Bytes|Data ?Transfer|Volume|Storage'
             ) then 'other'
-            when provider = 'gcp' and regexp_matches(text, 'Instance (Core|Ram)') then 'machine_part'
+            when provider = 'gcp' and regexp_matches(text, 'Instance (Core|Ram)')
+                then 'machine_part'
             when hours_per_unit is null then 'other'
             when regexp_matches(unit, '\bgpus?\b') or provider = 'gcp'
                 and regexp_matches(text, '(?i)\b(nvidia|gpu|rtx)\b.*(running|attached)')

@@ -23,12 +23,13 @@ sole_resources as (
     select name_key, min(resource_key) as resource_key
     from folded join stg_host_records on host = name
     group by name_key
-    having count(distinct resource_key) = 1 and bool_and(start_ms = 0 and end_ms = 1::bigint << 50)
+    having count(distinct resource_key) = 1 and bool_and(start_ms = 0 and end_ms = never_ms())
 )
 select
     name,
     name_key,
     first(name) over (
-        partition by coalesce('resource ' || resource_key, 'name ' || name_key) order by priority, name
+        partition by coalesce('resource ' || resource_key, 'name ' || name_key)
+        order by priority, name
     ) as host
 from folded left join sole_resources using (name_key)

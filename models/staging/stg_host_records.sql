@@ -5,7 +5,7 @@ select
     resource_id,
     lower(resource_id) as resource_key,
     coalesce(epoch_ms(valid_from), 0) as start_ms,
-    coalesce(epoch_ms(valid_to), 1::bigint << 50) as end_ms,
+    coalesce(epoch_ms(valid_to), never_ms()) as end_ms,
     ingest_number
 from host_records join sources using (source_id)
 qualify ingest_number = max(ingest_number) over (partition by lower(host), resource_key, valid_from)
