@@ -41,6 +41,7 @@ class _Part:
     first_usage: datetime
     last_usage: datetime
     billed: Decimal
+    lines: int
 
     @property
     def origin(self) -> PurePath:
@@ -183,6 +184,11 @@ class BillVersions:
             f"{_names(winner)} ({_billed(winner)} billed) was taken as the newer version of "
             f"{month}, since it {reason}. {_names(loser)} ({_billed(loser)}) does not count."
         )
+        if 2 * sum(part.lines for part in winner) < sum(part.lines for part in loser):
+            progress.warn(
+                f"{_names(winner)} has under half the lines of the version that it replaces. If "
+                f"it is only an extract, load {_names(loser)} again with --replace."
+            )
         return [part for part in kept + delivery if part not in loser]
 
     def _versions_under_other_accounts(
@@ -223,7 +229,8 @@ class BillVersions:
                 count(invoice_id) > 0 as has_invoice,
                 coalesce(min(started_at) filter ({_IS_USAGE}), min(started_at)) as first_usage,
                 coalesce(max(ended_at) filter ({_IS_USAGE}), max(started_at)) as last_usage,
-                sum(billed_cost) as billed
+                sum(billed_cost) as billed,
+                count(*) as lines
             from {read_parquet([path])}
             """,
             [file.details["exported_at"]],

@@ -58,6 +58,15 @@ def test_files_that_cover_different_resource_hours_add_up(scenario):
     assert total(scenario) == 16
 
 
+def test_a_much_smaller_version_that_wins_is_warned_of(scenario):
+    scenario.ingest(
+        scenario.write("whole.csv", hours(4) + hours(4, resource="i-2") + hours(4, resource="i-3"))
+    )
+    scenario.ingest(scenario.write("extract.csv", hours(4, "2")))
+    assert total(scenario) == 8
+    assert scenario.messages.has("under half the lines")
+
+
 def test_equal_lines_in_one_file_all_count(scenario):
     scenario.ingest(scenario.write("cur.csv", hours(1) * 3))
     assert total(scenario) == 3

@@ -3,6 +3,7 @@
 import csv
 import gzip
 from collections import defaultdict
+from datetime import datetime
 from decimal import Decimal
 
 import pytest
@@ -12,6 +13,7 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.pipelines.demo.truth import score_ledger
 from gpuledger.pipelines.report import write_report
 from gpuledger.pipelines.warehouse import open_warehouse
+from support.scenario import moment
 
 
 def test_the_reference_fleet(scenario, samples):
@@ -151,3 +153,18 @@ def test_tracker_runs_in_the_plain_format(scenario, samples):
     # Six pairs of runs shared a GPU, and the months between runs are nobody's idle time.
     assert 17.5 < scenario.value("select sum(gpu_hours) from runs") < 18.062
     assert scenario.value("select sum(gpu_hours) from ledger") < 40
+
+
+def test_a_cluster_trace_with_no_hosts(scenario, samples):
+    outcomes = {"NODE_FAIL": "node_failure"}
+    for row in csv.DictReader(
+        (samples / "traces/helios_venus_jobs/jobs.csv").read_text().splitlines()
+    ):
+        start = (datetime.fromisoformat(row["submit_time"]) - moment(0)).total_seconds() / 60
+        outcome = outcomes.get(row["state"], row["state"])
+        end = start + float(row["duration_s"]) / 60
+        scenario.run(
+            row["job_id"], start, end, outcome, None, gpu_count=row["gpu_num"], team=row["vc"]
+        )
+    by_team = scenario.analyze().totals("team", of="gpu_hours")
+    assert by_team == pytest.approx({"vcvGl": 48162.43, "vcvlY": 4961.64}, abs=0.01)
