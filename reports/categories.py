@@ -75,7 +75,7 @@ CATEGORIES = {
 }
 
 REASONS = {
-    "unallocated": "held by no run",
+    "unallocated": "held by no recorded run",
     "held_idle": "held with no work",
     "hung": "hung",
     "stalled": "stalled",

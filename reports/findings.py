@@ -54,13 +54,14 @@ def leader(part: Part, splits: list[Split], noun: str) -> str:
     if not is_compared:
         first = max(splits, key=lambda split: split.total)
     share = formats.percent(first.total, part.whole.total)
+    wasted = part.unit.phrase(first.waste or Decimal(0))
     if first.label in ("unowned", NO_MACHINE):
         if is_compared:
-            return f"The most waste has no {noun}: {part.unit.phrase(first.waste or Decimal(0))}"
+            return f"{wasted} of the waste belongs to no {noun}"
         return f"{share} of {part.unit.noun} has no {noun}"
     name = f"{noun.capitalize()} {first.label.partition(' · ')[0]}"
     if is_compared:
-        return f"{name} has the most waste: {part.unit.phrase(first.waste or Decimal(0))}"
+        return f"{name} has the most waste: {wasted}"
     return f"{name} accounts for {share} of {part.unit.noun}"
 
 
