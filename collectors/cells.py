@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from gpuledger.collectors import conversions
@@ -76,9 +77,10 @@ class Cells:
         rules: Sequence[RowRule] = (),
         blank: str = "{0} in ('NULL', 'null')",
         is_utc: bool = False,
+        has_quotes: bool = True,
     ) -> None:
         self._reading = reading
-        self._rows = Rows(reading)
+        self._rows = Rows(reading, has_quotes)
         self._is_utc = is_utc
         self._decimal_mark = conversions.decimal_mark_of(
             reading.layout.separator, reading.head.lines
@@ -122,9 +124,8 @@ class Cells:
         count, first = self._bad_rows()
         if count:
             self._reading.connection.execute("delete from cells where problem is not null")
-            self._reading.rows_skipped += count
             rows = "1 bad row, at" if count == 1 else f"{count:,} bad rows, the first at"
-            self._reading.warnings.append(f"skipped {rows} {first}.")
+            self._reading.skip_rows(count, f"{rows} {first}")
         self._reading.rows_read = self.count()
 
     def _bad_rows(self) -> tuple[int, str]:
@@ -242,12 +243,13 @@ class Cells:
         if any(map(conversions.has_no_zone, texts)):
             self._note_missing_zone()
         needs_order = not texts or any(re.match(conversions.DAY_AND_MONTH_FIRST, t) for t in texts)
-        return conversions.to_time(raw, self._timezone, self._date_order() if needs_order else None)
+        return conversions.to_time(raw, self._timezone, self._date_order if needs_order else None)
 
     def _note_missing_zone(self) -> None:
         if not self._is_utc and self._reading.options.timezone is None:
             self._reading.assumed_utc = True
 
+    @cached_property
     def _date_order(self) -> str | None:
         """Whether the file's dates put the day or the month first. It is never guessed."""
         times = ", ".join(

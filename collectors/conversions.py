@@ -76,7 +76,7 @@ def to_time(cell: str, timezone: str, date_order: str | None = None) -> str:
         year_first = r"\4-\3-\1" if date_order == "dmy" else r"\4-\1-\3"
         cell = f"regexp_replace({cell}, '{DAY_AND_MONTH_FIRST}', '{year_first}')"
     with_zone = rf"regexp_replace({cell}, ' ([-+]\d\d:?\d\d)$', '\1')"
-    formats = _list(_OTHER_FORMATS)
+    formats = f"[{', '.join(map(literal, _OTHER_FORMATS))}]"
     return f"""case
         when regexp_full_match({cell}, '{_ISO_WITHOUT_ZONE}')
             then {from_local_time(f"try_cast({cell} as timestamp)", timezone)}
@@ -105,7 +105,3 @@ def to_json_object(cell: str) -> str:
         when starts_with({cell}, '[') then try(to_json(map_from_entries({pairs}))::varchar)
         when json_valid('{{' || {cell} || '}}') then '{{' || {cell} || '}}'
     end"""
-
-
-def _list(texts: Sequence[str]) -> str:
-    return "[" + ", ".join(map(literal, texts)) + "]"

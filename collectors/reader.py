@@ -36,6 +36,7 @@ class Reading:
     snapshot: Snapshot
     options: ReadOptions
     connection: Connection
+    """Has the macros of `models/macros.sql`."""
     queries: dict[Table, str] = field(default_factory=dict)
     """Rows as SQL, valid until the next file is read. Columns left out are NULL."""
     rows: dict[Table, list[Row]] = field(default_factory=dict)
@@ -48,6 +49,13 @@ class Reading:
     @property
     def file(self) -> InputFile:
         return self.head.file
+
+    def skip_rows(self, count: int, description: str) -> None:
+        self.rows_skipped += count
+        self.warnings.append(f"skipped {description}.")
+
+    def skip_torn_line(self) -> None:
+        self.skip_rows(1, "1 torn last line")
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ _MAX_LINE_BYTES = 8 << 20
 class Rows:
     """`sql` selects the cells and `record`, which counts the well-formed rows from 1."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: Reading, has_quotes: bool) -> None:
         self._reading = reading
         self._path = reading.snapshot.path
         self._container = reading.layout.container
-        self._has_quotes = True
+        self._has_quotes = has_quotes
         self.types: dict[int, str] = {}
         """The columns that hold something other than text."""
         if self._container == "parquet":
@@ -91,13 +91,6 @@ class Rows:
 
     def _delimited(self) -> str:
         layout = self._reading.layout
-        self._reading.connection.execute(
-            "drop table if exists reject_errors; drop table if exists reject_scans"
-        )
-        # nvidia-smi never quotes, and one stray quote would swallow the rest of its log.
-        self._has_quotes = any('"' in line for line in self._reading.head.lines) or not layout.has(
-            "utilization.gpu"
-        )
         quote = literal('"' if self._has_quotes else "")
         columns = ", ".join(f"'c{index}': 'VARCHAR'" for index in range(len(layout.columns)))
         return f"""

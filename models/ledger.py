@@ -55,9 +55,13 @@ _JUDGING_AND_PRICING = (
 )
 
 
+def define_macros(connection: Connection) -> None:
+    connection.execute(_sql("macros"))
+
+
 def plan(connection: Connection, settings: Settings) -> None:
     """Needs the stored tables but `samples`. Gives `core_run_edges` and `core_sampled_gpus`."""
-    connection.execute(_sql("macros"))
+    define_macros(connection)
     load_parameters(connection, settings)
     _run(connection, *_PLANNING)
 

@@ -1,4 +1,4 @@
--- Helpers for the models. Times are epoch milliseconds, and spans exclude their end.
+-- Helpers for the models and readers. Times are epoch milliseconds, and spans exclude their end.
 
 create macro minute_ms() as 60000;
 create macro hour_ms() as 3600000;

@@ -33,3 +33,6 @@ class Table:
             else f'cast(null as {column.sql_type}) as "{column.name}"'
             for column in self.columns
         )
+
+    def select_no_rows(self) -> str:
+        return f"select {self.select_list(present=())} where false"

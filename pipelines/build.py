@@ -1,6 +1,5 @@
 """Brings the warehouse up to date with the record and the settings."""
 
-import hashlib
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from gpuledger.models.settings import Settings, load_settings
 from gpuledger.models.slicing import SLICE_SCHEMA, SliceRules
 from gpuledger.models.stored import SAMPLES, STORED_TABLES
 from gpuledger.pipelines.day_slices import refresh_slices
+from gpuledger.pipelines.freshness import fingerprint_of
 from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.store import Store
@@ -36,7 +36,7 @@ def build(home: Home, progress: Progress, full: bool = False) -> BuildResult:
     with home.writing(progress) as scratch, connect(scratch / "spill") as connection:
         settings = load_settings(home.settings_file)
         store = Store(home)
-        fingerprint = _fingerprint(home, store, settings)
+        fingerprint = fingerprint_of(home, store, settings)
         if not full and fingerprint == published_fingerprint(home):
             return BuildResult(was_up_to_date=True, days_sliced=0)
         if full:
@@ -66,11 +66,6 @@ def build(home: Home, progress: Progress, full: bool = False) -> BuildResult:
     return BuildResult(was_up_to_date=False, days_sliced=days_sliced)
 
 
-def is_up_to_date(home: Home) -> bool:
-    settings = load_settings(home.settings_file)
-    return _fingerprint(home, Store(home), settings) == published_fingerprint(home)
-
-
 def make_ledger(
     connection: Connection,
     home: Home,
@@ -96,13 +91,3 @@ def make_ledger(
     with progress.working("Classifying and pricing"):
         ledger.complete(connection)
     return days_sliced
-
-
-def _fingerprint(home: Home, store: Store, settings: Settings) -> str:
-    """Changes whenever the warehouse would: with the data, settings, rules or the home's place."""
-    inputs = str(home.folder), sorted(file.name for file in store.live), settings.model_dump_json()
-    digest = hashlib.sha256(repr(inputs).encode())
-    for path in sorted(Path(ledger.__file__).parent.rglob("*")):
-        if path.suffix in (".py", ".sql", ".csv"):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()

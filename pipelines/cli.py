@@ -139,7 +139,7 @@ def report(
     context: typer.Context, month: Month = None, out: Out = None, home: HomeOption = None
 ) -> None:
     """Write report.html from the warehouse."""
-    from gpuledger.pipelines.build import is_up_to_date
+    from gpuledger.pipelines.freshness import is_up_to_date
 
     place, progress = Home.at(home or context.obj), _progress()
     if place.warehouse.exists() and not is_up_to_date(place):

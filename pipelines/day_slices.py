@@ -45,7 +45,7 @@ class DayTask:
 
 
 def slice_to_file(task: DayTask, destination: Path) -> None:
-    window = (task.start_ms - task.rules.margin_ms, task.start_ms + DAY_MS + task.rules.margin_ms)
+    window = _window_ms(task.start_ms, task.rules)
     first, last = (pl.lit(ms, pl.Datetime("ms")).cast(pl.Datetime("us")) for ms in window)
     samples = (
         pl.scan_parquet(list(task.sample_files), glob=False, hive_partitioning=False)
@@ -92,7 +92,7 @@ def _plan_days(connection: Connection, store: Store, rules: SliceRules) -> list[
     # A reading near midnight may hold into a day that has none of its own.
     for day in sorted({day + offset for day in files for offset in around}):
         number = (day - _EPOCH).days
-        window = (number * DAY_MS - rules.margin_ms, (number + 1) * DAY_MS + rules.margin_ms)
+        window = _window_ms(number * DAY_MS, rules)
         tasks.append(
             DayTask(
                 day,
@@ -107,3 +107,7 @@ def _plan_days(connection: Connection, store: Store, rules: SliceRules) -> list[
             )
         )
     return tasks
+
+
+def _window_ms(day_start_ms: int, rules: SliceRules) -> tuple[int, int]:
+    return day_start_ms - rules.margin_ms, day_start_ms + DAY_MS + rules.margin_ms

@@ -3,6 +3,7 @@
 import dagster as dg
 
 from gpuledger.collectors.reader import ReadOptions
+from gpuledger.models.database import fetch_value
 from gpuledger.models.settings import load_settings
 from gpuledger.pipelines.build import build
 from gpuledger.pipelines.home import Home
@@ -45,7 +46,7 @@ def warehouse() -> dg.MaterializeResult[None]:
     home = Home.at()
     result = build(home, _LoggedProgress())
     with open_warehouse(home) as connection:
-        ((ledger_rows,),) = connection.execute("select count(*) from ledger").fetchall()
+        ledger_rows = fetch_value(connection, "select count(*) from ledger")
     return dg.MaterializeResult(
         metadata={
             "path": dg.MetadataValue.path(home.warehouse),

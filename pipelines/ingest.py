@@ -23,6 +23,7 @@ from gpuledger.models.database import (
     literal,
 )
 from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.ledger import define_macros
 from gpuledger.models.schema import Table
 from gpuledger.models.stored import BILL_LINES, SAMPLE_SERIES, SAMPLES, SOURCES, STORED_TABLES
 from gpuledger.pipelines.bill_versions import BillVersions
@@ -30,7 +31,7 @@ from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.sample_days import SampleDays
 from gpuledger.pipelines.sources import Admission, KnownSources, LoadMode
-from gpuledger.pipelines.store import Store, write_parquet
+from gpuledger.pipelines.store import Store, is_from, write_parquet
 from gpuledger.reports.formats import counted, listed
 
 _SMALL_TABLES = [table for table in STORED_TABLES if table not in (SAMPLES, SAMPLE_SERIES)]
@@ -70,6 +71,7 @@ def ingest(
     # A home's own Parquet would pass for plain samples.
     files = find_files(paths, lambda folder: folder == home.folder or _is_a_home(folder))
     with home.writing(progress) as scratch, connect(scratch / "spill") as connection:
+        define_macros(connection)
         store = Store(home)
         is_real = not all(file.path.is_relative_to(home.demo_exports) for file in files)
         replaces_demo = store.is_simulated and is_real and mode != "add"
@@ -107,7 +109,7 @@ class _Ingest:
         self._bills = BillVersions(store, connection, scratch)
         self._samples = SampleDays(store, connection, scratch)
         self._rows: defaultdict[Table, list[Row]] = defaultdict(list)
-        self._withdrawn: list[Row] = []
+        self._withdrawn_ids: list[str] = []
         self._hints: list[str] = []
         self._assumed_utc = 0
         self._assumed_hosts: set[str] = set()
@@ -140,7 +142,7 @@ class _Ingest:
         before = list(self._store.live)
         self._withdraw()
         self._bills.settle(self._mode, self._progress)
-        self._samples.merge([source["source_id"] for source in self._withdrawn], self._progress)
+        self._samples.merge(self._withdrawn_ids, self._progress)
         for table, rows in self._rows.items():
             if rows:
                 types = {column.name: column.sql_type for column in table.columns}
@@ -174,7 +176,7 @@ class _Ingest:
             self.result.files_unchanged += 1
             return
         if admission.replaces:
-            self._withdrawn += admission.replaces
+            self._withdrawn_ids += [source["source_id"] for source in admission.replaces]
             self._progress.note(f"{file} takes the place of what was loaded from it before.")
         reading = Reading(head, found.layout, snapshot, admission.options, self._connection)
         reading.warnings += [found.warning] if found.warning else []
@@ -247,15 +249,12 @@ class _Ingest:
 
     def _withdraw(self) -> None:
         """Takes out the rows of files that were read again. `SampleDays` sees to the samples."""
-        ids = [source["source_id"] for source in self._withdrawn]
-        for table in _SMALL_TABLES if ids else ():
-            for file in self._store.files(table):
-                rows = f"from ({self._store.select(table, [file])})"
-                is_withdrawn = f"source_id in ({', '.join(map(literal, ids))})"
-                if self._connection.execute(f"{rows} where {is_withdrawn} limit 1").fetchall():
-                    self._store.remove(file)
-                    if table is not BILL_LINES:  # whose files each have one source
-                        self._add_file(table, f"{rows} where not {is_withdrawn}")
+        for table in _SMALL_TABLES:
+            for file in self._store.files_from(self._connection, table, self._withdrawn_ids):
+                rows = self._store.select(table, [file])
+                self._store.remove(file)
+                if table is not BILL_LINES:  # whose files each have one source
+                    self._add_file(table, f"from ({rows}) where not {is_from(self._withdrawn_ids)}")
 
     def _add_file(self, table: Table, query: str) -> None:
         path = write_parquet(self._connection, query, self._scratch)

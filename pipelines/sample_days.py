@@ -10,7 +10,7 @@ from gpuledger.models.database import Connection, literal, read_parquet
 from gpuledger.models.slicing import format_rank
 from gpuledger.models.stored import SAMPLE_SERIES, SAMPLES
 from gpuledger.pipelines.progress import Progress
-from gpuledger.pipelines.store import Store, write_parquet
+from gpuledger.pipelines.store import Store, is_from, write_parquet
 
 _READING = ["host", "gpu_index", "mig_slice", "ts"]
 
@@ -32,15 +32,11 @@ class SampleDays:
             self._new_files[path.parent.name.removeprefix("day=")].append(path)
 
     def merge(self, withdrawn_sources: Collection[str], progress: Progress) -> None:
-        days = set(self._new_files)
-        is_withdrawn = f"source_id in ({', '.join(map(literal, withdrawn_sources)) or literal('')})"
-        for file in self._store.files(SAMPLES) if withdrawn_sources else ():
-            query = f"from ({self._store.select(SAMPLES, [file])}) where {is_withdrawn} limit 1"
-            if self._connection.execute(query).fetchall():
-                days.add(file.partition)
+        affected = self._store.files_from(self._connection, SAMPLES, withdrawn_sources)
+        days = {*self._new_files, *(file.partition for file in affected)}
         for day in progress.track(sorted(days), len(days), "Sorting samples"):
             stored = self._store.select(SAMPLES, self._store.files(SAMPLES, day))
-            query = f"from ({stored}) where not {is_withdrawn}"
+            query = f"from ({stored}) where not {is_from(withdrawn_sources)}"
             if day in self._new_files:
                 query += f" union all from {read_parquet(self._new_files[day])}"
             query = f"from ({query}) order by {', '.join(_READING)}"

@@ -1,7 +1,7 @@
 """What a home holds, and whether its warehouse is current."""
 
 from gpuledger.models.settings import load_settings
-from gpuledger.pipelines.build import is_up_to_date
+from gpuledger.pipelines.freshness import is_up_to_date
 from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.warehouse import open_warehouse
 from gpuledger.reports import terminal

@@ -4,6 +4,7 @@ import json
 import os
 import time
 import uuid
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -58,8 +59,21 @@ class Store:
         """SQL for a table's rows, from all its files unless some are given."""
         files = self.files(table) if files is None else files
         if not files:
-            return f"select {table.select_list(present=())} where false"
+            return table.select_no_rows()
         return f"select * from {read_parquet(map(self.path, files))}"
+
+    def files_from(
+        self, connection: Connection, table: Table, source_ids: Collection[str]
+    ) -> list[StoredFile]:
+        """The table's files that hold a row from any of the sources."""
+        if not source_ids:
+            return []
+        first_row = f"where {is_from(source_ids)} limit 1"
+        return [
+            file
+            for file in self.files(table)
+            if connection.execute(f"from ({self.select(table, [file])}) {first_row}").fetchall()
+        ]
 
     def stage(
         self, table: Table, partition: str, parquet: Path, **details: str | None
@@ -128,6 +142,11 @@ class Store:
                 f"{self._home.index_file} is damaged. Restore it from a backup, or load your "
                 "files into a new home."
             ) from None
+
+
+def is_from(source_ids: Collection[str]) -> str:
+    """SQL for "this row came from one of the sources"."""
+    return f"source_id in ({', '.join(map(literal, source_ids))})" if source_ids else "false"
 
 
 def write_parquet(connection: Connection, query: str, scratch: Path) -> Path:

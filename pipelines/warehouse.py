@@ -5,7 +5,14 @@ from pathlib import Path
 
 import duckdb
 
-from gpuledger.models.database import Connection, connect, identifier, literal, read_parquet
+from gpuledger.models.database import (
+    Connection,
+    connect,
+    fetch_value,
+    identifier,
+    literal,
+    read_parquet,
+)
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import Table
 from gpuledger.models.views import MARTS, SAMPLES
@@ -74,16 +81,14 @@ def open_warehouse(home: Home) -> Connection:
 def published_fingerprint(home: Home) -> str | None:
     try:
         with open_warehouse(home) as connection:
-            return str(
-                connection.execute("select fingerprint from internal.build").fetchall()[0][0]
-            )
+            return str(fetch_value(connection, "select fingerprint from internal.build"))
     except GpuledgerError:
         return None
 
 
 def _samples_query(home: Home, names: Sequence[str]) -> str:
     if not names:
-        return f"select {SAMPLES.select_list(present=())} where false"
+        return SAMPLES.select_no_rows()
     return f"select {SAMPLES.select_list()} from {read_parquet(home.data / name for name in names)}"
 
 

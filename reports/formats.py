@@ -48,9 +48,7 @@ def _to_cents(amount: Decimal) -> Decimal:
     return amount.quantize(Decimal("0.01"), ROUND_HALF_UP)
 
 
-def hours(amount: Decimal | float | None) -> str:
-    if amount is None:
-        return "unknown"
+def hours(amount: Decimal | float) -> str:
     return f"{amount:,.4f}" if 0 < abs(float(amount)) < 0.1 else f"{amount:,.2f}"
 
 

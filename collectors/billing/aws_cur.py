@@ -152,10 +152,8 @@ def _savings_plan_costs(reading: Reading, cells: Cells) -> str:
         )
     unused = "(coalesce(plan_commitment, 0) - coalesce(plan_used, 0))"
     net_commitment = f"({_net('plan_upfront')} + {_net('plan_recurring')})"
-    # DuckDB divides decimals as floats, so the share is taken in whole units of 1e-12.
     net_unused = (
-        f"(({_units(unused)} * {_units(net_commitment)}) // {_units('plan_commitment')})"
-        "::decimal(38,0) * 0.000000000001"
+        f"from_units(to_units({unused}) * to_units({net_commitment}) // to_units(plan_commitment))"
     )
     return f"""
         when line_type = 'SavingsPlanCoveredUsage' then {_net("plan_effective")}
@@ -189,10 +187,6 @@ def _reservation_costs(reading: Reading, cells: Cells) -> str:
         when line_type = 'Fee' and reservation_arn is not null
             and coalesce(usage_type, '') not like '%CapacityBlockFee%' then 0
     """
-
-
-def _units(amount: str) -> str:
-    return f"({amount} * 1000000000000)::hugeint"
 
 
 READER = Reader(

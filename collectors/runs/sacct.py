@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 from gpuledger.collectors.layouts import Head
 from gpuledger.collectors.reader import Reader, Reading
 from gpuledger.collectors.runs import slurm_values
-from gpuledger.collectors.runs.sacct_records import skip_torn_line, split_records
+from gpuledger.collectors.runs.sacct_records import split_records
 from gpuledger.models.database import Row
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.stored import ATTEMPT_RECORDS, SCHEDULER_WINDOWS
@@ -124,7 +124,7 @@ def _read(reading: Reading) -> None:
     if refusal:
         if not reading.snapshot.unterminated_last_line():
             raise refusal
-        skip_torn_line(reading)
+        reading.skip_torn_line()
 
     reading.warnings += [f"{count:,} {oddity}" for oddity, count in oddities.items()]
     reading.rows[ATTEMPT_RECORDS] = [row for job in jobs for row in _rows_by_host(job)]

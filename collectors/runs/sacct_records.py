@@ -15,46 +15,39 @@ def split_records(reading: Reading) -> Iterator[tuple[int, list[str]]]:
     """Each record's line number and cells."""
     layout = reading.layout
     is_torn = reading.snapshot.unterminated_last_line() is not None
-    pending: list[tuple[int, list[str]]] = []
-    for line, cells in _join_lines(reading):
-        yield from _whole(reading, pending)
-        if [header_key(cell) for cell in cells[:3]] != layout.keys[:3]:
-            pending = [(line, cells)]
+    free_text = layout.position(*_FREE_TEXT)
+    header_start = layout.keys[:3]
+    for line, cells, is_last in _join_lines(reading):
+        if [header_key(cell) for cell in cells[:3]] == header_start:
+            continue
+        if is_last and is_torn and len(cells) < len(layout.columns):
+            reading.skip_torn_line()
         else:
-            pending = []
-    if pending and is_torn and len(pending[0][1]) < len(layout.columns):
-        skip_torn_line(reading)
-    else:
-        yield from _whole(reading, pending)
+            yield line, _fit_to_header(reading, line, cells, free_text)
 
 
-def skip_torn_line(reading: Reading) -> None:
-    reading.rows_skipped += 1
-    reading.warnings.append("skipped 1 torn last line.")
-
-
-def _whole(
-    reading: Reading, records: list[tuple[int, list[str]]]
-) -> Iterator[tuple[int, list[str]]]:
+def _fit_to_header(
+    reading: Reading, line: int, cells: list[str], free_text: int | None
+) -> list[str]:
+    """Cells too many are taken as separators inside the column at `free_text`."""
     layout = reading.layout
     width = len(layout.columns)
-    for line, cells in records:
-        if len(cells) == width + 1 and not cells[-1]:  # -p ends each line with a separator
-            cells = cells[:-1]
-        free_text = layout.position(*_FREE_TEXT)
-        if len(cells) > width and free_text is not None:
-            end = free_text + len(cells) - width + 1
-            text = layout.separator.join(cells[free_text:end])
-            cells = [*cells[:free_text], text, *cells[end:]]
-        if len(cells) != width:
-            raise GpuledgerError(
-                f"{reading.file}, line {line}: it has {len(cells)} cells where there should be "
-                f"{width}. Export it again with `sacct --parsable2`, with JobName last."
-            )
-        yield line, cells
+    if len(cells) == width + 1 and not cells[-1]:  # -p ends each line with a separator
+        cells = cells[:-1]
+    if len(cells) > width and free_text is not None:
+        end = free_text + len(cells) - width + 1
+        text = layout.separator.join(cells[free_text:end])
+        cells = [*cells[:free_text], text, *cells[end:]]
+    if len(cells) != width:
+        raise GpuledgerError(
+            f"{reading.file}, line {line}: it has {len(cells)} cells where there should be "
+            f"{width}. Export it again with `sacct --parsable2`, with JobName last."
+        )
+    return cells
 
 
-def _join_lines(reading: Reading) -> Iterator[tuple[int, list[str]]]:
+def _join_lines(reading: Reading) -> Iterator[tuple[int, list[str], bool]]:
+    """Each record's line number and cells, and whether it is the last."""
     layout = reading.layout
     width = len(layout.columns)
     free_text = {layout.position(name) for name in _FREE_TEXT}
@@ -68,10 +61,10 @@ def _join_lines(reading: Reading) -> Iterator[tuple[int, list[str]]]:
             continue  # more of a name that was the last cell, or a message of sacct's own
         elif any(cells) and not cells[0].startswith("sacct:"):
             if record:
-                yield start, record
+                yield start, record, False
             start, record = number, cells
     if record:
-        yield start, record
+        yield start, record, True
 
 
 def _split_lines(reading: Reading) -> Iterator[tuple[int, list[str]]]:

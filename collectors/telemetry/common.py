@@ -15,10 +15,10 @@ POWER_LIMITS_W = (0, 1e4)
 _BLANK = "{0} like '[%]' or {0} in ('N/A', 'NA', 'NaN', 'nan', 'NULL', 'null', 'None', 'ERR!')"
 
 
-def read_sample_cells(reading: Reading, fields: Sequence[Field]) -> Cells:
+def read_sample_cells(reading: Reading, fields: Sequence[Field], has_quotes: bool = True) -> Cells:
     """Logs are cut off and garbled in ordinary use, so bad rows are skipped and counted."""
     _drop_torn_line(reading)
-    cells = Cells(reading, fields, blank=_BLANK)
+    cells = Cells(reading, fields, blank=_BLANK, has_quotes=has_quotes)
     cells.skip_bad_rows()
     if reading.rows_skipped > 1 and not reading.rows_read:
         raise GpuledgerError(
@@ -48,5 +48,4 @@ def _drop_torn_line(reading: Reading) -> None:
         return
     with reading.snapshot.path.open("r+b") as copy:
         copy.truncate(reading.snapshot.path.stat().st_size - len(ending[1].encode()))
-    reading.rows_skipped += 1
-    reading.warnings.append("skipped 1 torn last line.")
+    reading.skip_torn_line()

@@ -1,7 +1,6 @@
 """Logs of `nvidia-smi --query-gpu=... --format=csv`, with or without header and units."""
 
 import re
-from collections import Counter
 from dataclasses import replace
 
 from gpuledger.collectors.cells import Cells, Field
@@ -75,7 +74,8 @@ def is_headerless_log(head: Head) -> bool:
 def columns_from_units(head: Head) -> list[str] | None:
     """Names the columns of a log with no header, where its units leave no doubt."""
     rows = [split_line(line, ",") for line in head.lines[:200]]
-    rows = [row for row in rows if len(row) == len(split_line(head.first_line, ","))]
+    width = len(split_line(head.first_line, ","))
+    rows = [row for row in rows if len(row) == width]
     columns = list(zip(*rows[: max(1, len(rows) - 1)], strict=True))  # the last may be torn
     names = [f"unused {position}" for position in range(len(columns))]
 
@@ -105,15 +105,17 @@ def columns_from_units(head: Head) -> list[str] | None:
         for position, name in zip(memory, ("memory.used", "memory.total"), strict=False):
             names[position] = name
     for position in matching(r"\d+"):
-        counts = Counter(numbers(position))
-        if sorted(counts) == list(range(len(counts))) and len(counts) > 1:
+        values = sorted(set(numbers(position)))
+        if values == list(range(len(values))) and len(values) > 1:
             names[position] = "index"
             break
     return names
 
 
 def _read(reading: Reading) -> None:
-    cells = read_sample_cells(reading, _FIELDS)
+    # nvidia-smi never quotes, and one stray quote would swallow the rest of its log.
+    has_quotes = any('"' in line for line in reading.head.lines)
+    cells = read_sample_cells(reading, _FIELDS, has_quotes)
     named_host = host_of(reading.file, reading.options)
     host = literal(named_host)
     if not reading.options.host:
@@ -147,9 +149,8 @@ def _number_gpus(reading: Reading, cells: Cells) -> None:
     )
     if dropped := reading.rows_read - cells.count():
         reading.rows_read -= dropped
-        reading.rows_skipped += dropped
-        reading.warnings.append(
-            f"skipped {dropped:,} rows whose GPU cannot be told. Add `index` to --query-gpu."
+        reading.skip_rows(
+            dropped, f"{dropped:,} rows whose GPU cannot be told. Add `index` to --query-gpu"
         )
 
 

@@ -13,7 +13,7 @@ with gathered as (
     group by attempt_id
 ),
 logs as (
-    select run_id as log_id, signature, path, sha256, ingest_number
+    select run_id as log_id, signature, path, sha256
     from log_signatures join sources using (source_id)
 ),
 ids as (
@@ -22,7 +22,7 @@ ids as (
 ),
 -- A log speaks for the last attempt with its id that went wrong, unless its folder names a cluster.
 evidence as (
-    select attempt_id, signature, ingest_number
+    select attempt_id, signature
     from logs join ids using (log_id) join gathered using (attempt_id)
     where case signature
         when 'traceback' then outcome = 'unknown'

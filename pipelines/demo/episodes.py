@@ -78,26 +78,18 @@ class Lane:
         is_in_slurm = self.machines[0].is_in_slurm
         number = 410_000 + len(self.fleet.runs)
         run_id = (str(number) if is_in_slurm else f"run-{number}") if self.keeps_records else None
-        team = record["team"] if self.keeps_records else None
         start, memory_share = self.now, self.random.uniform(0.55, 0.93)
         for step in steps:
             span = self.now, self.now + step.seconds
             active = self.gpus[:1] if step.only_first_gpu else self.gpus
             phases = [
                 Phase(
-                    active,
-                    *span,
-                    step.behaviour,
-                    step.util_pct,
-                    memory_share,
-                    run_id,
-                    team,
-                    step.truth,
+                    active, *span, step.behaviour, step.util_pct, memory_share, run_id, step.truth
                 )
             ]
             if spare := self.gpus[len(active) :]:
                 truth = {"over_provisioning": 1.0}
-                phases.append(Phase(spare, *span, "resting", 0, 0, run_id, team, truth))
+                phases.append(Phase(spare, *span, "resting", 0, 0, run_id, truth))
             for machine in self.machines:
                 machine.phases += phases
             self.now += step.seconds

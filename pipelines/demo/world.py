@@ -53,7 +53,6 @@ class Phase:
     util_pct: float
     memory_share: float
     run_id: str | None
-    team: str | None
     truth: dict[str, float]
     """Shares of the time by category."""
 

@@ -1,0 +1,25 @@
+"""Tells whether the published warehouse still matches what it was built from."""
+
+import hashlib
+from pathlib import Path
+
+from gpuledger import models
+from gpuledger.models.settings import Settings, load_settings
+from gpuledger.pipelines.home import Home
+from gpuledger.pipelines.store import Store
+from gpuledger.pipelines.warehouse import published_fingerprint
+
+
+def is_up_to_date(home: Home) -> bool:
+    settings = load_settings(home.settings_file)
+    return fingerprint_of(home, Store(home), settings) == published_fingerprint(home)
+
+
+def fingerprint_of(home: Home, store: Store, settings: Settings) -> str:
+    """Changes whenever the warehouse would: with the data, settings, rules or the home's place."""
+    inputs = str(home.folder), sorted(file.name for file in store.live), settings.model_dump_json()
+    digest = hashlib.sha256(repr(inputs).encode())
+    for path in sorted(Path(models.__file__).parent.rglob("*")):
+        if path.suffix in (".py", ".sql", ".csv"):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
