@@ -60,8 +60,7 @@ def build(home: Home, progress: Progress, full: bool = False) -> BuildResult:
                 "where kind in ('unknown_gpu_type', 'fee_not_spread', 'no_resource_ids')"
             ).fetchall():
                 progress.warn(f"{subject}: {message}")
-            sample_files = sorted(file.name for file in store.files(SAMPLES))
-            publish(connection, home, sample_files, fingerprint, scratch)
+            publish(connection, home, store, fingerprint, scratch)
         store.sweep()
     return BuildResult(was_up_to_date=False, days_sliced=days_sliced)
 

@@ -74,7 +74,7 @@ def ingest(
         define_macros(connection)
         store = Store(home)
         is_real = not all(file.path.is_relative_to(home.demo_exports) for file in files)
-        replaces_demo = store.is_simulated and is_real and mode != "add"
+        replaces_demo = store.is_simulated and is_real
         if replaces_demo:
             store.clear()
             store.is_simulated = False

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.pipelines.home import Home, move_into_place
-from gpuledger.pipelines.store import Store
-from gpuledger.pipelines.warehouse import open_warehouse
+from gpuledger.pipelines.warehouse import is_simulated, open_warehouse
 from gpuledger.reports.figures import Figures, read_figures
 from gpuledger.reports.html import render_html
 
@@ -28,7 +27,7 @@ def write_report(home: Home, month: str | None = None, folder: Path | None = Non
     check_month(month)
     with open_warehouse(home) as connection:
         figures = read_figures(connection, month)
-    page = render_html(figures, is_simulated=Store(home).is_simulated)
+        page = render_html(figures, is_simulated(connection))
     path = (folder or home.reports / (month or "")).resolve() / "report.html"
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".report-{os.getpid()}.html")

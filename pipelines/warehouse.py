@@ -5,6 +5,7 @@ from pathlib import Path
 
 import duckdb
 
+from gpuledger.models import stored
 from gpuledger.models.database import (
     Connection,
     connect,
@@ -17,14 +18,16 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import Table
 from gpuledger.models.views import MARTS, SAMPLES
 from gpuledger.pipelines.home import Home, move_into_place
+from gpuledger.pipelines.store import Store
 
 # Engineers' DuckDB clients may be older than ours.
 _STORAGE_VERSION = "v1.4.0"
 
 
 def publish(
-    connection: Connection, home: Home, sample_files: Sequence[str], fingerprint: str, scratch: Path
+    connection: Connection, home: Home, store: Store, fingerprint: str, scratch: Path
 ) -> None:
+    sample_files = sorted(file.name for file in store.files(stored.SAMPLES))
     draft = scratch / home.warehouse.name
     connection.execute(
         f"attach {literal(draft)} as draft (storage_version '{_STORAGE_VERSION}');"
@@ -37,8 +40,8 @@ def publish(
         )
     connection.execute(
         "create table draft.internal.build as "
-        "select ? as fingerprint, ? as home, ?::varchar[] as sample_files",
-        [fingerprint, str(home.folder), list(sample_files)],
+        "select ? as fingerprint, ? as home, ?::varchar[] as sample_files, ? as is_simulated",
+        [fingerprint, str(home.folder), sample_files, store.is_simulated],
     )
     connection.execute("use draft")
     for mart in MARTS:
@@ -84,6 +87,10 @@ def published_fingerprint(home: Home) -> str | None:
             return str(fetch_value(connection, "select fingerprint from internal.build"))
     except GpuledgerError:
         return None
+
+
+def is_simulated(warehouse: Connection) -> bool:
+    return bool(fetch_value(warehouse, "select is_simulated from internal.build"))
 
 
 def _samples_query(home: Home, names: Sequence[str]) -> str:
