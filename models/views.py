@@ -48,7 +48,7 @@ RUNS = Table(
         Column("cluster", TEXT, "Cluster name"),
         Column("name", TEXT, "Job name"),
         Column("user", TEXT, "Who ran it"),
-        Column("team", TEXT, "The team that it is charged to"),
+        Column("team", TEXT, "The team that is charged for most of its GPU time"),
         Column("experiment", TEXT, "The stated experiment, else user/job name"),
         Column("sweep", TEXT, "Declared sweep"),
         Column("kind", TEXT, "training, interactive or inference"),

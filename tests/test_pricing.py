@@ -308,6 +308,21 @@ def test_hours_past_the_bill_are_estimated_at_the_last_rate_until_it_arrives(sce
     assert scenario.analyze().totals("cost_basis") == {"bill": 10}
 
 
+@pytest.mark.parametrize("payer", ["012345678901", None])
+def test_nothing_is_estimated_in_a_month_that_is_invoiced(scenario, payer):
+    scenario.add("cur.csv", cur_line(cost="5", invoice="1234", payer=payer, **ONE_GPU))
+    scenario.samples(0, 120, 0)
+    assert scenario.analyze().totals("cost_basis") == {"bill": 5, "none": None}
+
+
+def test_a_run_on_several_teams_machines_is_listed_under_the_team_with_most_of_it(scenario):
+    for host, team, gpus in (("a", "vision", 2), ("b", "vision", 2), ("c", "speech", 3)):
+        scenario.machine(hours=1, gpus=gpus, host=host, team=team)
+        scenario.run("r", 0, 60, host=host, gpu_count=gpus)
+    assert scenario.analyze().totals("team") == {"vision": 240, "speech": 180}
+    assert scenario.rows("select team from runs") == [("vision",)]
+
+
 def test_a_machine_that_looked_free_is_estimated_at_its_list_price(scenario):
     scenario.add("cur.csv", cur_line(cost="0", **ONE_GPU))
     scenario.samples(0, 120, 0)

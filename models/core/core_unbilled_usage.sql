@@ -32,7 +32,8 @@ estimates as (
     join core_billed_periods as period on period.period_id = nearest_period_id
     asof left join effective_rates as rate on rate.host_id = spans.host_id
         and rate.start_ms <= spans.start_ms
-    left join invoiced on invoiced.provider = period.provider and invoiced.account = period.account
+    left join invoiced on invoiced.provider = period.provider
+        and invoiced.account is not distinct from period.account
         and invoiced.month = strftime(date_of(day), '%Y-%m')
     where rate_units is not null and is_invoiced is null and not may_be_on_the_bill
 ),

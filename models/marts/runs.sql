@@ -9,10 +9,14 @@ with booked as (
         coalesce(sum(gpu_us) filter (is_waste), 0) / hour_us() as waste_gpu_hours,
         coalesce(sum(gpu_us) filter (cost is null), 0) / hour_us() as unpriced_gpu_hours,
         -- "No waste" is a finding only if some of the run was judged.
-        bool_or(category <> 'unobserved') as is_judged,
-        arg_max(team, (gpu_us, team)) as booked_team
+        bool_or(category <> 'unobserved') as is_judged
     from core_ledger
     where attempt_id is not null
+    group by attempt_id
+),
+teams as (
+    select attempt_id, arg_max(team, (gpu_us, team)) as booked_team
+    from (select attempt_id, team, sum(gpu_us) as gpu_us from core_ledger group by all)
     group by attempt_id
 ),
 held as (
@@ -46,6 +50,7 @@ select
     coalesce(is_lost_work_assumed, false) as is_lost_work_assumed
 from core_attempts as attempt
 left join booked using (attempt_id)
+left join teams using (attempt_id)
 left join held using (attempt_id)
 left join hosts using (attempt_id)
 left join assumed using (attempt_id)
