@@ -28,6 +28,11 @@ class InputFile:
     is_named: bool = False
     """The user named this very file, and not a folder that holds it."""
 
+    @classmethod
+    def at(cls, path: Path, known_as: str | None = None) -> "InputFile":
+        """A local file. A download is `known_as` its origin, such as `s3://bucket/key`."""
+        return cls(PurePath(known_as or path), partial(_open_file, path))
+
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The content, decompressed."""

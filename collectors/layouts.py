@@ -52,14 +52,19 @@ class Head:
     file: InputFile
     is_parquet: bool
     lines: list[str]
-    is_tar: bool = False
+    start: bytes
+    """The first bytes, decompressed."""
+
+    @property
+    def is_tar(self) -> bool:
+        return self.start[257:262] == b"ustar"
 
     @classmethod
     def of(cls, file: InputFile) -> "Head":
         start = read_head(file, _HEAD_BYTES)
         if start.startswith(b"PAR1"):
-            return cls(file, True, [])
-        return cls(file, False, decode_head(start).split("\n"), start[257:262] == b"ustar")
+            return cls(file, True, [], start)
+        return cls(file, False, decode_head(start).split("\n"), start)
 
     @property
     def first_line(self) -> str:

@@ -1,7 +1,9 @@
 """What a reader is given and what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from gpuledger.collectors.files import InputFile
@@ -10,6 +12,8 @@ from gpuledger.collectors.text import Snapshot
 from gpuledger.models.database import Connection, Row
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import Table
+
+LoadMode = Literal["auto", "replace", "add"]
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class ReadOptions:
 
 @dataclass
 class Reading:
-    """One file being read. The reader fills in everything after `connection`."""
+    """One file being read. The reader fills in everything after `neighbours`."""
 
     head: Head
     layout: Layout
@@ -37,6 +41,8 @@ class Reading:
     options: ReadOptions
     connection: Connection
     """Has the macros of `models/macros.sql`."""
+    neighbours: Mapping[PurePath, InputFile]
+    """All the files of this ingest, for a format that spans several."""
     queries: dict[Table, str] = field(default_factory=dict)
     """Rows as SQL, valid until the next file is read. Columns left out are NULL."""
     rows: dict[Table, list[Row]] = field(default_factory=dict)
@@ -73,6 +79,12 @@ class Reader:
     """The `ReadOptions` that can change what it reads."""
     is_bill: bool = False
     survives_truncation: bool = False
+    sniffs: Callable[[Head], bool] | None = None
+    """Recognises a format that has no header of columns, in place of `signature`."""
+    is_binary: bool = False
+    """Its snapshot is the file's bytes, and not text."""
+    companions: Callable[[PurePath], Iterable[PurePath]] = lambda path: ()
+    """The neighbours that it reads along with a file. They are not read by themselves."""
 
     def missing_columns(self, layout: Layout) -> list[str]:
         return [spellings[0] for spellings in self.signature if not layout.has(*spellings)]

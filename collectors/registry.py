@@ -1,26 +1,29 @@
-"""Recognises a file by its content. A new source is registered in `READERS`."""
+"""Recognises a file by its content. A module registers its `READERS` and `COLLECTORS`."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from gpuledger.collectors.billing import aws_cur, focus, plain_costs
-from gpuledger.collectors.inventory import plain_hosts
+from gpuledger.collectors.collector import Collector
 from gpuledger.collectors.layouts import Head, Layout
 from gpuledger.collectors.reader import Reader, ReadOptions
-from gpuledger.collectors.runs import job_logs, plain_runs, sacct
-from gpuledger.collectors.telemetry import nvidia_smi, plain_samples
+from gpuledger.collectors.runs import job_logs, sacct
+from gpuledger.collectors.telemetry import nvidia_smi
+from gpuledger.models.discovery import declared_in
 from gpuledger.models.errors import GpuledgerError
 
-READERS = (
-    aws_cur.READER,
-    focus.READER,
-    plain_costs.READER,
-    nvidia_smi.READER,
-    plain_samples.READER,
-    sacct.READER,
-    plain_runs.READER,
-    plain_hosts.READER,
+_PACKAGES = [
+    f"gpuledger.collectors.{name}" for name in ("billing", "inventory", "runs", "telemetry")
+]
+# A native format goes first, since a plain one asks for few columns.
+READERS: list[Reader] = sorted(
+    (reader for package in _PACKAGES for reader in declared_in(package, "READERS")),
+    key=lambda reader: reader.label.startswith("plain"),
 )
-LABELS = {reader.format: reader.label for reader in (*READERS, job_logs.READER)}
+COLLECTORS: list[Collector[Any]] = [
+    collector for package in _PACKAGES for collector in declared_in(package, "COLLECTORS")
+]
+LABELS = [reader.label for reader in (*READERS, job_logs.READER)]
+_TABULAR = [reader for reader in READERS if not reader.sniffs]
 
 
 @dataclass(frozen=True)
@@ -42,11 +45,14 @@ def recognise(head: Head, options: ReadOptions) -> Recognised | Unrecognised:
     job_log = Recognised(job_logs.READER, Layout("delimited", ()))
     if job_logs.is_slurm_output(head.file):  # even if the job began by printing a table
         return job_log
+    for reader in READERS:
+        if reader.sniffs and reader.sniffs(head):
+            return Recognised(reader, Layout("delimited", ()))
     layouts = list(head.layouts_with_header())
     if options.columns and (given := head.layout_with_columns(_given_columns(options.columns))):
         layouts += [given, nvidia_smi.with_own_names(given)]
     for layout in layouts:
-        for reader in READERS:
+        for reader in _TABULAR:
             if reader.recognises(layout):
                 return Recognised(reader, layout)
     if nvidia_smi.is_headerless_log(head):
@@ -80,11 +86,11 @@ def _headerless_smi_log(head: Head, options: ReadOptions) -> Recognised | Unreco
 
 def _near_miss(head: Head, layouts: list[Layout]) -> str | None:
     for layout in layouts:
-        for reader in READERS:
+        for reader in _TABULAR:
             missing = reader.missing_columns(layout)
             if len(missing) != 1 or layout.has(*reader.ruled_out_by):
                 continue
-            if reader in (aws_cur.READER, focus.READER):
+            if reader.is_bill and not reader.label.startswith("plain"):
                 # Skipping a bill would leave a total that is short, with only a warning to show.
                 raise GpuledgerError(
                     f"{head.file} looks like a bill ({reader.label}) but has no column "
@@ -92,10 +98,6 @@ def _near_miss(head: Head, layouts: list[Layout]) -> str | None:
                 )
             if len(reader.signature) > 2 or layout.has("utilization.gpu"):
                 return f"it looks like a {reader.label} but has no column {missing[0]}."
-    if any(
-        layout.has("MeterCategory", "sku.description", "usage_start_time") for layout in layouts
-    ):
-        return "it looks like an Azure or GCP cost export. Their FOCUS exports are the ones read."
     if sacct.is_fixed_width_output(head):
         return "it is sacct's fixed-width output, which cuts cells short. Add --parsable2."
     if sacct.is_headerless_output(head):

@@ -3,7 +3,8 @@
 import codecs
 import hashlib
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,8 +57,14 @@ def decode_head(head: bytes) -> str:
     return _tidy(_decoder(head).decode(head))
 
 
-def take_snapshot(file: InputFile, destination: Path, is_text: bool) -> Snapshot:
+def take_snapshot(
+    file: InputFile, destination: Path, is_text: bool, companions: Sequence[InputFile] = ()
+) -> Snapshot:
     digest = hashlib.sha256()
+    for companion in companions:  # so that the file is read again when one of them changes
+        with suppress(EOFError):
+            for chunk in _chunks(companion, _CHUNK_BYTES):
+                digest.update(chunk)
     decoder = None
     is_cut_short = False
     with destination.open("wb") as copy:

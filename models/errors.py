@@ -7,3 +7,7 @@ class GpuledgerError(Exception):
 
 class CheckFailedError(GpuledgerError):
     """A build broke one of the ledger's invariants and was not published."""
+
+
+class TransientError(GpuledgerError):
+    """A source was busy or out of reach. Trying again later may work."""

@@ -25,6 +25,14 @@ class Table:
     def column_names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    @property
+    def column_types(self) -> dict[str, str]:
+        return {column.name: column.sql_type for column in self.columns}
+
+    def pick(self, *names: str) -> tuple[Column, ...]:
+        by_name = {column.name: column for column in self.columns}
+        return tuple(by_name[name] for name in names)
+
     def select_list(self, present: Collection[str] | None = None) -> str:
         """SQL for the columns in order and type. Those not in `present` become NULL."""
         return ", ".join(

@@ -19,7 +19,7 @@ from typing import Self
 
 import polars as pl
 
-from gpuledger.models.settings import Thresholds
+from gpuledger.models.settings.thresholds import Thresholds
 
 MINUTE_MS = 60_000
 HOUR_MS = 60 * MINUTE_MS
@@ -31,7 +31,7 @@ LONGEST_HOLD_MS = 65 * MINUTE_MS
 LONE_INTERVAL_MS = 1000
 NEIGHBOUR_GAPS = 4
 
-_FORMATS_BEST_FIRST = ("nvidia_smi", "samples")
+_FORMATS_BEST_FIRST = ("agent", "dcgm", "nvidia_smi", "samples")
 _GPU_STRIDE = 1 << 32
 _BLANK, _QUIET, _SPINNING, _WORKING = range(4)
 

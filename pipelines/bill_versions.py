@@ -11,11 +11,11 @@ from pathlib import Path, PurePath
 
 from gpuledger.collectors.billing.manifests import Manifest
 from gpuledger.collectors.files import InputFile
+from gpuledger.collectors.reader import LoadMode
 from gpuledger.models.database import Connection, fetch_rows, fetch_value, literal, read_parquet
 from gpuledger.models.errors import GpuledgerError
-from gpuledger.models.stored import BILL_LINES
+from gpuledger.models.stored.bills import BILL_LINES
 from gpuledger.pipelines.progress import Progress
-from gpuledger.pipelines.sources import LoadMode
 from gpuledger.pipelines.store import Store, StoredFile, write_parquet
 
 

@@ -12,7 +12,8 @@ from gpuledger.models.database import Connection, connect, read_parquet
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings import Settings, load_settings
 from gpuledger.models.slicing import SLICE_SCHEMA, SliceRules
-from gpuledger.models.stored import SAMPLES, STORED_TABLES
+from gpuledger.models.stored import STORED_TABLES
+from gpuledger.models.stored.samples import SAMPLES
 from gpuledger.pipelines.day_slices import refresh_slices
 from gpuledger.pipelines.freshness import fingerprint_of
 from gpuledger.pipelines.home import Home
@@ -56,8 +57,7 @@ def build(home: Home, progress: Progress, full: bool = False) -> BuildResult:
         with progress.working("Checking and publishing"):
             ledger.check(connection)
             for subject, message in connection.execute(
-                "select subject, message from notices "
-                "where kind in ('unknown_gpu_type', 'fee_not_spread', 'no_resource_ids')"
+                "select subject, message from notices where is_warning"
             ).fetchall():
                 progress.warn(f"{subject}: {message}")
             publish(connection, home, store, fingerprint, scratch)

@@ -12,7 +12,7 @@ import polars as pl
 from gpuledger.models import slicing
 from gpuledger.models.database import Connection
 from gpuledger.models.slicing import DAY_MS, SliceRules, slice_day
-from gpuledger.models.stored import SAMPLES
+from gpuledger.models.stored.samples import SAMPLES
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.store import Store
 

@@ -2,12 +2,10 @@
 
 import dagster as dg
 
-from gpuledger.collectors.reader import ReadOptions
 from gpuledger.models.database import fetch_value
-from gpuledger.models.settings import load_settings
 from gpuledger.pipelines.build import build
+from gpuledger.pipelines.collect import collect_all
 from gpuledger.pipelines.home import Home
-from gpuledger.pipelines.ingest import ingest
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.report import write_report
 from gpuledger.pipelines.warehouse import open_warehouse
@@ -26,17 +24,13 @@ class _LoggedProgress(Progress):
 
 @dg.asset(pool=_POOL)
 def ingested_files() -> dg.MaterializeResult[None]:
-    """The files under [[files]] in gpuledger.toml, loaded into the record."""
-    home, progress = Home.at(), _LoggedProgress()
-    sources = load_settings(home.settings_file).files
-    if not sources:
-        progress.note(f"{home.settings_file} names no [[files]], so nothing new was loaded.")
-    files = rows = 0
-    for source in sources:
-        options = ReadOptions(source.host, source.timezone, source.columns)
-        result = ingest(home, [home.folder / source.path.expanduser()], options, "auto", progress)
-        files += result.files_by_label.total()
-        rows += result.rows_by_label.total()
+    """The sources in gpuledger.toml, loaded into the record."""
+    outcomes = list(collect_all(Home.at(), None, _LoggedProgress()))
+    for outcome in outcomes:
+        if outcome.error:
+            raise outcome.error
+    files = sum(outcome.loaded.files_by_label.total() for outcome in outcomes)
+    rows = sum(outcome.loaded.rows_by_label.total() for outcome in outcomes)
     return dg.MaterializeResult(metadata={"new_files": files, "new_rows": rows})
 
 

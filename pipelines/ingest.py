@@ -1,17 +1,19 @@
 """Loads files into the record. Either all of them are stored, or nothing is changed."""
 
+import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import duckdb
 
 from gpuledger.collectors.billing.manifests import Manifest, read_manifests
+from gpuledger.collectors.collector import Batch, Rows
 from gpuledger.collectors.files import InputFile, find_files
 from gpuledger.collectors.layouts import Head
-from gpuledger.collectors.reader import Reading, ReadOptions
-from gpuledger.collectors.registry import LABELS, Recognised, recognise
+from gpuledger.collectors.reader import LoadMode, Reading, ReadOptions
+from gpuledger.collectors.registry import LABELS, READERS, Recognised, recognise
 from gpuledger.collectors.text import take_snapshot
 from gpuledger.models.database import (
     Connection,
@@ -25,16 +27,21 @@ from gpuledger.models.database import (
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.ledger import define_macros
 from gpuledger.models.schema import Table
-from gpuledger.models.stored import BILL_LINES, SAMPLE_SERIES, SAMPLES, SOURCES, STORED_TABLES
+from gpuledger.models.stored import STORED_TABLES
+from gpuledger.models.stored.bills import BILL_LINES
+from gpuledger.models.stored.samples import SAMPLES
+from gpuledger.models.stored.sources import SOURCES
 from gpuledger.pipelines.bill_versions import BillVersions
 from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.sample_days import SampleDays
-from gpuledger.pipelines.sources import Admission, KnownSources, LoadMode
+from gpuledger.pipelines.sources import Admission, KnownSources
 from gpuledger.pipelines.store import Store, is_from, write_parquet
 from gpuledger.reports.formats import counted, listed
 
-_SMALL_TABLES = [table for table in STORED_TABLES if table not in (SAMPLES, SAMPLE_SERIES)]
+_SMALL_TABLES = [
+    table for table in STORED_TABLES if table is not SAMPLES and "source_id" in table.column_names
+]
 _MAX_REFUSALS_SHOWN = 10
 
 
@@ -45,6 +52,13 @@ class IngestResult:
     rows_skipped: int = 0
     files_unchanged: int = 0
     files_skipped: int = 0
+
+    def add(self, other: "IngestResult") -> None:
+        self.files_by_label.update(other.files_by_label)
+        self.rows_by_label.update(other.rows_by_label)
+        self.rows_skipped += other.rows_skipped
+        self.files_unchanged += other.files_unchanged
+        self.files_skipped += other.files_skipped
 
     def describe(self) -> str:
         lines = [
@@ -68,20 +82,37 @@ def ingest(
     mode: LoadMode,
     progress: Progress,
 ) -> IngestResult:
+    batch = Batch(files_under(home, paths), options=options, mode=mode)
+    return store_batch(home, batch, progress)
+
+
+def files_under(home: Home, paths: Sequence[Path]) -> list[InputFile]:
     # A home's own Parquet would pass for plain samples.
-    files = find_files(paths, lambda folder: folder == home.folder or _is_a_home(folder))
+    return find_files(paths, lambda folder: folder == home.folder or _is_a_home(folder))
+
+
+def store_batch(
+    home: Home, batch: Batch, progress: Progress, collected: dict[str, Row] | None = None
+) -> IngestResult:
+    """`collected` is the state of the source that the batch came from, under its name."""
     with home.writing(progress) as scratch, connect(scratch / "spill") as connection:
         define_macros(connection)
         store = Store(home)
-        is_real = not all(file.path.is_relative_to(home.demo_exports) for file in files)
+        is_real = batch.rows or any(
+            not file.path.is_relative_to(home.demo_exports) for file in batch.files
+        )
         replaces_demo = store.is_simulated and is_real
         if replaces_demo:
             store.clear()
             store.is_simulated = False
         try:
-            run = _Ingest(store, connection, scratch, options, mode, progress)
-            run.read_all(files)
-            run.commit()
+            run = _Ingest(store, connection, scratch, batch.options, batch.mode, progress)
+            run.read_all(list(batch.files), may_find_nothing=collected is not None)
+            if batch.rows:
+                run.take_rows(batch.rows, f"source {', '.join(collected or ())}")
+            if replaces_demo and not run.result.files_by_label:
+                return run.result
+            run.commit(collected or {})
         except (GpuledgerError, duckdb.IOException, duckdb.InvalidInputException) as error:
             raise GpuledgerError(f"{error}\nNothing was changed.") from None
         if replaces_demo:
@@ -111,12 +142,18 @@ class _Ingest:
         self._rows: defaultdict[Table, list[Row]] = defaultdict(list)
         self._withdrawn_ids: list[str] = []
         self._hints: list[str] = []
+        self._neighbours: dict[PurePath, InputFile] = {}
         self._assumed_utc = 0
         self._assumed_hosts: set[str] = set()
         self.result = IngestResult()
 
-    def read_all(self, files: list[InputFile]) -> None:
+    def read_all(self, files: list[InputFile], may_find_nothing: bool) -> None:
         manifests = read_manifests(files)
+        self._neighbours = {file.path: file for file in files}
+        companions = {
+            path for file in files for reader in READERS for path in reader.companions(file.path)
+        }
+        files = [file for file in files if file.path not in companions]
         refusals = []
         for file in self._progress.track(files, len(files), "Reading files"):
             try:
@@ -127,10 +164,11 @@ class _Ingest:
                 refusals.append(f"{file} is damaged: {str(error).splitlines()[0]}")
         if len(refusals) > _MAX_REFUSALS_SHOWN:
             refusals[_MAX_REFUSALS_SHOWN:] = [f"{len(refusals):,} files were refused in all."]
-        if not (refusals or self.result.files_by_label or self.result.files_unchanged):
+        has_found = refusals or self.result.files_by_label or self.result.files_unchanged
+        if not (has_found or may_find_nothing):
             refusals = self._hints or [
                 f"Found nothing to read in {len(files):,} files. The formats that are read: "
-                f"{', '.join(LABELS.values())}."
+                f"{', '.join(LABELS)}."
             ]
         if refusals:
             raise GpuledgerError("\n".join(refusals))
@@ -138,17 +176,46 @@ class _Ingest:
             self._progress.warn(hint)
         self._say_what_was_assumed()
 
-    def commit(self) -> None:
+    def take_rows(self, rows: Rows, origin: str) -> None:
+        digest = hashlib.sha256()
+        queries = {}
+        for table, content in rows.tables.items():
+            name = f"collected_{table.name}"
+            if isinstance(content, list):
+                create_table(self._connection, name, table.column_types, content)
+            else:
+                self._connection.register(name, content)
+            queries[table] = f"from {name}"
+            totals = f"select count(*), sum(md5_number(entry::varchar) >> 40) from {name} as entry"
+            digest.update(repr((name, self._connection.execute(totals).fetchall())).encode())
+        rows_read = max(map(len, rows.tables.values()), default=0)
+        for warning in rows.warnings:
+            self._progress.warn(f"{origin}: {warning}")
+        if not rows_read or self._known.has(digest.hexdigest()):
+            return
+        source = {
+            "source_id": digest.hexdigest()[:20],
+            "path": origin,
+            "sha256": digest.hexdigest(),
+            "format": rows.format,
+            "label": rows.label,
+            "options": "{}",
+        }
+        for table, query in queries.items():
+            self._keep(table, self._typed(table, query, source), source)
+        self._list_source(source, queries, rows_read, rows.rows_skipped, list(rows.warnings))
+
+    def commit(self, collected: dict[str, Row]) -> None:
         before = list(self._store.live)
         self._withdraw()
         self._bills.settle(self._mode, self._progress)
         self._samples.merge(self._withdrawn_ids, self._progress)
         for table, rows in self._rows.items():
             if rows:
-                types = {column.name: column.sql_type for column in table.columns}
-                create_table(self._connection, "new_rows", types, rows)
+                create_table(self._connection, "new_rows", table.column_types, rows)
                 self._add_file(table, "from new_rows")
-        if self._store.live != before:
+        self._store.collected.update(collected)
+        if self._store.live != before or collected:
             self._store.commit(self._scratch)
 
     def _read_file(self, file: InputFile, manifests: list[Manifest]) -> None:
@@ -166,7 +233,13 @@ class _Ingest:
             self.result.files_skipped += 1
             return
 
-        snapshot = take_snapshot(file, self._scratch / "snapshot", is_text=not head.is_parquet)
+        is_text = not (head.is_parquet or found.reader.is_binary)
+        companions = [
+            self._neighbours[path]
+            for path in found.reader.companions(file.path)
+            if path in self._neighbours
+        ]
+        snapshot = take_snapshot(file, self._scratch / "snapshot", is_text, companions)
         if snapshot.is_cut_short and not found.reader.survives_truncation:
             raise GpuledgerError(f"{file} is cut short: its gzip data ends early. Copy it again.")
         reader = found.reader
@@ -178,7 +251,9 @@ class _Ingest:
         if admission.replaces:
             self._withdrawn_ids += [source["source_id"] for source in admission.replaces]
             self._progress.note(f"{file} takes the place of what was loaded from it before.")
-        reading = Reading(head, found.layout, snapshot, admission.options, self._connection)
+        reading = Reading(
+            head, found.layout, snapshot, admission.options, self._connection, self._neighbours
+        )
         reading.warnings += [found.warning] if found.warning else []
         if snapshot.is_cut_short:
             reading.warnings.append("its gzip data ends early. It was read as far as it goes.")
@@ -198,36 +273,57 @@ class _Ingest:
         for table, rows in reading.rows.items():
             self._rows[table] += [{**row, "source_id": source_id} for row in rows]
         for table, query in reading.queries.items():
-            labelled = (
-                f"select *, {literal(source_id)} as source_id, "
-                f"{literal(admission.source['format'])} as format from ({query})"
-            )
-            present = column_names(self._connection, labelled)
-            typed = f"select {table.select_list(present)} from ({labelled})"
+            typed = self._typed(table, query, admission.source)
             if table is BILL_LINES:
                 self._bills.add(typed, source_id, reading.file, manifest, admission.is_known)
-            elif table is SAMPLES:
-                self._samples.add(typed, source_id)
             else:
-                self._rows[table] += fetch_rows(self._connection, typed)
+                self._keep(table, typed, admission.source)
+
+    def _typed(self, table: Table, query: str, source: Row) -> str:
+        labelled = (
+            f"select {literal(source['source_id'])} as source_id, "
+            f"{literal(source['format'])} as format, "
+            f"columns(lambda name: name not in ('source_id', 'format')) from ({query})"
+        )
+        present = column_names(self._connection, labelled)
+        return f"select {table.select_list(present)} from ({labelled})"
+
+    def _keep(self, table: Table, typed: str, source: Row) -> None:
+        if table is SAMPLES:
+            self._samples.add(typed, source["source_id"])
+        else:
+            self._rows[table] += fetch_rows(self._connection, typed)
+
+    def _list_source(
+        self,
+        source: Row,
+        tables: Iterable[Table],
+        rows_read: int,
+        rows_skipped: int,
+        warnings: list[str],
+    ) -> None:
+        self._rows[SOURCES].append(
+            {
+                **source,
+                "tables": sorted({table.name for table in tables}),
+                "ingest_number": self._store.ingests + 1,
+                "rows_read": rows_read,
+                "rows_skipped": rows_skipped,
+                "warnings": warnings,
+            }
+        )
+        self.result.files_by_label[source["label"]] += 1
+        self.result.rows_by_label[source["label"]] += rows_read
+        self.result.rows_skipped += rows_skipped
 
     def _account_for(self, reading: Reading, admission: Admission) -> None:
         if admission.is_known:
             self.result.files_unchanged += 1
             return
-        self._rows[SOURCES].append(
-            {
-                **admission.source,
-                "ingest_number": self._store.ingests + 1,
-                "rows_read": reading.rows_read,
-                "rows_skipped": reading.rows_skipped,
-                "warnings": reading.warnings,
-            }
+        tables = [*reading.rows, *reading.queries]
+        self._list_source(
+            admission.source, tables, reading.rows_read, reading.rows_skipped, reading.warnings
         )
-        label = LABELS[admission.source["format"]]
-        self.result.files_by_label[label] += 1
-        self.result.rows_by_label[label] += reading.rows_read
-        self.result.rows_skipped += reading.rows_skipped
         self._assumed_utc += reading.assumed_utc
         if reading.assumed_host:
             self._assumed_hosts.add(reading.assumed_host)

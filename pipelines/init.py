@@ -2,12 +2,13 @@
 
 from importlib.resources import files
 
-from gpuledger.models.settings import Thresholds
+from gpuledger.models.settings.thresholds import Thresholds
 from gpuledger.pipelines.home import Home
 
 
 def settings_template() -> str:
-    text = (files("gpuledger.pipelines") / "settings_template.toml").read_text(encoding="utf-8")
+    parts = sorted((files("gpuledger.pipelines") / "settings_template").iterdir(), key=str)
+    text = "\n".join([*(part.read_text(encoding="utf-8") for part in parts), "[thresholds]\n"])
     return text + "".join(
         f"# {field.description}.\n#{name} = {field.default}\n"
         for name, field in Thresholds.model_fields.items()

@@ -32,7 +32,7 @@ def run_query(home: Home, query: str, output_format: str, out: TextIO) -> None:
             names = [column[0] for column in connection.execute(query).description]
             _WRITERS[output_format](names, rows(), out)
         except duckdb.CatalogException as error:
-            views = ", ".join(view.name for view in VIEWS)
+            views = ", ".join(sorted(view.name for view in VIEWS))
             raise GpuledgerError(f"{str(error).splitlines()[0]}\nThe views are: {views}.") from None
         except duckdb.Error as error:
             raise GpuledgerError(str(error)) from None

@@ -8,7 +8,7 @@ import polars as pl
 
 from gpuledger.models.database import Connection, literal, read_parquet
 from gpuledger.models.slicing import format_rank
-from gpuledger.models.stored import SAMPLE_SERIES, SAMPLES
+from gpuledger.models.stored.samples import SAMPLE_SERIES, SAMPLES
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.store import Store, is_from, write_parquet
 
@@ -53,8 +53,8 @@ class SampleDays:
         self._store.add(self._store.stage(SAMPLES, day, path))
         series = f"""
             select {SAMPLE_SERIES.select_list()} from (
-                select host, gpu_index, max(gpu_model) as gpu_model, min(ts) as first_at,
-                    max(ts) as last_at, count(*) as readings,
+                select host, gpu_index, mig_slice, max(gpu_model) as gpu_model,
+                    min(ts) as first_at, max(ts) as last_at, count(*) as readings,
                     min(power_w) filter (util_pct = 0 and power_w > 0) as idle_power_w,
                     max(power_w) as peak_power_w, max(mem_total_mib) as mem_total_mib
                 from {read_parquet([path])}

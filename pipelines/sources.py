@@ -4,15 +4,12 @@ import hashlib
 import json
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Literal
 
 from gpuledger.collectors.files import InputFile
-from gpuledger.collectors.reader import Reader, ReadOptions
+from gpuledger.collectors.reader import LoadMode, Reader, ReadOptions
 from gpuledger.models.database import Connection, Row, fetch_rows
-from gpuledger.models.stored import SOURCES
+from gpuledger.models.stored.sources import SOURCES
 from gpuledger.pipelines.store import Store
-
-LoadMode = Literal["auto", "replace", "add"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +32,9 @@ class KnownSources:
         for source in fetch_rows(connection, f"{store.select(SOURCES)} order by ingest_number"):
             self._by_content[source["sha256"]].append(source)
             self._by_path[source["path"]].append(source)
+
+    def has(self, sha256: str) -> bool:
+        return bool(self._by_content[sha256])
 
     def admit(
         self, file: InputFile, sha256: str, reader: Reader, options: ReadOptions, mode: LoadMode
@@ -64,6 +64,7 @@ class KnownSources:
             "path": str(file.path),
             "sha256": sha256,
             "format": reader.format,
+            "label": reader.label,
             "subject": subject,
             "options": json.dumps(given, sort_keys=True),
         }

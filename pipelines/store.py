@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from gpuledger.models.database import Connection, literal, read_parquet
 from gpuledger.models.errors import GpuledgerError
@@ -37,6 +38,8 @@ class Store:
         self.ingests = 0
         self.is_simulated = False
         self.live: list[StoredFile] = []
+        self.collected: dict[str, dict[str, Any]] = {}
+        """For each source in the settings: its `cursor`, `settings` digest and `collected_at`."""
         if home.index_file.exists():
             self._load_index()
         elif any(home.data.glob("*/*.parquet")):
@@ -121,6 +124,7 @@ class Store:
             "format_version": FORMAT_VERSION,
             "ingests": self.ingests,
             "is_simulated": self.is_simulated,
+            "collected": self.collected if files or self._home.index_file.exists() else {},
             "files": [asdict(file) for file in sorted(files, key=lambda file: file.name)],
         }
         (scratch / "index.json").write_text(json.dumps(index, indent=1), encoding="utf-8")
@@ -136,6 +140,7 @@ class Store:
                 )
             self.ingests = index["ingests"]
             self.is_simulated = index["is_simulated"]
+            self.collected = index["collected"]
             self.live = [StoredFile(**file) for file in index["files"]]
         except (ValueError, KeyError, TypeError):
             raise GpuledgerError(

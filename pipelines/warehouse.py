@@ -5,7 +5,6 @@ from pathlib import Path
 
 import duckdb
 
-from gpuledger.models import stored
 from gpuledger.models.database import (
     Connection,
     connect,
@@ -16,7 +15,9 @@ from gpuledger.models.database import (
 )
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import Table
-from gpuledger.models.views import MARTS, SAMPLES
+from gpuledger.models.stored.samples import SAMPLES as STORED_SAMPLES
+from gpuledger.models.views import MARTS
+from gpuledger.models.views.samples import SAMPLES
 from gpuledger.pipelines.home import Home, move_into_place
 from gpuledger.pipelines.store import Store
 
@@ -27,7 +28,7 @@ _STORAGE_VERSION = "v1.4.0"
 def publish(
     connection: Connection, home: Home, store: Store, fingerprint: str, scratch: Path
 ) -> None:
-    sample_files = sorted(file.name for file in store.files(stored.SAMPLES))
+    sample_files = sorted(file.name for file in store.files(STORED_SAMPLES))
     draft = scratch / home.warehouse.name
     connection.execute(
         f"attach {literal(draft)} as draft (storage_version '{_STORAGE_VERSION}');"

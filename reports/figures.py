@@ -98,19 +98,6 @@ class Figures:
         return not self.sources.intersection(CATEGORIES[category].needs)
 
 
-_LABEL_AND_SOURCE = {
-    "aws_cur": ("AWS bills (CUR)", "a bill"),
-    "focus": ("FOCUS bills", "a bill"),
-    "costs": ("Costs files", "a bill"),
-    "nvidia_smi": ("nvidia-smi logs", "GPU samples"),
-    "samples": ("Samples files", "GPU samples"),
-    "sacct": ("sacct exports", "job records"),
-    "runs": ("Runs files", "job records"),
-    "job_log": ("Job logs", "job logs"),
-    "hosts": ("Hosts files", "hosts"),
-}
-
-
 def read_figures(connection: Connection, month: str | None = None) -> Figures:
     """For one invoice month, or for all that was loaded."""
     months = [row[0] for row in connection.execute("select distinct month from ledger").fetchall()]
@@ -135,12 +122,12 @@ def read_figures(connection: Connection, month: str | None = None) -> Figures:
     )
     files = fetch_rows(
         connection,
-        "select format, count(*) as files, sum(rows_read) as rows_read, "
+        "select upper(label[1]) || label[2:] || 's' as label, "
+        "list_sort(list_distinct(flatten(list(gives)))) as gives, count(*) as files, "
+        "sum(rows_read) as rows_read, "
         "sum(rows_skipped) as rows_skipped from loaded_files where is_current "
-        "group by format order by format",
+        "group by all order by label",
     )
-    for row in files:
-        row["label"], row["source"] = _LABEL_AND_SOURCE[row["format"]]
     return Figures(
         month=month,
         **span,
@@ -151,7 +138,7 @@ def read_figures(connection: Connection, month: str | None = None) -> Figures:
             f"where {_IN_MONTH} group by day order by day",
             scope,
         ),
-        sources={row["source"] for row in files},
+        sources={source for row in files for source in row["gives"]},
         files=files,
         notices=fetch_rows(
             connection,

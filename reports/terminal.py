@@ -49,9 +49,9 @@ def status(connection: Connection, figures: Figures) -> str:
         (
             row["label"],
             formats.counted(row["files"], "file"),
-            "" if row["format"] == "job_log" else formats.counted(row["rows_read"], "row"),
+            "" if "job logs" in row["gives"] else formats.counted(row["rows_read"], "row"),
             f"{row['rows_skipped']:,} skipped" if row["rows_skipped"] else "",
-            latest.get(row["source"], ""),
+            next((latest[source] for source in row["gives"] if source in latest), ""),
         )
         for row in figures.files
     ]

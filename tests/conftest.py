@@ -7,7 +7,13 @@ from hypothesis import settings
 from support.scenario import Scenario
 
 os.environ.update(
-    AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", DAGSTER_DISABLE_TELEMETRY="1"
+    AWS_EC2_METADATA_DISABLED="true",
+    NO_GCE_CHECK="true",
+    DAGSTER_DISABLE_TELEMETRY="1",
+    GX_ANALYTICS_ENABLED="false",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    WANDB_ERROR_REPORTING="false",
+    DO_NOT_TRACK="1",
 )
 os.environ.pop("GPULEDGER_HOME", None)
 

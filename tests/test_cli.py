@@ -85,7 +85,7 @@ def test_report_takes_a_month_and_a_folder(analysed):
         (["report", "--month", "March"], "YYYY-MM"),
         (["report", "--month", "2020-01"], "Its months are: 2026-03"),
         (["report", "--out", "exports/notes.txt"], "notes.txt"),
-        (["sql", "from ledgr"], "The views are: billing_lines"),
+        (["sql", "from ledgr"], ", monthly_by_team, "),
         (["sql", "selec 1"], "syntax error"),
         (["demo"], "holds your own data"),
     ],

@@ -7,7 +7,7 @@ def test_the_assets_run_the_main_job(scenario, monkeypatch):
     scenario.machine(hours=1)
     scenario.samples(0, 60, 0)
     scenario.write_rows()
-    scenario.settings('[[files]]\npath = "../exports"')
+    scenario.settings('[sources.exports]\ntype = "files"\npath = "../exports"')
     monkeypatch.setenv("GPULEDGER_HOME", str(scenario.home.folder))
     dg.Definitions.validate_loadable(defs)
 

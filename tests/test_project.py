@@ -11,14 +11,17 @@ from pathlib import Path
 import pytest
 import typer
 
-from gpuledger.models.settings import Settings, Thresholds, load_settings
+from gpuledger.models.settings import Settings, load_settings
+from gpuledger.models.settings.thresholds import Thresholds
 from gpuledger.pipelines.cli import app
 from gpuledger.pipelines.demo.exports import write_exports
 from gpuledger.pipelines.demo.story import tell_story
 from gpuledger.reports.data_dictionary import data_dictionary
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {
+    path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+}
 MAY_IMPORT = {
     "models": set(),
     "collectors": {"models"},
@@ -61,9 +64,8 @@ def test_every_command_flag_and_setting_is_documented():
         for flag in each.opts
         if "--" in flag
     }
-    page = PAGES[ROOT / "docs/commands.md"]
+    page = "\n".join(PAGES.values())
     assert [name for name in [*commands, *flags] if f"`{name}" not in page] == []
-    page = PAGES[ROOT / "docs/settings.md"]
     assert [name for name in Settings.model_fields if name not in page] == []
     for name, field in Thresholds.model_fields.items():
         assert f"| `{name}` | {field.default} |" in page

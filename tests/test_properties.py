@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuledger.models.stored import OUTCOMES
+from gpuledger.models.stored.runs import OUTCOMES
 from support.scenario import DAY, Scenario, cur_line
 
 GPUS_BY_TYPE = {"g5.xlarge": 1, "g5.12xlarge": 4, "m5.large": 0}

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import pytest
 
-from gpuledger.collectors.runs.job_logs import find_signature
+from gpuledger.collectors.node.failure_signatures import find_signature
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.pipelines.demo.truth import score_ledger
 from gpuledger.pipelines.report import write_report

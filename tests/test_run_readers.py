@@ -2,7 +2,7 @@ from datetime import datetime
 
 import pytest
 
-from gpuledger.collectors.runs.job_logs import find_signature
+from gpuledger.collectors.node.failure_signatures import find_signature
 from gpuledger.collectors.runs.slurm_values import expand_nodes, parse_duration_seconds, parse_gpus
 from gpuledger.models.errors import GpuledgerError
 

@@ -7,7 +7,7 @@ from gpuledger.collectors.cells import ENDS_BEFORE_START, Cells, Field, RowRule
 from gpuledger.collectors.conversions import to_json_object
 from gpuledger.collectors.reader import Reader, Reading
 from gpuledger.models.database import literal
-from gpuledger.models.stored import BILL_LINES
+from gpuledger.models.stored.bills import BILL_LINES
 
 _TAG_COLUMN = re.compile(r"resource[_ ]?tags[/_ ](.+)", re.IGNORECASE)
 
@@ -200,3 +200,4 @@ READER = Reader(
     options=(),
     is_bill=True,
 )
+READERS = (READER,)

@@ -5,7 +5,7 @@ from gpuledger.collectors.cells import ENDS_BEFORE_START, Cells, Field
 from gpuledger.collectors.conversions import to_json_object
 from gpuledger.collectors.reader import Reader, Reading
 from gpuledger.models.database import fetch_rows
-from gpuledger.models.stored import BILL_LINES
+from gpuledger.models.stored.bills import BILL_LINES
 
 _FIELDS = (
     Field("billed_cost", "money", ("BilledCost",), required=True),
@@ -130,3 +130,4 @@ READER = Reader(
     options=(),
     is_bill=True,
 )
+READERS = (READER,)

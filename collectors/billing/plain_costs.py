@@ -3,7 +3,7 @@
 from gpuledger.collectors.billing.common import provider_name
 from gpuledger.collectors.cells import ENDS_BEFORE_START, Cells, Field, RowRule, signature_of
 from gpuledger.collectors.reader import Reader, Reading
-from gpuledger.models.stored import BILL_LINES
+from gpuledger.models.stored.bills import BILL_LINES
 
 _FIELDS = (
     Field("provider", required=True),
@@ -42,3 +42,4 @@ def _read(reading: Reading) -> None:
 
 
 READER = Reader("costs", "plain costs file", signature_of(_FIELDS), _read, is_bill=True)
+READERS = (READER,)

@@ -2,7 +2,7 @@
 
 from gpuledger.collectors.cells import Cells, Field, RowRule, signature_of
 from gpuledger.collectors.reader import Reader, Reading
-from gpuledger.models.stored import HOST_RECORDS
+from gpuledger.models.stored.hosts import HOST_RECORDS
 
 _FIELDS = (
     Field("host", required=True),
@@ -26,3 +26,4 @@ READER = Reader(
     # Saved query results have both columns too.
     ruled_out_by=("cost", "category", "gpu_hours"),
 )
+READERS = (READER,)

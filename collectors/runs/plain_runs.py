@@ -3,7 +3,7 @@
 from gpuledger.collectors.cells import ENDS_BEFORE_START, Cells, Field, RowRule
 from gpuledger.collectors.reader import Reader, Reading
 from gpuledger.models.database import literal
-from gpuledger.models.stored import ATTEMPT_RECORDS, KINDS, OUTCOMES
+from gpuledger.models.stored.runs import ATTEMPT_RECORDS, KINDS, OUTCOMES
 
 _FIELDS = (
     Field("run_id", required=True),
@@ -71,3 +71,4 @@ READER = Reader(
     read=_read,
     ruled_out_by=("attempt_key",),  # a saved copy of the `runs` view
 )
+READERS = (READER,)

@@ -15,7 +15,7 @@ from gpuledger.collectors.runs import slurm_values
 from gpuledger.collectors.runs.sacct_records import split_records
 from gpuledger.models.database import Row
 from gpuledger.models.errors import GpuledgerError
-from gpuledger.models.stored import ATTEMPT_RECORDS, SCHEDULER_WINDOWS
+from gpuledger.models.stored.runs import ATTEMPT_RECORDS, SCHEDULER_WINDOWS
 
 Parsed = TypeVar("Parsed")
 
@@ -263,3 +263,4 @@ READER = Reader(
     signature=(_HEADERS["id"], ("Start",), ("End", *_HEADERS["elapsed"]), _HEADERS["gpus"]),
     read=_read,
 )
+READERS = (READER,)

@@ -14,7 +14,7 @@ from gpuledger.collectors.telemetry.common import (
     read_sample_cells,
 )
 from gpuledger.models.database import literal
-from gpuledger.models.stored import SAMPLES
+from gpuledger.models.stored.samples import SAMPLES
 
 _TIME_HEADERS = ("timestamp", "time", "datetime", "date", "ts")
 _FIELDS = (
@@ -189,3 +189,4 @@ READER = Reader(
     options=("host", "timezone", "columns"),
     survives_truncation=True,
 )
+READERS = (READER,)

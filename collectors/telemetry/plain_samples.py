@@ -8,7 +8,7 @@ from gpuledger.collectors.telemetry.common import (
     POWER_LIMITS_W,
     read_sample_cells,
 )
-from gpuledger.models.stored import SAMPLES
+from gpuledger.models.stored.samples import SAMPLES
 
 _FIELDS = (
     Field("ts", "time", required=True),
@@ -39,3 +39,4 @@ READER = Reader(
     _read,
     survives_truncation=True,
 )
+READERS = (READER,)

@@ -79,7 +79,7 @@ judged as (
 )
 select
     span_id,
-    if(holder_id > 0, holder_id, null) as attempt_id,
+    holder_id,
     (end_ms - start_ms) * 1000 * share as gpu_us,
     reason,
     case

@@ -14,7 +14,7 @@ up as (from join_spans(signs_of_life, 0)),
 -- Where clusters have no name, nodes that are named alike are taken as one cluster.
 export_families as (
     select distinct source_id, regexp_replace(lower(host), '\d+', '', 'g') as family
-    from attempt_records
+    from stg_attempt_records
 ),
 export_windows as (
     select host_id as key, epoch_ms(export.started_at) as start_ms,

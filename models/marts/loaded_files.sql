@@ -1,7 +1,12 @@
 select
-    path, format, rows_read, rows_skipped,
-    format not in ('aws_cur', 'focus', 'costs') or rows_read = 0
-        or source_id in (select source_id from bill_lines) as is_current,
-    warnings
+    path, format, label, rows_read, rows_skipped, warnings,
+    list_sort([
+        map {
+            'bill_lines': 'a bill', 'samples': 'GPU samples', 'attempt_records': 'job records',
+            'log_signatures': 'job logs', 'host_records': 'hosts'
+        }[name] for name in tables
+    ].list_distinct()) as gives,
+    not list_contains(tables, 'bill_lines') or rows_read = 0
+        or source_id in (select source_id from bill_lines) as is_current
 from sources
 order by path, ingest_number

@@ -1,63 +1,6 @@
-with unmatched_periods as (
-    select * from core_billed_periods anti join core_period_hosts using (period_id)
-),
-name_keys as (select distinct name_key from stg_host_names),
-notices as (
-    select 'unknown_gpu_type' as kind, coalesce(instance_type, gpu_model, resource_id) as subject,
-        'It is not in the GPU catalogue. Its cost is kept, but its GPU count is unknown unless '
-        || 'samples show it. Add it under [[catalogue.instances]] in gpuledger.toml.' as message
-    from core_billed_periods where gpu_count is null
-
-    union
-    select 'unmatched_resource', resource_id || coalesce(' (' || max(name_tag) || ')', ''), if(
-        bool_or(short_name(name_tag) in (from name_keys)),
-        'Several machines bear its name at once. Add a hosts file (host,resource_id) '
-        || 'to say which is which.',
-        'No runs or samples are tied to it. Load them, or add a hosts file '
-        || '(host,resource_id) if they use another name.'
-    )
-    from unmatched_periods
-    where resource_id is not null
-    group by resource_id
-    having resource_id not in (
-        select resource_id from core_billed_periods join core_period_hosts using (period_id)
-    ) or bool_or(short_name(name_tag) in (from name_keys))
-
-    union
-    select 'no_resource_ids', provider,
-        'Its GPU lines have no resource ids, so no run can be tied to them. '
-        || 'Turn on resource ids in the export.'
-    from unmatched_periods where resource_id is null
-
-    union
-    select 'unmatched_host', host, if(
-        exists (from unmatched_periods),
-        'It is on no bill, and gets no price while billed GPU machines are unmatched. '
-        || 'Tie it to one in a hosts file (host,resource_id) or, '
-        || 'if you own it, name it in a [[rate_card]] entry.',
-        'It is on no bill and has no price. Load its bill, '
-        || 'or add a [[rate_card]] entry to gpuledger.toml.'
-    )
-    from core_unbilled_usage join core_hosts using (host)
-    where cost_basis = 'none' and not is_rented
-
-    union
-    select 'unbilled_hours', host,
-        'It was in use at times that its bill does not charge for, '
-        || 'and those hours have no price. '
-        || 'Check the time zone of its logs, and whether another machine had its name.'
-    from core_unbilled_usage join core_hosts using (host)
-    where cost_basis = 'none' and is_rented
-    group by host having sum(gpu_us) > hour_us() / 4
-
-    union
-    select 'fee_not_spread', coalesce(usage_type, description),
-        'This prepaid fee is booked as unobserved on its own dates, '
-        || 'and the hours that it bought look free.'
-    from stg_bill_lines where role = 'adjustment' and measures = 'reservation'
-
-    union
-    select 'file', parse_filename(path), upper(warning[1]) || warning[2:]
-    from (select path, unnest(warnings) as warning from loaded_files where is_current)
-)
-select * from notices order by all
+-- `all_notices` is the union of the models named core_*_notices.
+from all_notices
+union
+select 'file', parse_filename(path), upper(warning[1]) || warning[2:], false
+from (select path, unnest(warnings) as warning from loaded_files where is_current)
+order by all

@@ -15,7 +15,7 @@ with records as (
         if(origin = 'slurm',
             min(names.host) over (partition by source_id, cluster, run_id, started_at), null)
             as first_node
-    from attempt_records as record
+    from stg_attempt_records as record
     join sources using (source_id)
     left join stg_host_names as names on names.name = record.host
     where gpu_count > 0

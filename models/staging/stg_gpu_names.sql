@@ -1,7 +1,7 @@
 -- Grain: one row per spelling of a GPU model that the catalogue knows.
 with spellings as (
     select gpu_model as spelling from sample_series
-    union select gpu_model from attempt_records
+    union select gpu_model from stg_attempt_records
     union select gpu_model from bill_lines
     union select gpu_model from catalogue_instances
 )

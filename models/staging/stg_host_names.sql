@@ -4,7 +4,7 @@
 with names as (
     select name, min(priority) as priority
     from (
-        select host as name, 1 as priority from attempt_records
+        select host as name, 1 as priority from stg_attempt_records
         union all select host, 2 from sample_series
         union all select host, 3 from host_records
     )

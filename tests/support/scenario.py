@@ -12,7 +12,9 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 
 from gpuledger.collectors.reader import ReadOptions
+from gpuledger.models.settings import load_settings
 from gpuledger.pipelines.build import build
+from gpuledger.pipelines.collect import collect
 from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.ingest import ingest
 from gpuledger.pipelines.progress import Progress
@@ -173,6 +175,14 @@ class Scenario:
         return ingest(
             self.home, paths or [self.folder], ReadOptions(**options), mode, self.messages
         )
+
+    def collect(self, name, now=None):
+        """Pulls one source of the settings, and raises what made it fail."""
+        source = load_settings(self.home.settings_file).sources[name]
+        outcome = collect(self.home, name, source, self.messages, now)
+        if outcome.error:
+            raise outcome.error
+        return outcome.loaded
 
     def build(self, full=False):
         return build(self.home, self.messages, full)

@@ -1,0 +1,1 @@
+"""What runs on GPU hosts. It needs only the standard library and nvidia-ml-py."""

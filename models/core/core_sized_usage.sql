@@ -1,0 +1,2 @@
+-- Grain: that of `core_found_usage`.
+from core_found_usage

@@ -1,0 +1,62 @@
+"""The catalogue of GPUs and machines."""
+
+import csv
+import re
+from importlib.resources import files
+
+from pydantic import BaseModel
+
+from gpuledger.models.database import Connection, Row, create_table
+from gpuledger.models.schema import MONEY, TEXT
+from gpuledger.models.settings import Settings
+
+
+def _load_catalogue(connection: Connection, settings: Settings) -> None:
+    """The user's entries come first, and the first entry that fits is used."""
+    additions = settings.catalogue
+    gpus = [
+        {**_as_text(gpu), "pattern": rf"\b{' '.join(re.findall('[a-z0-9]+', gpu.name.lower()))}\b"}
+        for gpu in additions.gpus
+    ] + _built_in("gpus.csv")
+    create_table(
+        connection,
+        "catalogue_gpus",
+        {
+            "position": "INTEGER",
+            "name": TEXT,
+            "pattern": TEXT,
+            **dict.fromkeys(["memory_gib", "idle_power_w", "max_power_w", "fp16_tflops"], "DOUBLE"),
+        },
+        [{**row, "position": position} for position, row in enumerate(gpus)],
+    )
+    instances = [_as_text(instance) for instance in additions.instances] + [
+        {**row, "list_price_per_hour": row["list_usd_per_hour"], "currency": "USD"}
+        for row in _built_in("instances.csv")
+    ]
+    create_table(
+        connection,
+        "catalogue_instances",
+        {
+            "position": "INTEGER",
+            **dict.fromkeys(["provider", "instance_type", "gpu_model", "region", "currency"], TEXT),
+            "gpu_count": "DOUBLE",
+            "list_price_per_hour": MONEY,
+            "priced_on": "DATE",
+        },
+        [{**row, "position": position} for position, row in enumerate(instances)],
+    )
+
+
+def _built_in(file_name: str) -> list[Row]:
+    text = (files("gpuledger.models") / "catalogue" / file_name).read_text(encoding="utf-8")
+    return [
+        {name: cell or None for name, cell in row.items()}
+        for row in csv.DictReader(text.splitlines())
+    ]
+
+
+def _as_text(entry: BaseModel) -> Row:
+    return {name: None if value is None else str(value) for name, value in entry}
+
+
+LOADERS = (_load_catalogue,)

@@ -1,0 +1,116 @@
+"""The settings in `gpuledger.toml`. All have defaults."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    ValidationError,
+)
+
+from gpuledger.models.discovery import declared_in
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.settings.advice import Advice
+from gpuledger.models.settings.alerts import Alerts
+from gpuledger.models.settings.base import Currency, Section, Source
+from gpuledger.models.settings.build import Build
+from gpuledger.models.settings.finance import Finance
+from gpuledger.models.settings.kinds import KindRule
+from gpuledger.models.settings.overrides import Override
+from gpuledger.models.settings.prices import Catalogue, RateCardEntry
+from gpuledger.models.settings.quality import Quality
+from gpuledger.models.settings.report import Report
+from gpuledger.models.settings.schedule import Schedule
+from gpuledger.models.settings.teams import Teams
+from gpuledger.models.settings.thresholds import Thresholds
+
+SOURCE_TYPES: dict[str, type[Source]] = {
+    get_args(kind.model_fields["type"].annotation)[0]: kind
+    for kind in declared_in(__name__, "SOURCES")
+}
+
+
+def _as_its_type(values: object) -> Source:
+    kind = values.get("type") if isinstance(values, dict) else None
+    if not isinstance(kind, str) or kind not in SOURCE_TYPES:
+        raise ValueError(f"it needs a `type`, one of: {', '.join(sorted(SOURCE_TYPES))}")
+    return SOURCE_TYPES[kind].model_validate(values)
+
+
+SourceName = Annotated[str, StringConstraints(pattern="^[A-Za-z0-9_-]+$")]
+
+
+class Settings(Section):
+    assumed_currency: Currency | None = None
+    thresholds: Thresholds = Thresholds.model_validate({})
+    rate_card: tuple[RateCardEntry, ...] = ()
+    teams: Teams = Teams()
+    kind_rules: tuple[KindRule, ...] = ()
+    catalogue: Catalogue = Catalogue()
+    overrides: tuple[Override, ...] = ()
+    sources: dict[SourceName, Annotated[Source, BeforeValidator(_as_its_type)]] = Field(default={})
+    finance: Finance = Finance.model_validate({})
+    report: Report = Report.model_validate({})
+    advice: Advice = Advice.model_validate({})
+    alerts: Alerts = Alerts.model_validate({})
+    quality: Quality = Quality.model_validate({})
+    schedule: Schedule = Schedule.model_validate({})
+    build: Build = Build.model_validate({})
+
+
+def load_settings(path: Path) -> Settings:
+    if not path.exists():
+        return Settings()
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"), parse_float=Decimal)
+        return Settings.model_validate(values)
+    except UnicodeDecodeError:
+        raise GpuledgerError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise GpuledgerError(f"{path} is not valid TOML: {error}.") from None
+    except ValidationError as error:
+        problems = "\n".join(f"{path}: {_explain(problem, values)}" for problem in error.errors())
+        raise GpuledgerError(problems) from None
+
+
+def _explain(problem: Mapping[str, Any], values: Mapping[str, Any]) -> str:
+    location = problem["loc"]
+    place = "".join(
+        f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in location
+    ).lstrip(".")
+    if problem["type"] == "tuple_type" and _section_at(location, values) is not None:
+        return f"`{place}` is a list. Start each entry with [[{place}]], in double brackets."
+    if problem["type"] != "extra_forbidden":
+        return f"`{place}`: {problem['msg'].removeprefix('Value error, ')}."
+    known = list((_section_at(location[:-1], values) or Settings).model_fields)
+    if close := difflib.get_close_matches(location[-1], known, n=1):
+        return f"unknown setting `{place}`. Did you mean `{close[0]}`?"
+    if close := difflib.get_close_matches(location[-1], list(Thresholds.model_fields), n=1):
+        return f"unknown setting `{place}`. Did you mean `{close[0]}`, under [thresholds]?"
+    return f"unknown setting `{place}`. The settings here are: {', '.join(known)}."
+
+
+def _section_at(
+    location: tuple[int | str, ...], values: Mapping[str, Any]
+) -> type[BaseModel] | None:
+    section: type[BaseModel] = Settings
+    if location[:1] == ("sources",) and len(location) > 1:
+        section, location = SOURCE_TYPES[values["sources"][location[1]]["type"]], location[2:]
+    # A part that is no field is a list's position or a table's key.
+    for name in (part for part in location if part in section.model_fields):
+        assert isinstance(name, str)
+        annotation = section.model_fields[name].annotation
+        for candidate in (annotation, *get_args(annotation)):
+            if isinstance(candidate, type) and issubclass(candidate, BaseModel):
+                section = candidate
+                break
+        else:
+            return None
+    return section

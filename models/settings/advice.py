@@ -1,0 +1,7 @@
+"""What the advice assumes."""
+
+from gpuledger.models.settings.base import Section
+
+
+class Advice(Section):
+    pass

@@ -1,0 +1,17 @@
+"""Files and folders as a source."""
+
+from pathlib import Path
+from typing import Literal
+
+from gpuledger.models.settings.base import Name, Source
+
+
+class FileSource(Source):
+    type: Literal["files"]
+    path: Path
+    host: Name | None = None
+    timezone: Name | None = None
+    columns: Name | None = None
+
+
+SOURCES = (FileSource,)

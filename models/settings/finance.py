@@ -1,0 +1,7 @@
+"""Invoices, budgets, cost centres, shared cost and exchange rates."""
+
+from gpuledger.models.settings.base import Section
+
+
+class Finance(Section):
+    pass

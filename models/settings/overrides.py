@@ -1,0 +1,7 @@
+"""Overrides and exemptions."""
+
+from gpuledger.models.settings.base import Section
+
+
+class Override(Section):
+    pass

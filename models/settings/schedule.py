@@ -1,0 +1,7 @@
+"""When Dagster runs."""
+
+from gpuledger.models.settings.base import Section
+
+
+class Schedule(Section):
+    pass

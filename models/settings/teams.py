@@ -1,0 +1,29 @@
+"""Who owns what."""
+
+from typing import Annotated
+
+from pydantic import (
+    Field,
+    StringConstraints,
+)
+
+from gpuledger.models.settings.base import Dated, Name, Patterns, Section
+
+
+class TeamRule(Dated):
+    team: Name
+    user: Patterns = ()
+    run_team: Patterns = ()
+    job_name: Patterns = ()
+    experiment: Patterns = ()
+    host: Patterns = ()
+    resource_id: Patterns = ()
+    account: Patterns = ()
+    tag: Annotated[str, StringConstraints(pattern="^[^=]+=")] | None = None
+    only_if_unowned: bool = False
+
+
+class Teams(Section):
+    tag_keys: Patterns = ("team",)
+    aliases: dict[str, Name] = Field(default={})
+    rules: tuple[TeamRule, ...] = ()

@@ -1,0 +1,68 @@
+"""The ledger and its runs."""
+
+from gpuledger.models.schema import MONEY, TEXT, TIME, Column, Table
+from gpuledger.models.stored.bills import BILL_LINES
+from gpuledger.models.stored.runs import OUTCOMES
+
+RUNS = Table(
+    "runs",
+    "One row per attempt of a job or run that asked for GPUs",
+    (
+        Column("attempt_key", TEXT, "Unique across sources and clusters"),
+        Column("run_id", TEXT, "The id that its user knows"),
+        Column("cluster", TEXT, "Cluster name"),
+        Column("name", TEXT, "Job name"),
+        Column("user", TEXT, "Who ran it"),
+        Column("team", TEXT, "The team that is charged for most of its GPU time"),
+        Column("experiment", TEXT, "The stated experiment, else user/job name"),
+        Column("sweep", TEXT, "Declared sweep"),
+        Column("kind", TEXT, "training, interactive or inference"),
+        Column("started_at", TIME, "When it began, UTC"),
+        Column("ended_at", TIME, "When it ended or was last seen running, UTC"),
+        Column("last_checkpoint_at", TIME, "Its last checkpoint, UTC"),
+        Column("outcome", TEXT, ", ".join(OUTCOMES)),
+        Column("hosts", "VARCHAR[]", "The hosts that it ran on"),
+        Column(
+            "allocation_key",
+            TEXT,
+            "For a run inside a Slurm job: that job, which bears its GPU-hours and cost",
+        ),
+        Column("is_lost_work_assumed", "BOOLEAN", "It lost work and gave no checkpoint time"),
+        Column("gpu_count", "INTEGER", "GPUs or MIG slices held, over all hosts"),
+        Column("gpu_hours", "DOUBLE", "GPU-hours held"),
+        Column("waste_gpu_hours", "DOUBLE", "Of those, waste. NULL if none could be judged"),
+        Column("unpriced_gpu_hours", "DOUBLE", "Of those, the hours that `cost` leaves out"),
+        Column("cost", MONEY, "Its cost. NULL with no price, or with several currencies"),
+        Column("waste_cost", MONEY, "Of that, waste. NULL if none could be judged"),
+        Column("currency", TEXT, "Currency code"),
+    ),
+)
+
+LEDGER = Table(
+    "ledger",
+    "Where each unit of money and GPU time went. One row per combination of all but the last "
+    "two columns",
+    (
+        Column("month", TEXT, "Invoice month, YYYY-MM. With no bill, the month of use"),
+        Column("day", "DATE", "UTC day of use, which may lie outside the invoice month"),
+        *BILL_LINES.pick("provider", "account", "resource_id"),
+        Column("host", TEXT, "Host name, where runs, samples or a hosts file give one"),
+        Column("attempt_key", TEXT, "The attempt that held the GPU, as in `runs`"),
+        *RUNS.pick("run_id", "outcome", "experiment"),
+        Column("team", TEXT, "The team that is charged, or `unowned`"),
+        Column(
+            "team_rule", TEXT, "What gave the team: teams.rules[N], run, tag, rate_card or none"
+        ),
+        Column("category", TEXT, "What the money bought, or which kind of waste it was"),
+        Column("reason", TEXT, "The rule that gave the category"),
+        Column("is_waste", "BOOLEAN", "The category is one of the six kinds of waste"),
+        Column("confidence", TEXT, "measured or estimated"),
+        Column("is_provisional", "BOOLEAN", "The attempt still runs, or the bill is yet to come"),
+        Column("cost_basis", TEXT, "bill, rate_card, estimate or none"),
+        *RUNS.pick("currency"),
+        Column("gpu_hours", "DOUBLE", "GPU-hours. 0 for money that bought none, NULL if unknown"),
+        Column("cost", MONEY, "Effective cost. NULL where there is no price"),
+    ),
+)
+
+MARTS = (LEDGER, RUNS)

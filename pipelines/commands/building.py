@@ -1,0 +1,33 @@
+"""The build command."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpuledger.pipelines.commands.options import HomeOption, console_progress
+from gpuledger.pipelines.home import Home
+
+if TYPE_CHECKING:
+    from gpuledger.pipelines.console import ConsoleProgress
+
+app = typer.Typer()
+
+
+@app.command()
+def build(
+    context: typer.Context,
+    full: Annotated[bool, typer.Option("--full", help="Redo everything.")] = False,
+    home: HomeOption = None,
+) -> None:
+    """Bring the warehouse up to date."""
+    print(build_warehouse(Home.at(home or context.obj), console_progress(), full))
+    print("Next: gpuledger report")
+
+
+def build_warehouse(home: Home, progress: "ConsoleProgress", full: bool = False) -> str:
+    from gpuledger.pipelines import build
+
+    result = build.build(home, progress, full)
+    if result.was_up_to_date:
+        return f"{home.warehouse} is up to date."
+    return f"Built and checked {home.warehouse}"

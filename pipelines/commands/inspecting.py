@@ -1,0 +1,48 @@
+"""The commands that look at a home, or set one up."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from gpuledger.pipelines.commands.options import (
+    HomeOption,
+    OutputFormat,
+)
+from gpuledger.pipelines.home import Home
+
+app = typer.Typer()
+
+
+@app.command()
+def sql(
+    context: typer.Context,
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="One SELECT, or - for stdin.")],
+    output_format: Annotated[OutputFormat, typer.Option("--format")] = OutputFormat.table,
+    home: HomeOption = None,
+) -> None:
+    """Query the warehouse, read-only."""
+    from gpuledger.pipelines.query import run_query
+
+    text = sys.stdin.read() if query == "-" else query
+    run_query(Home.at(home or context.obj), text, output_format, sys.stdout)
+
+
+@app.command()
+def status(context: typer.Context, home: HomeOption = None) -> None:
+    """Show sources, freshness, coverage and unmatched hosts."""
+    from gpuledger.pipelines.status import describe_home
+
+    print(describe_home(Home.at(home or context.obj)))
+
+
+@app.command()
+def init(context: typer.Context, home: HomeOption = None) -> None:
+    """Write a commented settings file."""
+    from gpuledger.pipelines.init import write_settings
+
+    place = Home.at(home or context.obj)
+    if write_settings(place):
+        print(f"Wrote {place.settings_file}")
+    else:
+        print(f"{place.settings_file} exists already, and was left as it is.")

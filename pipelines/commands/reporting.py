@@ -1,0 +1,44 @@
+"""The report command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from gpuledger.pipelines.commands.options import HomeOption, Month, Out, console_progress
+from gpuledger.pipelines.home import Home
+
+if TYPE_CHECKING:
+    from gpuledger.pipelines.console import ConsoleProgress
+
+app = typer.Typer()
+
+
+@app.command()
+def report(
+    context: typer.Context, month: Month = None, out: Out = None, home: HomeOption = None
+) -> None:
+    """Write report.html from the warehouse."""
+    from gpuledger.pipelines.freshness import is_up_to_date
+
+    place, progress = Home.at(home or context.obj), console_progress()
+    if place.warehouse.exists() and not is_up_to_date(place):
+        progress.warn("The warehouse is behind the data or the settings. Run `gpuledger build`.")
+    report_and_summarise(place, month, out, progress)
+
+
+def report_and_summarise(
+    home: Home,
+    month: str | None,
+    out: Path | None,
+    progress: "ConsoleProgress",
+    next_step: str = "",
+) -> None:
+    from gpuledger.pipelines.report import write_report
+    from gpuledger.reports import terminal
+
+    with progress.working("Writing the report"):
+        written = write_report(home, month, out)
+    print(f"\n{terminal.summary(written.figures)}\n")
+    print(f"Report:    {written.path}\nWarehouse: {home.warehouse}")
+    print(next_step or terminal.next_step(written.figures))
