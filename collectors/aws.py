@@ -1,0 +1,135 @@
+"""boto3 clients, and their failures put in words that say what to do."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from gpuledger.models.errors import GpuledgerError, TransientError
+from gpuledger.models.settings.aws_access import AwsAccess
+
+_DEFAULT_REGION = "us-east-1"
+_DENIED = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation", "AllAccessDisabled"}
+_EXPIRED = {"ExpiredToken", "ExpiredTokenException", "RequestExpired", "TokenRefreshRequired"}
+_REJECTED = {
+    "AuthFailure",
+    "InvalidAccessKeyId",
+    "InvalidClientTokenId",
+    "InvalidSignatureException",
+    "InvalidToken",
+    "SignatureDoesNotMatch",
+    "UnrecognizedClientException",
+}
+_BUSY = {"RequestLimitExceeded", "SlowDown", "Throttling", "ThrottlingException", "RequestTimeout"}
+_RENEW = "Renew them, for example with `aws sso login`."
+
+
+class AwsAccount:
+    """One set of credentials."""
+
+    def __init__(self, access: AwsAccess) -> None:
+        self._access = access
+
+    @cached_property
+    def _session(self) -> Any:
+        import boto3
+
+        with aws_errors("sts:AssumeRole", self._access.role_arn or "the AWS profile"):
+            return boto3.Session(profile_name=self._access.profile)
+
+    @cached_property
+    def _role_keys(self) -> dict[str, str]:
+        if self._access.role_arn is None:
+            return {}
+        with aws_errors("sts:AssumeRole", self._access.role_arn):
+            keys = self._client("sts", self.region).assume_role(
+                RoleArn=self._access.role_arn, RoleSessionName="gpuledger"
+            )["Credentials"]
+        return {
+            "aws_access_key_id": keys["AccessKeyId"],
+            "aws_secret_access_key": keys["SecretAccessKey"],
+            "aws_session_token": keys["SessionToken"],
+        }
+
+    @property
+    def region(self) -> str:
+        return self._access.region or self._session.region_name or _DEFAULT_REGION
+
+    def client(self, service: str, region: str | None = None) -> Any:
+        return self._client(service, region or self.region, **self._role_keys)
+
+    def _client(self, service: str, region: str, **keys: str) -> Any:
+        from botocore.config import Config
+
+        # The standard mode backs off on each service's own throttling errors. How often it tries
+        # stays with AWS_MAX_ATTEMPTS and the profile.
+        config = Config(retries={"mode": "standard"}, connect_timeout=10, read_timeout=60)
+        with aws_errors("any permission", f"{service} in {region}"):
+            return self._session.client(
+                service, region, endpoint_url=self._access.endpoint_url, config=config, **keys
+            )
+
+
+def error_code(error: BaseException | None) -> str:
+    return str((getattr(error, "response", None) or {}).get("Error", {}).get("Code", ""))
+
+
+@contextmanager
+def aws_errors(permission: str, subject: str) -> Iterator[None]:
+    """Only the code of AWS's reply is shown, since its text can quote a key or a token."""
+    from botocore import exceptions as boto
+    from botocore.parsers import ResponseParserError
+
+    try:
+        yield
+    except boto.ClientError as error:
+        raise _refusal(error, permission, subject) from error
+    except boto.ProfileNotFound as error:
+        raise GpuledgerError(f"{error}. See `aws configure list-profiles`.") from None
+    except boto.InvalidRegionError:
+        raise GpuledgerError(f"Cannot use {subject}. Give a region such as us-east-1.") from None
+    except (boto.NoCredentialsError, boto.PartialCredentialsError):
+        raise GpuledgerError(
+            f"No AWS credentials were found for {subject}. Set `profile` or AWS_PROFILE, "
+            f"or run under a role that has {permission}."
+        ) from None
+    except (boto.SSOError, boto.TokenRetrievalError, boto.CredentialRetrievalError):
+        raise GpuledgerError(
+            f"The AWS credentials for {subject} have expired or cannot be fetched. {_RENEW}"
+        ) from None
+    except boto.ParamValidationError:
+        raise GpuledgerError(f"AWS takes no such name as {subject}. Check the settings.") from None
+    except (
+        boto.ConnectionError,
+        boto.HTTPClientError,
+        boto.IncompleteReadError,
+        boto.FlexibleChecksumError,
+        ResponseParserError,
+    ) as error:
+        raise TransientError(
+            f"The connection for {subject} failed or broke off ({type(error).__name__}). "
+            "Check the network and `endpoint_url`, then try again."
+        ) from None
+
+
+def _refusal(error: Any, permission: str, subject: str) -> GpuledgerError:
+    code = error_code(error)
+    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    if error.operation_name.startswith("AssumeRole"):  # a profile assumes its role on first use
+        permission = f"sts:{error.operation_name}"
+    if code in _EXPIRED:
+        return GpuledgerError(
+            f"The AWS credentials for {permission} on {subject} have expired. {_RENEW}"
+        )
+    if code in _REJECTED:
+        return GpuledgerError(
+            f"AWS rejected the credentials for {permission} on {subject} ({code}). "
+            "Check the profile, and that the region is enabled."
+        )
+    if code in _BUSY or status == 429 or status >= 500:
+        return TransientError(f"AWS is busy ({code}) and did not give {subject}. Try again later.")
+    if code in _DENIED or status == 403:
+        return GpuledgerError(f"AWS denied access to {subject}. Grant {permission}.")
+    return GpuledgerError(
+        f"AWS answered {code} to {error.operation_name} for {subject}. Check the settings."
+    )
