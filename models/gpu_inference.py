@@ -23,6 +23,8 @@ class Claim:
     gpu_share: float
     gpu_pool: list[int]
     pool_may_grow: bool
+    used_gpus: list[int]
+    """Those on which its processes were seen."""
     gpu_indices: list[int] | None
     """Known, or once inferred. A GPU appears twice if the job has two slices of it."""
     activity: dict[int, float] = field(default_factory=dict)
@@ -39,7 +41,7 @@ def infer_gpus(connection: Connection) -> None:
         for row in connection.execute(
             """
             select claim_id, host_id, start_ms, end_ms, gpu_count, gpu_share, gpu_pool,
-                pool_may_grow, gpu_indices
+                pool_may_grow, used_gpus, gpu_indices
             from core_claims
             where host_id in (select host_id from core_claims where gpu_indices is null)
             order by host_id, start_ms, claim_id
@@ -80,6 +82,8 @@ def _choose(claim: Claim, neighbours: list[Claim]) -> list[int]:
     skew_ms = min(_CLOCK_SKEW_MS, (claim.end_ms - claim.start_ms) // 20) if claim.activity else 0
     for other in neighbours:
         if other.gpu_indices is None:
+            for gpu in other.used_gpus:
+                load[gpu] += other.gpu_share
             for gpu in other.best_matches():
                 rivalry[gpu] = max(rivalry[gpu], other.contrast[gpu])
         elif min(claim.end_ms, other.end_ms) - max(claim.start_ms, other.start_ms) > skew_ms:
@@ -96,17 +100,19 @@ def _choose(claim: Claim, neighbours: list[Claim]) -> list[int]:
         fit = claim.activity.get(gpu, 0) + _CONTRAST_WEIGHT * (
             claim.contrast.get(gpu, 0) - rivalry[gpu]
         )
+        if gpu in claim.used_gpus and (claim.gpu_share == 1 or gpu not in chosen):
+            return -1, gpu
         if not is_free(gpu):
             return 2, load[gpu], -fit, gpu
         return gpu not in claim.gpu_pool, -fit, gpu in brushed, -load[gpu], gpu
 
-    candidates = list(claim.gpu_pool)
+    chosen: list[int] = []
+    candidates = list(dict.fromkeys([*claim.gpu_pool, *claim.used_gpus]))
     if claim.pool_may_grow:
-        unlogged = (gpu for gpu in count() if gpu not in claim.gpu_pool and is_free(gpu))
-        candidates += islice(unlogged, claim.gpu_count)
+        unlogged = (gpu for gpu in count() if gpu not in candidates and is_free(gpu))
+        candidates += list(islice(unlogged, claim.gpu_count))
     if claim.gpu_share == 1:
         return sorted(candidates, key=preference)[: claim.gpu_count]
-    chosen = []
     for _ in range(claim.gpu_count):
         chosen.append(min(candidates, key=preference))
         load[chosen[-1]] += claim.gpu_share

@@ -24,6 +24,14 @@ create macro ms_in_day(start_ms, end_ms, day_number) as
 -- One integer for a GPU, since joins and sorts on it are the bulk of a build.
 create macro gpu_id_of(host_id, gpu_index) as host_id::bigint * 1048576 + gpu_index;
 
+-- A MIG slice is sliced as if it were one more GPU of its host, with this index.
+create macro lane_of(gpu_index, mig_slice) as
+    gpu_index::integer + 1024 * (1 + try_cast(mig_slice as utinyint)::integer);
+create macro is_lane(gpu_index) as gpu_index >= 1024;
+
+-- A scheduler's record is an allocation, which bears the cost of the runs inside it.
+create macro is_scheduler(origin) as origin in ('slurm', 'kubernetes');
+
 -- DuckDB divides decimals as floats, so money is split as whole units of 1e-12.
 create macro to_units(amount) as (amount * 1000000000000)::hugeint;
 create macro from_units(units) as (units::decimal(38, 0) * 0.000000000001)::decimal(38, 12);

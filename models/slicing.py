@@ -17,6 +17,7 @@ samples. Its total over any span is then two binary searches and a subtraction, 
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import polars as pl
 
 from gpuledger.models.settings.thresholds import Thresholds
@@ -33,6 +34,7 @@ NEIGHBOUR_GAPS = 4
 
 _FORMATS_BEST_FIRST = ("agent", "dcgm", "nvidia_smi", "samples")
 _GPU_STRIDE = 1 << 32
+_GPUS_PER_LANE = 1024
 _BLANK, _QUIET, _SPINNING, _WORKING = range(4)
 
 SLICE_SCHEMA = pl.Schema(
@@ -47,6 +49,8 @@ SLICE_SCHEMA = pl.Schema(
         "quiet_ms": pl.Int64(),
         "memory_mib_ms": pl.Int64(),
         "peak_5min_bp": pl.Int64(),
+        # 0 where no reading gave it.
+        "peak_memory_mib": pl.Int64(),
         # Set where the reading was taken before the edge that starts the slice. It then holds
         # only for a GPU that did not change hands at that edge.
         "read_at_ms": pl.Int64(),
@@ -84,6 +88,21 @@ def format_rank() -> pl.Expr:
     """Lower is better, where two formats cover one GPU."""
     ranks = {name: rank for rank, name in enumerate(_FORMATS_BEST_FIRST)}
     return pl.col("format").replace_strict(ranks, default=len(ranks), return_dtype=pl.Int8)
+
+
+def with_mig_lanes(samples: pl.DataFrame) -> pl.DataFrame:
+    """Gives each MIG slice a series of its own, as `lane_of` in macros.sql numbers them.
+
+    Its readings also stay with the whole GPU, which therefore reads as its busiest slice.
+    """
+    gpu_index = pl.col("gpu_index").cast(pl.Int32)
+    lane = gpu_index + _GPUS_PER_LANE * (
+        1 + pl.col("mig_slice").cast(pl.UInt8, strict=False).cast(pl.Int32)
+    )
+    lanes = samples.filter(pl.col("mig_slice").is_not_null()).with_columns(gpu_index=lane)
+    if lanes.is_empty():
+        return samples
+    return pl.concat([samples.with_columns(gpu_index), lanes.drop_nulls("gpu_index")])
 
 
 def slice_day(
@@ -321,6 +340,12 @@ def _pieces(
         running = (rate * held_ms).cum_sum().gather(row) - rate.gather(row) * past_cut_ms
         return running.shift(-1) - running
 
+    # A piece has the readings from its own first up to the next piece's, if that began earlier.
+    memory_mib = readings["memory_mib"]
+    peak_memory_mib = np.maximum(
+        np.maximum.reduceat(memory_mib.to_numpy(), row.to_numpy()),
+        (memory_mib.gather(row) * (into_row_ms > 0)).shift(-1, fill_value=0).to_numpy(),
+    )
     streak = (streaks["start"].search_sorted(cuts, side="right").cast(pl.Int64) - 1).clip(0)
     segment = edge_keys.search_sorted(cuts, side="right").cast(pl.Int64) - 1
     read_key = readings["key"].gather(row)
@@ -333,6 +358,7 @@ def _pieces(
             "busy_bp_ms": between_cuts(readings["util_bp"]),
             "quiet_ms": between_cuts((readings["state"] == _QUIET).cast(pl.Int64)),
             "memory_mib_ms": between_cuts(readings["memory_mib"]),
+            "peak_memory_mib": peak_memory_mib,
             "read_at": pl.select(
                 pl.when(read_key < edge_keys.gather(segment)).then(read_key)
             ).to_series(),
@@ -383,6 +409,7 @@ def _merge(pieces: pl.DataFrame, rules: SliceRules) -> pl.DataFrame:
             pl.col("start", "signal", "read_at", "is_tail").first(),
             pl.col("end").last(),
             pl.col("busy_bp_ms", "quiet_ms", "memory_mib_ms").sum(),
+            pl.col("peak_memory_mib").max(),
             peak_5min_bp=pl.col("mean_5min_bp").max(),
         )
     )

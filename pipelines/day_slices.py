@@ -11,13 +11,16 @@ import polars as pl
 
 from gpuledger.models import slicing
 from gpuledger.models.database import Connection
-from gpuledger.models.slicing import DAY_MS, SliceRules, slice_day
+from gpuledger.models.slicing import DAY_MS, SliceRules, slice_day, with_mig_lanes
 from gpuledger.models.stored.samples import SAMPLES
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.store import Store
 
 _EPOCH = date(1970, 1, 1)
-_SAMPLE_COLUMNS = ["ts", "host", "gpu_index", "util_pct", "mem_used_mib", "power_w", "format"]
+_SAMPLE_COLUMNS = [
+    *("ts", "host", "gpu_index", "mig_slice", "format"),
+    *("util_pct", "mem_used_mib", "power_w"),
+]
 # Polars already spreads one day over the cores, and each day in hand costs memory.
 _MAX_WORKERS = 4
 
@@ -53,6 +56,7 @@ def slice_to_file(task: DayTask, destination: Path) -> None:
         .filter(pl.col("ts").is_between(first, last, closed="left"))
         .collect()
     )
+    samples = with_mig_lanes(samples)
     slice_day(samples, task.gpus, task.edges, task.start_ms, task.rules).write_parquet(destination)
 
 

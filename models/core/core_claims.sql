@@ -40,7 +40,8 @@ pooled as (
     asof left join launches on launches.host_id = claim.host_id and launch_ms <= claim.start_ms
 )
 select
-    claim_id, attempt_id, host_id, end_ms, gpu_count, gpu_share, gpu_pool,
+    claim_id, attempt_id, host_id, end_ms, gpu_count, gpu_share, gpu_pool, used_gpus,
+    are_gpus_inferred,
     if(
         has_one_tenant and start_ms - launch_ms <= getvariable('launch_ms')
             and coalesce(previous_end_ms <= launch_ms, true),
@@ -53,5 +54,5 @@ select
         when gpu_share = 1 and (gpu_count = len(gpu_pool) or gpu_count > host_gpus) then gpu_pool
     end as gpu_indices,
     -- A scheduler never overbooks, so more jobs than sampled GPUs means that some are not logged.
-    host_gpus is null and (origin = 'slurm' or gpu_count > len(gpu_pool)) as pool_may_grow
+    host_gpus is null and (is_scheduler(origin) or gpu_count > len(gpu_pool)) as pool_may_grow
 from pooled

@@ -24,7 +24,7 @@ parts as (
         verdict_us as gpu_us
     from held
     union all
-    select span_id, holder_id, true, default_category, 'no_waste_found', is_inferred,
+    select span_id, holder_id, true, default_category, 'no_waste_found', is_default_estimated,
         round(gpu_us)::bigint - verdict_us
     from held
     union all

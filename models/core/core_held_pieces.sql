@@ -1,10 +1,33 @@
--- Grain: one row per piece and holder. Holders of one GPU split it by their shares.
-with daily_holds as (select *, unnest(days_of(start_ms, end_ms)) as day from core_holds)
+-- Grain: one row per piece and holder, with the readings that speak for that holder.
+-- Holders of one GPU split it by their shares.
+with daily_holds as (select *, unnest(days_of(start_ms, end_ms)) as day from core_holds),
+held as (
+    select
+        piece.* exclude (day, is_covered, is_billed, is_known_gpu), holder_id, is_inferred,
+        share / greatest(1,
+            sum(to_parts(share)) over (partition by piece.gpu_id, piece.start_ms) / parts_per_gpu())
+            as share
+    from core_pieces as piece
+    join daily_holds as hold on hold.gpu_id = piece.gpu_id and hold.day = piece.day
+        and hold.start_ms <= piece.start_ms and piece.start_ms < hold.end_ms
+),
+with_own as (
+    select
+        held.*, own,
+        coalesce(own.end_ms > held.start_ms and (own.is_mig or held.signal is null), false) as is_own
+    from (from held semi join core_hold_readings using (holder_id)) as held
+    asof left join core_hold_readings as own on own.holder_id = held.holder_id
+        and own.gpu_id = held.gpu_id and own.start_ms <= held.start_ms
+)
+select *, false as adds_coverage from held anti join core_hold_readings using (holder_id)
+union all by name
 select
-    piece.* exclude (day, is_covered, is_billed, is_known_gpu), holder_id, is_inferred,
-    share / greatest(1,
-        sum(to_parts(share)) over (partition by piece.gpu_id, piece.start_ms) / parts_per_gpu())
-        as share
-from core_pieces as piece
-join daily_holds as hold on hold.gpu_id = piece.gpu_id and hold.day = piece.day
-    and hold.start_ms <= piece.start_ms and piece.start_ms < hold.end_ms
+    * exclude (own, is_own) replace (
+        if(is_own, own.signal, signal) as signal,
+        if(is_own, own.busy_share, busy_share) as busy_share,
+        if(is_own, own.quiet_share, quiet_share) as quiet_share,
+        if(is_own, own.peak_5min_pct, peak_5min_pct) as peak_5min_pct,
+        if(is_own, own.peak_memory_mib, peak_memory_mib) as peak_memory_mib
+    ),
+    is_own and signal is null and own.signal is not null as adds_coverage
+from with_own

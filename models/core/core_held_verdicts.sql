@@ -1,25 +1,7 @@
 -- Grain: one row per piece and holder, with its verdict. The first rule that fits decides.
 -- `verdict_share` of the piece gets the verdict, and the rest `default_category`.
-with holders as (
-    select attempt_id as holder_id, end_ms - start_ms as length_ms,
-        kind = 'inference' as is_service,
-        sweep is not null as is_in_sweep
-    from core_attempts
-    union all
-    select distinct holder_id, end_ms - start_ms, false, false from core_holds where holder_id < 0
-),
-gpu_work as (
-    select holder_id, gpu_id, max(peak_5min_pct) >= getvariable('idle_util_pct') as does_work
-    from core_held_pieces where signal is not null group by all
-),
-unused_gpus as (
-    select holder_id, gpu_id, true as is_unused
-    from gpu_work join holders using (holder_id)
-    qualify not does_work and bool_or(does_work) over (partition by holder_id)
-        and length_ms >= getvariable('unused_gpu_ms')
-),
--- Pieces that follow each other with no gap differ from their running length by a constant.
-streaks as (
+with streaks as (
+    -- Pieces that follow each other with no gap differ from their running length by a constant.
     select
         holder_id, gpu_id, start_ms, signal,
         end_ms - start_ms as length_ms,
@@ -40,7 +22,7 @@ streak_lengths as (
     from streaks
 ),
 service_pieces as (
-    select * from core_held_pieces join holders using (holder_id)
+    select * from core_held_pieces join core_holders using (holder_id)
     where is_service and signal is not null
 ),
 service_work as (
@@ -58,20 +40,28 @@ dormant as (
 ),
 judged as (
     select
-        piece.*, is_in_sweep, lost.is_assumed,
-        is_service and is_dormant is null as keeps_headroom,
+        piece.*, is_in_sweep, lost.is_assumed, is_job_mean, mean_util_pct, streak_ms, slow_ms,
+        is_job_mean and mean_util_pct < getvariable('idle_util_pct') as is_idle_by_mean,
+        is_service and is_dormant is null
+            and not (is_job_mean and mean_util_pct = 0 and not is_unused
+                and length_ms >= getvariable('dormant_service_ms'))
+            as keeps_headroom,
         lost.category as lost_category,
         case
             when lost.category is not null then lost.reason
-            when signal is null then 'no_telemetry'
+            when signal is null and not is_job_mean then 'no_telemetry'
             when is_unused then 'unused_gpu'
+            when is_idle_by_mean and length_ms >= getvariable('idle_ms')
+                or is_job_mean and mean_util_pct < getvariable('stalled_util_pct')
+                    and length_ms >= getvariable('stalled_ms')
+                then 'low_job_mean'
             when signal = 'quiet' and streak_ms >= getvariable('idle_ms') then 'held_idle'
             when signal = 'spinning' and streak_ms >= getvariable('hung_ms') then 'hung'
             when signal in ('quiet', 'low') and slow_ms >= getvariable('stalled_ms') then 'stalled'
         end as reason
     from core_held_pieces as piece
-    join holders using (holder_id)
-    left join unused_gpus using (holder_id, gpu_id)
+    join core_holders using (holder_id)
+    join core_gpu_profiles using (holder_id, gpu_id)
     left join streak_lengths using (holder_id, gpu_id, start_ms)
     left join dormant using (holder_id, gpu_id, start_ms)
     left join core_lost_work as lost on lost.attempt_id = piece.holder_id
@@ -79,7 +69,7 @@ judged as (
 )
 select
     span_id,
-    holder_id,
+    holder_id, gpu_id, start_ms, end_ms, signal, streak_ms, slow_ms, quiet_share, keeps_headroom,
     (end_ms - start_ms) * 1000 * share as gpu_us,
     reason,
     case
@@ -89,13 +79,17 @@ select
         when reason = 'unused_gpu' then 'over_provisioning'
         else 'idle'
     end as category,
-    case when reason is null then 0 when reason = 'stalled' then 1 - busy_share
-        else 1 end as verdict_share,
+    case
+        when reason is null then 0
+        when reason = 'stalled' then 1 - busy_share
+        when reason = 'low_job_mean' and not is_idle_by_mean then 1 - mean_util_pct / 100
+        else 1
+    end as verdict_share,
     case
         when lost_category is not null then is_assumed
         when reason = 'no_telemetry' then false
-        else is_inferred or reason in ('hung', 'stalled')
+        else is_inferred or is_job_mean or reason in ('hung', 'stalled')
     end as is_estimated,
     if(is_in_sweep, 'exploration', 'productive') as default_category,
-    is_inferred
+    is_inferred or is_job_mean as is_default_estimated
 from judged

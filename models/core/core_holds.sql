@@ -11,11 +11,12 @@ stretches as (
     from join_spans(work, getvariable('work_gap_ms') - 1)
 ),
 holds as (
-    select attempt_id as holder_id, host_id, unnest(gpu_indices) as gpu_index, start_ms, end_ms,
-        gpu_share as share, false as is_inferred
-    from core_claims
+    select attempt_id as holder_id, host_id, gpu_index, start_ms, end_ms,
+        gpu_share * count(*) as share, are_gpus_inferred as is_inferred
+    from (select *, unnest(gpu_indices) as gpu_index from core_claims)
+    group by attempt_id, host_id, gpu_index, start_ms, end_ms, gpu_share, are_gpus_inferred
     union all
-    select attempt_id, host_id, gpu_index, start_ms, end_ms, share, true
+    select attempt_id, host_id, gpu_index, start_ms, end_ms, share, gpu_index not in used_gpus
     from core_claims join inferred_gpus using (claim_id)
     union all
     select holder_id, host_id, unnest(sampled_gpus), start_ms, end_ms, 1, false

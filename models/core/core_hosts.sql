@@ -9,7 +9,7 @@ from_runs as (
         if(host is null, attempt_id, null) as only_attempt_id,
         max(cluster) as cluster,
         max(gpu_model) as run_gpu_model,
-        bool_or(origin = 'slurm') as is_scheduled,
+        bool_or(is_scheduler(origin)) as is_scheduled,
         coalesce(bool_or(least(earlier_end_ms, end_ms) - start_ms > clock_skew_ms()), false)
             as is_shared
     from (

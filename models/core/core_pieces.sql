@@ -10,6 +10,7 @@ all_cuts as (
         false as is_handover
     from core_host_spans join gpus using (host_id)
     union all select gpu_id, unnest([start_ms, end_ms]), false from core_slices
+    union all select gpu_id, unnest([start_ms, end_ms]), false from core_hold_readings
     union all select gpu_id, unnest([start_ms, end_ms]), true from core_holds
     union all
     select gpu_id, unnest([greatest(lost.start_ms, hold.start_ms), lost.end_ms]), false
@@ -28,7 +29,7 @@ pieces as (
 ),
 sampled as (
     select
-        pieces.*, signal, busy_share, quiet_share, peak_5min_pct, is_tail,
+        pieces.*, signal, busy_share, quiet_share, peak_5min_pct, peak_memory_mib, is_tail,
         -- A sample never crosses the edge of a run on its own GPU.
         coalesce(slice.end_ms > pieces.start_ms
             and coalesce(read_at_ms >= handover_ms, true), false)
@@ -42,6 +43,7 @@ select
     period_id is not null as is_billed,
     if(is_sampled, nullif(signal, 'blank'), null) as signal,
     busy_share, quiet_share, peak_5min_pct,
+    if(is_sampled, peak_memory_mib, null) as peak_memory_mib,
     list_contains(gpu_pool, gpu_id - gpu_id_of(span.host_id, 0)) or is_sampled and not is_tail
         as is_known_gpu
 from sampled

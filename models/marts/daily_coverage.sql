@@ -1,9 +1,13 @@
 with sampled as (
     select date_of(span.day) as day, host,
-        sum(piece.end_ms - piece.start_ms) / hour_ms() as sampled_hours
-    from core_pieces as piece join core_host_spans as span using (span_id)
-    join core_hosts using (host_id)
-    where signal is not null
+        sum(sampled_ms) / hour_ms() as sampled_hours
+    from (
+        select span_id, end_ms - start_ms as sampled_ms from core_pieces where signal is not null
+        union all
+        select span_id, round((end_ms - start_ms) * share)::bigint
+        from core_held_pieces where adds_coverage
+    )
+    join core_host_spans as span using (span_id) join core_hosts using (host_id)
     group by all
 ),
 booked as (
@@ -14,5 +18,6 @@ booked as (
     having sum(gpu_us) > 0
 )
 select booked.*, least(gpu_hours, coalesce(sampled_hours, 0)) as sampled_gpu_hours
-from booked left join sampled using (day, host)
+from booked
+left join sampled on sampled.day = booked.day and sampled.host is not distinct from booked.host
 order by all

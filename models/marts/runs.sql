@@ -20,8 +20,18 @@ teams as (
     group by attempt_id
 ),
 held as (
-    select attempt_id, sum(if(has_one_tenant, len(claim.gpu_indices), claim.gpu_count)) as gpus_held
+    select attempt_id,
+        sum(if(has_one_tenant, len(claim.gpu_indices), claim.gpu_count)) as gpus_held,
+        min(gpu_model) as gpu_model
     from core_claims as claim join core_hosts using (host_id) group by attempt_id
+),
+usage as (
+    select
+        holder_id as attempt_id,
+        round(sum(round(mean_util_pct * 100)::bigint * observed_ms) / nullif(sum(observed_ms), 0))
+            / 100 as mean_util_pct,
+        max(peak_memory_mib) as peak_gpu_memory_mib
+    from core_gpu_profiles group by holder_id
 ),
 hosts as (
     select attempt_id, list_sort(list(host) filter (host is not null)) as hosts
@@ -33,13 +43,14 @@ assumed as (
 select
     attempt.attempt_key, attempt.run_id, attempt.cluster, attempt.name, attempt."user",
     coalesce(booked_team, alias.team, attempt.team, allocation.team, 'unowned') as team,
-    attempt.experiment, attempt.sweep, attempt.kind,
+    attempt.experiment, attempt.sweep, attempt.kind, attempt.submitted_at,
     epoch_ms(attempt.start_ms) as started_at,
     epoch_ms(attempt.end_ms) as ended_at,
     epoch_ms(attempt.checkpoint_ms) as last_checkpoint_at,
     attempt.outcome, hosts,
     allocation.attempt_key as allocation_key,
     coalesce(gpus_held, attempt.gpu_count) as gpu_count,
+    gpu_model, mean_util_pct, peak_gpu_memory_mib,
     if(attempt.allocation_id is null, coalesce(booked_gpu_hours, attempt.recorded_gpu_hours), null)
         as gpu_hours,
     if(is_judged, waste_gpu_hours, null) as waste_gpu_hours,
@@ -52,6 +63,7 @@ from core_attempts as attempt
 left join booked using (attempt_id)
 left join teams using (attempt_id)
 left join held using (attempt_id)
+left join usage using (attempt_id)
 left join hosts using (attempt_id)
 left join assumed using (attempt_id)
 left join core_attempts as allocation on allocation.attempt_id = attempt.allocation_id

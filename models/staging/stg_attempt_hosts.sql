@@ -11,10 +11,13 @@ with records as (
         -- One export may have the Cluster column where another has not.
         coalesce(cluster, max(cluster) over (partition by origin, run_id, started_at, names.host))
             as cluster,
-        -- Two clusters with no name may both have a job 1, but not on the same nodes.
-        if(origin = 'slurm',
-            min(names.host) over (partition by source_id, cluster, run_id, started_at), null)
-            as first_node
+        -- What tells apart the runs that bear one id at once. Two clusters with no name may both
+        -- have a job 1, but not on the same nodes.
+        case origin
+            when 'slurm'
+                then min(names.host) over (partition by source_id, cluster, run_id, started_at)
+            when 'kubernetes' then raw_id
+        end as namesake
     from stg_attempt_records as record
     join sources using (source_id)
     left join stg_host_names as names on names.name = record.host
@@ -22,7 +25,7 @@ with records as (
 ),
 -- Records of one run that overlap in time are one attempt: its other hosts, or its other versions.
 starts as (
-    select origin, cluster, run_id, first_node, start_ms, max(recorded_end_ms) as end_ms
+    select origin, cluster, run_id, namesake, start_ms, max(recorded_end_ms) as end_ms
     from records group by all
 ),
 marked as (
@@ -32,20 +35,20 @@ marked as (
         as is_new_attempt
     from starts
     window earlier as (
-        partition by origin, cluster, run_id, first_node order by start_ms
+        partition by origin, cluster, run_id, namesake order by start_ms
         rows between unbounded preceding and 1 preceding
     )
 ),
 numbered as (
     select *, count(*) filter (is_new_attempt)
-        over (partition by origin, cluster, run_id, first_node order by start_ms) as attempt_number
+        over (partition by origin, cluster, run_id, namesake order by start_ms) as attempt_number
     from marked
 ),
 ranked as (
     select
         records.*,
         dense_rank() over (order by records.origin, records.cluster, records.run_id,
-            records.first_node, attempt_number)
+            records.namesake, attempt_number)
             as attempt_id,
         -- A finished record beats a running one, a later sight an earlier, a later load an earlier.
         row_number() over (order by
@@ -58,7 +61,7 @@ ranked as (
     join numbered on numbered.origin = records.origin and numbered.run_id = records.run_id
         and numbered.start_ms = records.start_ms
         and numbered.cluster is not distinct from records.cluster
-        and numbered.first_node is not distinct from records.first_node
+        and numbered.namesake is not distinct from records.namesake
 ),
 last_samples as (
     select host, epoch_ms(max(last_at)) as last_sample_ms
@@ -67,7 +70,7 @@ last_samples as (
 )
 select
     ranked.* exclude (recorded_end_ms, file_end_ms, ingest_number, "user", team, name, raw_id,
-        gpu_model),
+        sluid, gpu_model, submitted_at, mean_util_pct, gpu_mean_util_pcts, peak_gpu_mem_mib),
     -- With no end on record, an attempt ends where it was last observed, never at today's clock.
     coalesce(recorded_end_ms, greatest(
         start_ms,
@@ -75,7 +78,9 @@ select
         if(last_sample_ms > start_ms, last_sample_ms, file_end_ms)
     )) as end_ms,
     -- An export with fewer columns does not erase what another said.
-    arg_min(columns('^(user|team|name|raw_id|gpu_model)$'), preference)
+    arg_min(columns('^(user|team|name|raw_id|sluid|gpu_model|submitted_at)$'), preference)
+        over (partition by attempt_id, host),
+    arg_min(columns('^(mean_util_pct|gpu_mean_util_pcts|peak_gpu_mem_mib)$'), preference)
         over (partition by attempt_id, host)
 from ranked left join last_samples using (host)
 qualify preference = min(preference) over (partition by attempt_id, host)

@@ -2,8 +2,9 @@
 with gathered as (
     select
         attempt_id,
-        arg_min(columns('^(origin|cluster|run_id|raw_id|first_node|name)$'), preference),
+        arg_min(columns('^(origin|cluster|run_id|raw_id|namesake|name)$'), preference),
         arg_min(columns('^(user|team|experiment|sweep|kind|outcome)$'), preference),
+        min(submitted_at) as submitted_at,
         min(start_ms) as start_ms,
         max(end_ms) as end_ms,
         epoch_ms(max(last_checkpoint_at)) as checkpoint_ms,
@@ -41,10 +42,10 @@ causes as (
     from evidence group by attempt_id
 )
 select
-    gathered.* exclude (outcome, first_node, raw_id),
+    gathered.* exclude (outcome, namesake, raw_id),
     coalesce(replace(signature, 'traceback', 'failed'), outcome) as outcome,
     concat_ws('/', origin, cluster, run_id, strftime(epoch_ms(start_ms), '%Y%m%dT%H%M%S.%gZ'),
         if(count(*) over (partition by origin, cluster, run_id, start_ms) > 1,
-            coalesce(first_node, '-'), null)
+            coalesce(namesake, '-'), null)
     ) as attempt_key
 from gathered left join causes using (attempt_id)

@@ -20,7 +20,9 @@ LOADED_FILES = Table(
         Column("path", TEXT, "Where the file was"),
         Column("format", TEXT, "Its format, such as aws_cur, nvidia_smi or sacct"),
         Column("label", TEXT, "The format's name in messages"),
-        Column("gives", "VARCHAR[]", "Any of: a bill, GPU samples, job records, job logs, hosts"),
+        Column(
+            "gives", "VARCHAR[]", "Of: a bill, GPU samples, job records, job logs, hosts, prices"
+        ),
         Column("rows_read", "BIGINT", "Rows that were read"),
         Column("rows_skipped", "BIGINT", "Rows that were bad and left out"),
         Column("is_current", "BOOLEAN", "False for a bill that another version stands in for"),

@@ -32,7 +32,8 @@ def plain_slices(readings, edges, rules, near_idle_w):
         alike = ("hour", "segment", "signal", "read_at_ms", "is_tail")
         if last and last["end_ms"] == piece["start_ms"] and all(last[k] == piece[k] for k in alike):
             last["end_ms"] = piece["end_ms"]
-            last["peak_5min_bp"] = max(last["peak_5min_bp"], piece["peak_5min_bp"])
+            for peak in ("peak_5min_bp", "peak_memory_mib"):
+                last[peak] = max(last[peak], piece[peak])
             for measure in ("busy_bp_ms", "quiet_ms", "memory_mib_ms"):
                 last[measure] += piece[measure]
         else:
@@ -112,6 +113,7 @@ def _cut(hold, edges):
             "busy_bp_ms": hold.util_bp * (end - start),
             "quiet_ms": (end - start) * (hold.state == "quiet"),
             "memory_mib_ms": hold.memory * (end - start),
+            "peak_memory_mib": hold.memory,
             "read_at_ms": hold.at if hold.at < segment else None,
             "is_tail": start >= hold.tail,
         }

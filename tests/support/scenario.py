@@ -11,12 +11,14 @@ import sys
 from collections import defaultdict
 from datetime import datetime, timedelta
 
+from gpuledger.collectors.collector import Batch, Rows
 from gpuledger.collectors.reader import ReadOptions
 from gpuledger.models.settings import load_settings
+from gpuledger.models.stored import STORED_TABLES
 from gpuledger.pipelines.build import build
 from gpuledger.pipelines.collect import collect
 from gpuledger.pipelines.home import Home
-from gpuledger.pipelines.ingest import ingest
+from gpuledger.pipelines.ingest import ingest, store_batch
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.warehouse import open_warehouse
 
@@ -183,6 +185,12 @@ class Scenario:
         if outcome.error:
             raise outcome.error
         return outcome.loaded
+
+    def store(self, source_format, **tables):
+        """Typed rows, as a collector gives them, under their tables' names."""
+        rows = {table: tables[table.name] for table in STORED_TABLES if table.name in tables}
+        batch = Batch(rows=Rows(source_format, source_format, rows))
+        store_batch(self.home, batch, self.messages, {})
 
     def build(self, full=False):
         return build(self.home, self.messages, full)
