@@ -17,6 +17,8 @@ os.environ.update(
 )
 os.environ.pop("GPULEDGER_HOME", None)
 
+pytest_plugins = ["support.aws"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
