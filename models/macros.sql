@@ -54,6 +54,14 @@ create macro fits(value, patterns) as
 create macro is_valid_on(day, valid_from, valid_to) as
     coalesce(day >= valid_from, true) and coalesce(day < valid_to, true);
 
+create macro is_overridden(entry, rule) as
+    is_valid_on(date_of(entry.day), rule.valid_from, rule.expires)
+    and entry.category not in ('overhead', 'non_gpu') and fits(entry.category, rule.only_categories)
+    and (fits(entry.run_id, rule.run_id) or list_contains(rule.run_id, entry.attempt_key))
+    and fits(entry.name, rule.job_name) and fits(entry.experiment, rule.experiment)
+    and fits(entry."user", rule."user") and fits(entry.team, rule.team)
+    and fits(entry.host, rule.host) and fits(entry.resource_id, rule.resource_id);
+
 create macro words(text) as trim(regexp_replace(lower(text), '[^a-z0-9]+', ' ', 'g'));
 
 create macro tag_key(key) as regexp_replace(lower(trim(key)), '[^\pL\pN]+', '_', 'g');
