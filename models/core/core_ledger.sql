@@ -1,12 +1,34 @@
--- Grain: that of the `ledger` view. Adds the team, and the rule that gave it.
-with unowned_rows as (
+-- Grain: that of the `ledger` view. Adds the team, the rule that gave it, and how the GPUs were bought.
+with billed as (
+    from core_billed_usage
+    union all by name
+    select null::varchar as instance_type, null::varchar as gpu_model,
+        null::varchar as purchase_option
+    where false
+),
+-- Hours that the bill has not reached are taken to be bought like the machine's latest ones.
+latest_terms as (
+    select provider, resource_id, 'estimate' as cost_basis,
+        arg_max_null(columns('^(instance_type|gpu_model|purchase_option)$'),
+            (day, gpu_us, purchase_option, instance_type))
+    from billed
+    group by all
+),
+unbilled as (
+    select usage.*, instance_type, coalesce(terms.gpu_model, hosts.gpu_model) as gpu_model,
+        if(cost_basis = 'rate_card', 'owned', purchase_option) as purchase_option
+    from core_unbilled_usage as usage
+    left join latest_terms as terms using (provider, resource_id, cost_basis)
+    left join core_hosts as hosts using (host)
+),
+unowned_rows as (
     select row_number() over () as row_id, *
     from (
-        select *, 'bill' as cost_basis from core_billed_usage
+        select *, 'bill' as cost_basis from billed
         union all by name
         select *, 'bill' as cost_basis, 0 as gpu_us, false as is_estimated from core_other_money
         union all by name
-        from core_unbilled_usage
+        from unbilled
     )
 ),
 described as (
@@ -53,6 +75,10 @@ select
     if(is_estimated, 'estimated', 'measured') as confidence, cost_basis, currency,
     coalesce(outcome = 'running', false) or cost_basis = 'estimate' as is_provisional,
     min(team_rule) as team_rule,
+    min(tag_set_id) as tag_set_id,
+    min(instance_type) as instance_type,
+    min(gpu_model) as gpu_model,
+    min(purchase_option) as purchase_option,
     sum(gpu_us) as gpu_us,
     sum(gpu_us) / hour_us() as gpu_hours,
     from_units(sum(cost_units)) as cost

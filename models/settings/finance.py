@@ -1,7 +1,65 @@
 """Invoices, budgets, cost centres, shared cost and exchange rates."""
 
-from gpuledger.models.settings.base import Section
+from collections import Counter
+from decimal import Decimal
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from gpuledger.models.settings.base import Currency, Dated, Name, Price, Section
+
+Month = Annotated[str, StringConstraints(pattern=r"^\d{4}-(0[1-9]|1[0-2])$")]
+Policy = Literal["owner", "proportional", "central"]
+
+
+class Invoice(Section):
+    month: Month
+    provider: Annotated[str, StringConstraints(min_length=1, to_lower=True)]
+    total: Annotated[Decimal, Field(gt=-(10**15), lt=10**15)]
+    currency: Currency | None = None
+
+
+class Budget(Dated):
+    team: Name | None = None
+    monthly: Price
+    currency: Currency | None = None
+
+
+class CostCentre(Dated):
+    team: Name
+    code: Name
+    ledger_code: Name | None = None
+
+
+class SharedCost(Section):
+    unallocated: Policy = "owner"
+    overhead: Policy = "owner"
+    central_team: Name = "central"
+
+
+class ExchangeRate(Section):
+    currency: Currency
+    rate: Annotated[Decimal, Field(ge=Decimal("1e-12"), lt=10**9)]
+    month: Month | None = None
 
 
 class Finance(Section):
-    pass
+    reporting_currency: Currency | None = None
+    ledger_code: Name | None = None
+    shared_cost: SharedCost = SharedCost()
+    invoices: tuple[Invoice, ...] = ()
+    budgets: tuple[Budget, ...] = ()
+    cost_centres: tuple[CostCentre, ...] = ()
+    exchange_rates: tuple[ExchangeRate, ...] = ()
+
+    @model_validator(mode="after")
+    def _rates_have_one_meaning(self) -> Self:
+        if self.exchange_rates and not self.reporting_currency:
+            raise ValueError("exchange_rates needs `reporting_currency`, to say what they give")
+        given = Counter((rate.currency, rate.month) for rate in self.exchange_rates)
+        for (currency, month), times in given.items():
+            if currency == self.reporting_currency:
+                raise ValueError(f"{currency} is the reporting currency, so it takes no rate")
+            if times > 1:
+                raise ValueError(f"{currency} has {times} rates for {month or 'every month'}")
+        return self

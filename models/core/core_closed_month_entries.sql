@@ -1,0 +1,45 @@
+-- Grain: that of `closed_entries`: today's ledger for the closed months, with its evidence.
+-- It reads only published views, since `close` runs it on the warehouse to take its snapshot.
+with entries as (
+    select
+        month, day, attempt_key, team, team_rule, category, cost_basis, currency, host, cost,
+        round(gpu_hours * 3600000000)::hugeint as gpu_us,
+        coalesce(provider || '/' || lower(coalesce(resource_id, account, '')), host, '') as machine
+    from ledger
+    semi join closed_months using (month)
+),
+billed_days as (
+    select month, provider || '/' || lower(coalesce(resource_id, account, '')) as machine,
+        started_at::date as day, tags::varchar as tags, usage_type, currency,
+        sum(effective_cost) as cost, sum(quantity::decimal(38, 6)) as quantity
+    from billing_lines
+    semi join closed_months using (month)
+    group by all
+),
+bills as (
+    select month, machine,
+        sum(md5_number_lower(concat_ws('|', day, tags, usage_type, currency, cost, quantity)))
+            as bill_digest,
+        sum(distinct md5_number_lower(tags)) as tags_digest
+    from billed_days
+    group by all
+),
+facts as (
+    select distinct month, day, machine, concat_ws('|', host, sampled_gpu_hours.round(2)) as fact
+    from entries join daily_coverage using (month, day, host)
+    where sampled_gpu_hours > 0
+    union all
+    select distinct month, day, machine,
+        concat_ws('|', attempt_key, started_at, ended_at, outcome, last_checkpoint_at, sweep)
+    from entries join runs using (attempt_key)
+),
+usage as (
+    select month, day, machine, sum(md5_number_lower(fact)) as usage_digest from facts group by all
+)
+select
+    month, day, machine, attempt_key, team, category, cost_basis, currency,
+    bill_digest::varchar as bill_digest, tags_digest::varchar as tags_digest,
+    usage_digest::varchar as usage_digest,
+    min(team_rule) as team_rule, sum(gpu_us) as gpu_us, sum(cost) as cost
+from entries left join bills using (month, machine) left join usage using (month, day, machine)
+group by all

@@ -1,0 +1,69 @@
+with lines as (
+    select
+        month, provider, currency, billed_cost, invoice_id,
+        case
+            when charge_type = 'Tax' then 'tax'
+            when role in ('machine', 'adjustment', 'overhead') then 'gpu'
+            when is_unused or charge_type in ('Fee', 'Purchase', 'SavingsPlanUpfrontFee')
+                then 'commitment_fee'
+            when charge_type = 'Credit' then 'credit'
+            when service ilike '%support%' then 'support'
+            else 'other'
+        end as step
+    from stg_bill_lines
+),
+exported as (
+    select
+        month, provider, currency,
+        bool_or(invoice_id is not null) as has_invoice_id,
+        sum(billed_cost) as export_total,
+        sum(if(step = 'tax', 1, 0) * billed_cost) as tax,
+        sum(if(step = 'support', 1, 0) * billed_cost) as support,
+        sum(if(step = 'credit', 1, 0) * billed_cost) as credits,
+        sum(if(step = 'commitment_fee', 1, 0) * billed_cost) as commitment_fees,
+        sum(if(step = 'other', 1, 0) * billed_cost) as other_services,
+        sum(if(step = 'gpu', 1, 0) * billed_cost) as billed_gpu_cost
+    from lines
+    group by all
+),
+booked as (
+    select
+        month, provider, currency,
+        from_units(sum(if(category = 'unused_commitment', cost_units, 0))) as unused_commitment,
+        from_units(sum(if(category <> 'non_gpu', cost_units, 0))) as effective_gpu_cost,
+        from_units(sum(if(category = 'non_gpu', cost_units, 0))) as effective_non_gpu_cost,
+        from_units(sum(cost_units)) as effective_total
+    from core_daily_spend
+    where cost_basis = 'bill'
+    group by all
+),
+only_currencies as (
+    select month, provider, min(currency) as only_currency
+    from exported group by all having count(*) = 1
+),
+invoiced as (
+    select month, provider, coalesce(currency, only_currency) as currency,
+        sum(total) as invoice_total
+    from given_invoices left join only_currencies using (month, provider)
+    group by all
+),
+-- A union, since a join would drop the bills that name no currency.
+combined as (
+    select month, provider, currency, any_value(columns(* exclude (month, provider, currency)))
+    from (from exported union all by name from booked union all by name from invoiced)
+    group by all
+)
+select
+    *,
+    invoice_total - if(currency in ('JPY', 'KRW', 'CLP', 'ISK', 'VND'),
+        round(export_total, 0), round(export_total, 2)) as difference,
+    case
+        when export_total is null then 'no_export'
+        when invoice_total is null then 'export_only'
+        when difference = 0 then 'tied'
+        else 'differs'
+    end as status,
+    coalesce(has_invoice_id, false) or status = 'tied' as is_final,
+    effective_gpu_cost - unused_commitment - billed_gpu_cost as amortisation
+from combined
+order by month, provider, currency

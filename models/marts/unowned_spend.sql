@@ -1,0 +1,69 @@
+-- Each piece of unowned spend is offered to one rule, the likeliest to mark a team: its run's user,
+-- else its commonest tag, else its host's or Name tag's stem, else its machine or account.
+with unowned as (
+    select row_number() over () as piece_id, *
+    from (
+        select month, currency, account, resource_id, host, tag_set_id, "user",
+            sum(gpu_us) as gpu_us, sum(cost) as cost
+        from core_ledger as entry left join core_attempts using (attempt_id)
+        where entry.team = 'unowned' and category <> 'non_gpu'
+        group by all
+    )
+),
+-- A tag or account that several teams share says nothing about who owns the rest.
+owned as (
+    select distinct team, account, tag_set_id from core_ledger where team <> 'unowned'
+),
+shared_tags as (
+    select pair
+    from (select team, unnest(tag_pairs) as pair from owned join stg_tag_sets using (tag_set_id))
+    group by pair having count(distinct team) > 1
+),
+shared_accounts as (
+    select account, true as is_shared from owned group by account having count(distinct team) > 1
+),
+tags as (
+    select piece_id, pair,
+        sum(coalesce(cost, 0)) over (partition by month, currency, pair) as claimed
+    from (
+        select *, unnest(tag_pairs) as pair from unowned join stg_tag_sets using (tag_set_id)
+    )
+    anti join shared_tags using (pair)
+    where split_part(pair, '=', 1) not in ('name', 'env', 'environment', '')
+),
+best_tags as (select piece_id, arg_max(pair, (claimed, pair)) as pair from tags group by piece_id),
+offered as (
+    select
+        month, currency, gpu_us, cost,
+        case
+            when "user" is not null then ['user', "user"]
+            when pair is not null then ['tag', pair]
+            when host is not null then ['host', host]
+            when name_tag is not null then ['tag', 'name=' || name_tag]
+            when account is not null and (resource_id is null or is_shared is null)
+                then ['account', account]
+            when resource_id is not null then ['resource_id', resource_id]
+        end as handle,
+        handle[1] as condition,
+        regexp_replace(handle[2], '[\[*?\\]', '[\0]', 'g').replace('[\]', '?') as exact_pattern,
+        if(condition = 'host' or condition = 'tag' and pair is null,
+            regexp_replace(exact_pattern, '([^=\d])\d+$', '\1*'), exact_pattern) as pattern
+    from unowned left join best_tags using (piece_id) left join stg_tag_sets using (tag_set_id)
+    left join shared_accounts using (account)
+),
+rules as (
+    select month, currency, condition, pattern, sum(gpu_us) / hour_us() as gpu_hours,
+        sum(cost) as cost
+    from offered group by all
+)
+select
+    *,
+    coalesce(condition = 'user' or condition = 'tag'
+        and regexp_matches(split_part(pattern, '=', 1), 'owner|user|creat|mail|contact'), false)
+        as may_name_a_person,
+    row_number() over (
+        partition by month, currency
+        order by condition is null, cost desc, gpu_hours desc, condition, pattern
+    ) as rank
+from rules
+order by month, currency, rank

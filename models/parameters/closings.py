@@ -1,0 +1,32 @@
+"""Digests of the rules in force, by which a restatement is traced to a change in them."""
+
+import hashlib
+from importlib.metadata import version
+
+from gpuledger.models.database import Connection, create_table
+from gpuledger.models.schema import TEXT
+from gpuledger.models.settings import Settings
+
+_OTHER_RULES = {
+    *("assumed_currency", "thresholds", "rate_card", "kind_rules", "catalogue", "overrides"),
+}
+
+
+def rule_digests(settings: Settings) -> dict[str, str]:
+    owners = [entry.model_dump(exclude={"per_gpu_hour"}) for entry in settings.rate_card]
+    rules = {
+        "team_rules_digest": (settings.teams.model_dump_json(), owners),
+        "other_rules_digest": (
+            settings.model_dump_json(include=_OTHER_RULES),
+            version("gpuledger"),
+        ),
+    }
+    return {name: hashlib.sha256(repr(each).encode()).hexdigest() for name, each in rules.items()}
+
+
+def _load_digests(connection: Connection, settings: Settings) -> None:
+    digests = rule_digests(settings)
+    create_table(connection, "rules_in_force", dict.fromkeys(digests, TEXT), [digests])
+
+
+LOADERS = (_load_digests,)

@@ -1,0 +1,171 @@
+"""What finance needs at month end."""
+
+from gpuledger.models.schema import MONEY, TEXT, TIME, Column, Table
+from gpuledger.models.views.ledger import LEDGER
+
+_MONTH_AND_CURRENCY = LEDGER.pick("month", "currency")
+
+RECONCILIATION = Table(
+    "reconciliation",
+    "One row per invoice month, provider and currency: from the invoice to effective cost",
+    (
+        *LEDGER.pick("month", "provider", "currency"),
+        Column(
+            "status",
+            TEXT,
+            "tied, differs, export_only (no invoice total was given) or no_export (no billed "
+            "cost was loaded)",
+        ),
+        Column("is_final", "BOOLEAN", "The export has invoice ids, or ties to the invoice"),
+        Column("invoice_total", MONEY, "The sum of the invoices under [[finance.invoices]]"),
+        Column("difference", MONEY, "invoice_total less export_total, rounded as on an invoice"),
+        Column("export_total", MONEY, "Billed cost of all lines: the sum of the next six columns"),
+        Column("tax", MONEY, "Tax, as billed"),
+        Column("support", MONEY, "Support plans, as billed"),
+        Column("credits", MONEY, "Credits that belong to no GPU machine, as billed"),
+        Column("commitment_fees", MONEY, "Upfront and recurring fees of commitments, as billed"),
+        Column("other_services", MONEY, "The other lines that are not for GPUs, as billed"),
+        Column("billed_gpu_cost", MONEY, "GPU machines and their overhead, as billed"),
+        Column("amortisation", MONEY, "The part of commitments that paid for GPU time"),
+        Column("unused_commitment", MONEY, "The part of commitments for GPUs that went unused"),
+        Column("effective_gpu_cost", MONEY, "The sum of the three columns before it"),
+        Column("effective_non_gpu_cost", MONEY, "The rest of the bill, at effective cost"),
+        Column("effective_total", MONEY, "The sum of the two before it, which the ledger spreads"),
+    ),
+)
+SPEND_CHANGES = Table(
+    "spend_changes",
+    "One row per month and currency. previous_cost and the five effects add up to cost exactly",
+    (
+        *_MONTH_AND_CURRENCY,
+        Column("days", "INTEGER", "Days of the month that the data covers"),
+        Column("is_part_month", "BOOLEAN", "The data starts or ends within the month"),
+        Column("gpu_hours", "DOUBLE", "GPU-hours"),
+        Column("cost", MONEY, "GPU spend: all categories but non_gpu, on every cost basis"),
+        Column("daily_cost", MONEY, "Cost per day covered"),
+        Column("previous_days", "INTEGER", "Days covered in the month before"),
+        Column("previous_cost", MONEY, "That month's cost. NULL, like the effects, with no data"),
+        Column("previous_daily_cost", MONEY, "That month's cost per day covered"),
+        Column("days_effect", MONEY, "From covering more or fewer days"),
+        Column("volume_effect", MONEY, "From more or fewer GPU-hours a day"),
+        Column("mix_effect", MONEY, "From a shift between GPU models"),
+        Column("price_effect", MONEY, "From the cost of an hour of the same model"),
+        Column("other_effect", MONEY, "From money with no GPU-hours, such as late corrections"),
+    ),
+)
+MONTHLY_WASTE = Table(
+    "monthly_waste",
+    "One row per month, team, kind of waste, confidence, is_cash and currency",
+    (
+        *LEDGER.pick("month", "team", "category", "confidence"),
+        Column(
+            "is_cash",
+            "BOOLEAN",
+            "Ending it lowers the bill. False: it frees paid-for capacity. NULL: no price",
+        ),
+        *LEDGER.pick("currency", "gpu_hours", "cost"),
+    ),
+)
+CHARGEBACK = Table(
+    "chargeback",
+    "One row per month, team, currency and cost basis, after the shared-cost policy",
+    (
+        *LEDGER.pick("month", "team", "currency", "cost_basis"),
+        Column("cost_centre", TEXT, "The team's cost centre in that month"),
+        Column("ledger_code", TEXT, "Its account in the general ledger"),
+        Column("gpu_hours", "DOUBLE", "GPU-hours that the ledger gives the team, before sharing"),
+        Column("direct", MONEY, "GPU time that it used or held, and its unused commitments"),
+        Column("unallocated", MONEY, "Its part of the capacity that no run held"),
+        Column("overhead", MONEY, "Its part of the GPU machines' storage and transfer"),
+        Column("non_gpu", MONEY, "Its lines of the rest of the bill. They are never shared"),
+        Column("total", MONEY, "The sum of the four. Rows of basis `bill` add up to the bill"),
+    ),
+)
+
+_FORECAST = (
+    Column("team", TEXT, "The team. NULL on the row for all teams together"),
+    Column("currency", TEXT, "The reporting currency where a rate was given, else the original"),
+    Column("budget", MONEY, "The month's budget. NULL if none was given"),
+    Column("cost", MONEY, "GPU spend so far after sharing, on every cost basis"),
+    Column("forecast", MONEY, "Spend by the month's end. NULL with under 3 days of history"),
+    Column("forecast_low", MONEY, "The same if the days to come are like the quiet recent ones"),
+    Column("forecast_high", MONEY, "The same if they are like the busy ones"),
+    Column("committed_floor", MONEY, "The same if only committed and owned capacity goes on"),
+)
+DAILY_FORECASTS = Table(
+    "daily_forecasts",
+    "One row per day, team and currency: the month's forecast as of the end of that day",
+    (*LEDGER.pick("month"), Column("day", "DATE", "The last UTC day that it rests on"), *_FORECAST),
+)
+BUDGETS = Table(
+    "budgets",
+    "One row per month, team and currency: spend against budget, and the latest forecast",
+    (
+        *LEDGER.pick("month"),
+        *_FORECAST,
+        Column("days_left", "INTEGER", "Days of the month after the data ends"),
+        Column(
+            "last_month_error",
+            MONEY,
+            "The forecast on the same day of last month, less that month's cost. In a month "
+            "that is over, the forecast of the 15th",
+        ),
+    ),
+)
+UNOWNED_SPEND = Table(
+    "unowned_spend",
+    "One row per month, currency and suggested team rule. The rows add up to unowned GPU spend",
+    (
+        *_MONTH_AND_CURRENCY,
+        Column("rank", "INTEGER", "1 for the rule that claims most"),
+        Column("condition", TEXT, "user, tag, host, resource_id or account. NULL if none fits"),
+        Column("pattern", TEXT, "The value to give that condition under [[teams.rules]]"),
+        Column("may_name_a_person", "BOOLEAN", "It is a user, or a tag such as `owner`"),
+        *LEDGER.pick("gpu_hours", "cost"),
+    ),
+)
+EXCHANGE_RATES = Table(
+    "exchange_rates",
+    "One row per month and currency that has a rate, the reporting currency included",
+    (
+        *_MONTH_AND_CURRENCY,
+        Column("reporting_currency", TEXT, "The currency that the rate converts to"),
+        Column("rate", "DECIMAL(21,12)", "What one unit of `currency` is worth in it"),
+    ),
+)
+CLOSED_MONTHS = Table(
+    "closed_months",
+    "One row per closed month and revision",
+    (
+        *LEDGER.pick("month"),
+        Column("revision", "INTEGER", "1 for the first close of the month"),
+        Column("closed_at", TIME, "When it was closed, UTC"),
+        Column("is_latest", "BOOLEAN", "Reports and `restatements` use this revision"),
+    ),
+)
+RESTATEMENTS = Table(
+    "restatements",
+    "One row per change to a closed month: the ledger less the latest snapshot, by cause",
+    (
+        *CLOSED_MONTHS.pick("month", "revision"),
+        *LEDGER.pick("team", "category", "currency"),
+        Column("cause", TEXT, "provider_bill, late_usage or changed_rules"),
+        Column("cost_before", MONEY, "The closed cost, plus the causes listed before this one"),
+        Column("cost_after", MONEY, "The same with this cause"),
+        Column("difference", MONEY, "The change in cost. NULL for hours with no price"),
+        Column("unpriced_gpu_hours", "DOUBLE", "The change in GPU-hours that have no price"),
+    ),
+)
+
+MARTS = (
+    RECONCILIATION,
+    SPEND_CHANGES,
+    MONTHLY_WASTE,
+    CHARGEBACK,
+    BUDGETS,
+    DAILY_FORECASTS,
+    UNOWNED_SPEND,
+    EXCHANGE_RATES,
+    CLOSED_MONTHS,
+    RESTATEMENTS,
+)

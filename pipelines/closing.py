@@ -1,0 +1,142 @@
+"""Closes a month: stores its figures in the record, as a new numbered revision."""
+
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TextIO
+
+from gpuledger.models.database import Connection, fetch_rows, fetch_value, literal
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.lineage import all_models
+from gpuledger.models.parameters.closings import rule_digests
+from gpuledger.models.settings import Settings, load_settings
+from gpuledger.models.stored.closings import CLOSED_ENTRIES, CLOSINGS
+from gpuledger.pipelines.build import build
+from gpuledger.pipelines.closed_books import snapshot_views
+from gpuledger.pipelines.freshness import fingerprint_of, is_up_to_date
+from gpuledger.pipelines.home import Home
+from gpuledger.pipelines.progress import Progress
+from gpuledger.pipelines.query import run_query
+from gpuledger.pipelines.store import Store, write_parquet
+from gpuledger.pipelines.warehouse import open_warehouse, published_fingerprint
+from gpuledger.reports.formats import Unit
+
+
+def close_month(
+    home: Home, month: str, progress: Progress, early: bool = False, now: datetime | None = None
+) -> int:
+    """Returns the revision. The record gains all of the snapshot or none of it."""
+    now = now or datetime.now(UTC)
+    _check_month(month)
+    if month >= f"{now:%Y-%m}" and not early:
+        raise GpuledgerError(
+            f"{month} is not over, so nothing was closed. To close it all the same, add --early."
+        )
+    if not build(home, progress).was_up_to_date:
+        progress.note("The warehouse was behind the data or the settings, so it was built first.")
+    with home.writing(progress) as scratch, open_warehouse(home) as warehouse:
+        store, settings = Store(home), load_settings(home.settings_file)
+        if fingerprint_of(home, store, settings) != published_fingerprint(home):
+            raise GpuledgerError(
+                "The data or the settings changed just now, so nothing was closed. Run this "
+                "command again."
+            )
+        _require_month(warehouse, month)
+        for doubt in _doubts(warehouse, month):
+            progress.warn(f"{doubt} What changes later will show in `gpuledger restatements`.")
+        revision: int = fetch_value(
+            warehouse, "select count(*) + 1 from closed_months where month = ?", [month]
+        )
+        snapshot_views(warehouse, store, month, revision, scratch)
+        _record(warehouse, store, settings, month, revision, now, scratch)
+        store.commit(scratch)
+    build(home, progress)
+    return revision
+
+
+def write_restatements(
+    home: Home, month: str | None, output_format: str, progress: Progress, out: TextIO
+) -> None:
+    if month is not None:
+        _check_month(month)
+    scope = f"where month = {literal(month)}" if month else ""
+    with open_warehouse(home) as warehouse:
+        closed = fetch_value(warehouse, f"select count(*) from closed_months {scope}")
+        changes = fetch_value(warehouse, f"select count(*) from restatements {scope}")
+    if not is_up_to_date(home):
+        progress.warn("The warehouse is behind the data or the settings. Run `gpuledger build`.")
+    if output_format != "table":
+        run_query(home, f"from restatements {scope}", output_format, out)
+    elif changes:
+        rounded = "round(columns('^(cost_before|cost_after|difference|unpriced_gpu_hours)$'), 2)"
+        names = "month, revision, team, category, cause, currency"
+        run_query(home, f"select {names}, {rounded} from restatements {scope}", "table", out)
+    elif closed:
+        out.write(f"Nothing has changed in {month or 'any month'} since it was closed.\n")
+    else:
+        state = f"{month} is not closed" if month else "No month is closed"
+        out.write(f"{state}. `gpuledger close {month or 'YYYY-MM'}` freezes a month.\n")
+
+
+def _check_month(month: str) -> None:
+    if not re.fullmatch(r"[0-9]{4}-(0[1-9]|1[0-2])", month):
+        raise GpuledgerError(f"{month} is not a month. Write it as YYYY-MM.")
+
+
+def _require_month(warehouse: Connection, month: str) -> None:
+    months = fetch_value(warehouse, "select list(distinct month order by month) from ledger") or []
+    if month not in months:
+        raise GpuledgerError(
+            f"The ledger has nothing for {month}. Its months are: {', '.join(months) or 'none'}."
+        )
+
+
+def _doubts(warehouse: Connection, month: str) -> list[str]:
+    doubts = []
+    for bill in fetch_rows(warehouse, "from reconciliation where month = ?", [month]):
+        if bill["status"] == "differs":
+            gap = Unit(True, bill["currency"]).cell(abs(bill["difference"]))
+            doubts.append(f"The {bill['provider']} export differs from its invoice by {gap}.")
+        elif bill["effective_total"] is None:
+            doubts.append(f"No {bill['provider']} export is loaded for the invoice that you gave.")
+        elif not bill["is_final"]:
+            doubts.append(
+                f"The {bill['provider']} bill may not be final: it has no invoice id, and "
+                "[[finance.invoices]] has no total that it ties to."
+            )
+    days_left, provisional_hours = fetch_rows(
+        warehouse,
+        "select last_day(($month || '-01')::date) - max(day) filter (gpu_hours is distinct from 0) "
+        "as days, sum(gpu_hours) filter (month = $month and is_provisional) as hours from ledger",
+        {"month": month},
+    )[0].values()
+    if days_left and days_left > 0:
+        doubts.append(f"The data ends {days_left} days before {month} does.")
+    if provisional_hours:
+        doubts.append(f"{provisional_hours:,.1f} GPU-hours are not yet billed, or still running.")
+    return doubts
+
+
+def _record(
+    warehouse: Connection,
+    store: Store,
+    settings: Settings,
+    month: str,
+    revision: int,
+    now: datetime,
+    scratch: Path,
+) -> None:
+    """Stores what `restatements` compares the ledger with."""
+    facts = {"month": month, "revision": revision, "closed_at": now.isoformat()}
+    cells = (
+        f"{literal(value)} as {name}" for name, value in (facts | rule_digests(settings)).items()
+    )
+    # The model then finds just this month closed.
+    warehouse.execute(f"create temp view closed_months as select {', '.join(cells)}")
+    entries = all_models()["core_closed_month_entries"].sql
+    for table, source in (
+        (CLOSINGS, "closed_months"),
+        (CLOSED_ENTRIES, f"({entries}) join closed_months using (month)"),
+    ):
+        rows = write_parquet(warehouse, f"select {table.select_list()} from {source}", scratch)
+        store.add(store.stage(table, f"{month}-r{revision}", rows))
