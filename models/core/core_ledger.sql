@@ -1,4 +1,4 @@
--- Grain: that of the `ledger` view. Adds the team, the rule that gave it, and how the GPUs were bought.
+-- Grain: that of the `ledger` view. Adds the team, the overrides, and how the GPUs were bought.
 with billed as (
     from core_billed_usage
     union all by name
@@ -68,19 +68,36 @@ owned as (
     from described
     left join matched_rules using (row_id)
     left join team_aliases as alias on alias.spelling = lower(coalesce(rule_team, default_team))
+),
+matched_overrides as (
+    select row_id, min(position) as override_number,
+        arg_min(rule.category, position) as new_category
+    from owned as entry join override_rules as rule on is_overridden(entry, rule)
+    group by row_id
+),
+overridden as (
+    select
+        * replace (
+            coalesce(new_category, category) as category,
+            if(override_number is null, reason, 'override') as reason,
+            override_number is null and is_estimated as is_estimated
+        ),
+        if(override_number is null, null, category) as found_category
+    from owned left join matched_overrides using (row_id)
 )
 select
     month, date_of(day) as day, provider, account, resource_id, host, attempt_id, attempt_key,
     run_id, outcome, experiment, team, category, reason, is_waste(category) as is_waste,
     if(is_estimated, 'estimated', 'measured') as confidence, cost_basis, currency,
     coalesce(outcome = 'running', false) or cost_basis = 'estimate' as is_provisional,
+    override_number, found_category, instance_type, gpu_model, purchase_option,
+    -- A bill that names no purchase option is taken as on demand.
+    if(cost_basis = 'none', null, coalesce(found_category, category) <> 'unused_commitment'
+        and coalesce(purchase_option not in ('committed', 'owned'), true)) as is_cash,
     min(team_rule) as team_rule,
     min(tag_set_id) as tag_set_id,
-    min(instance_type) as instance_type,
-    min(gpu_model) as gpu_model,
-    min(purchase_option) as purchase_option,
     sum(gpu_us) as gpu_us,
     sum(gpu_us) / hour_us() as gpu_hours,
     from_units(sum(cost_units)) as cost
-from owned
+from overridden
 group by all

@@ -57,12 +57,7 @@ MONTHLY_WASTE = Table(
     "monthly_waste",
     "One row per month, team, kind of waste, confidence, is_cash and currency",
     (
-        *LEDGER.pick("month", "team", "category", "confidence"),
-        Column(
-            "is_cash",
-            "BOOLEAN",
-            "Ending it lowers the bill. False: it frees paid-for capacity. NULL: no price",
-        ),
+        *LEDGER.pick("month", "team", "category", "confidence", "is_cash"),
         *LEDGER.pick("currency", "gpu_hours", "cost"),
     ),
 )

@@ -61,6 +61,17 @@ LEDGER = Table(
         Column("reason", TEXT, "The rule that gave the category"),
         Column("is_waste", "BOOLEAN", "The category is one of the six kinds of waste"),
         Column("confidence", TEXT, "measured or estimated"),
+        Column("override_number", "INTEGER", "The entry under [[overrides]] that decided, from 1"),
+        Column("found_category", TEXT, "What the rules had found, where an override covers it"),
+        Column("instance_type", TEXT, "The billed machine's instance type"),
+        Column("gpu_model", TEXT, "Its GPU model"),
+        Column("purchase_option", TEXT, "on_demand, spot, committed or owned. NULL if unknown"),
+        Column(
+            "is_cash",
+            "BOOLEAN",
+            "Not spending it would lower the bill. False for committed or owned capacity, and "
+            "NULL with no price",
+        ),
         Column("is_provisional", "BOOLEAN", "The attempt still runs, or the bill is yet to come"),
         Column("cost_basis", TEXT, "bill, rate_card, estimate or none"),
         *RUNS.pick("currency"),
