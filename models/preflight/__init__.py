@@ -1,0 +1,1 @@
+"""Estimates the GPU memory of a training job from its model and settings."""
