@@ -22,7 +22,8 @@ class Field:
     name: str
     kind: Literal["text", "money", "number", "count", "time"] = "text"
     headers: tuple[str, ...] = ()
-    """The spellings of its header, if they differ from `name`."""
+    """The spellings of its header, if they differ from `name`. `sku.id` is also found as the key
+    `id` in a column `sku` of nested records."""
     required: bool = False
     limits: tuple[float, float] = (-1e18, 1e18)
     unit: str = ""
@@ -68,6 +69,7 @@ class Cells:
 
     `blank` is SQL for "this cell means no value", with `{0}` for the cell. With `is_utc`, times
     without a zone are UTC by the format's own definition, whatever --timezone says.
+    `usual_date_order` is the format's own, and holds unless the file's dates contradict it.
     """
 
     def __init__(
@@ -78,19 +80,25 @@ class Cells:
         blank: str = "{0} in ('NULL', 'null')",
         is_utc: bool = False,
         has_quotes: bool = True,
+        usual_date_order: Literal["dmy", "mdy"] | None = None,
     ) -> None:
         self._reading = reading
         self._rows = Rows(reading, has_quotes)
         self._is_utc = is_utc
+        self._usual_date_order = usual_date_order
         self._decimal_mark = conversions.decimal_mark_of(
             reading.layout.separator, reading.head.lines
         )
         self._timezone = "UTC" if is_utc else reading.options.timezone or "UTC"
         self._positions = {}
+        self._nested_keys: dict[str, str] = {}
         for field in fields:
             position = field.position
             if position is None:
                 position = reading.layout.position(*field.spellings)
+            if position is None and "." in field.spellings[0]:
+                parent, _, self._nested_keys[field.name] = field.spellings[0].partition(".")
+                position = reading.layout.position(parent)
             if position is not None:
                 self._positions[field.name] = position
             elif field.required:
@@ -154,7 +162,10 @@ class Cells:
                 trimmed.append(f"c{position} as {raw}")
                 cleaned.append(raw)
             else:
-                trimmed.append(f"trim(c{position}::varchar) as {raw}")
+                text = f"c{position}::varchar"
+                if key := self._nested_keys.get(field.name):
+                    text = f"json_extract_string(if(json_valid({text}), {text}, null), '$.{key}')"
+                trimmed.append(f"trim({text}) as {raw}")
                 cleaned.append(f"if({raw} = '' or {blank.format(raw)}, null, {raw}) as {raw}")
         is_row = " or ".join(f"{_raw(field.name)} is not null" for field in self._present)
         is_header = " and ".join(
@@ -271,6 +282,12 @@ class Cells:
             """,
             {"pattern": conversions.DAY_AND_MONTH_FIRST},
         )
+        if (
+            found["dates"]
+            and self._usual_date_order
+            and not (found["has_day_first"] or found["has_month_first"])
+        ):
+            return self._usual_date_order
         if found["unclear"] and found["has_day_first"] == found["has_month_first"]:
             raise GpuledgerError(
                 f"{self._reading.file}: dates such as {found['unclear']!r} could have the day or "

@@ -87,6 +87,8 @@ def to_time(cell: str, timezone: str, date_order: str | None = None) -> str:
         when regexp_full_match({cell}, '\\d{{9,10}}(\\.\\d+)?')
             then make_timestamp(try_cast(try_cast({cell} as decimal(28,6)) * 1000000 as bigint))
         when regexp_full_match({cell}, '\\d{{13}}') then epoch_ms(try_cast({cell} as bigint))
+        when regexp_full_match({cell}, '\\d{{8}}')
+            then {from_local_time(f"try_strptime({cell}, '%Y%m%d')", timezone)}
         else {from_local_time(f"try_strptime({cell}, {formats})", timezone)}
     end"""
 

@@ -2,9 +2,9 @@
 
 import re
 
-from gpuledger.collectors.billing.common import warn_of_gaps
+from gpuledger.collectors.billing.common import IS_SPLIT_COST, capacity_reservation_id, warn_of_gaps
 from gpuledger.collectors.cells import ENDS_BEFORE_START, Cells, Field, RowRule
-from gpuledger.collectors.conversions import to_json_object
+from gpuledger.collectors.conversions import to_json_object, to_time
 from gpuledger.collectors.reader import Reader, Reading
 from gpuledger.models.database import literal
 from gpuledger.models.stored.bills import BILL_LINES
@@ -48,7 +48,11 @@ _FIELDS = (
     Field("plan_arn", headers=("savingsPlan/SavingsPlanARN",)),
     Field("plan_commitment", "money", ("savingsPlan/TotalCommitmentToDate",)),
     Field("plan_used", "money", ("savingsPlan/UsedCommitment",)),
+    Field("plan_ends_at", headers=("savingsPlan/EndTime",)),
     Field("reservation_arn", headers=("reservation/ReservationARN",)),
+    Field("reservation_ends_at", headers=("reservation/EndTime",)),
+    Field("capacity_arn", headers=("capacityReservation/CapacityReservationARN",)),
+    Field("capacity_status", headers=("capacityReservation/CapacityReservationStatus",)),
     *(
         Field(prefix.lower() + name, "money", (f"{group}/{prefix}{column}",))
         for name, (group, column) in _GROSS_AND_NET.items()
@@ -96,6 +100,7 @@ def _read(reading: Reading) -> None:
     if cells.count(f"net_unblended <> unblended and not {_IS_DISCOUNT}"):
         # The net columns already hold the discount that these rows would take off again.
         billed = f"if({_IS_DISCOUNT}, 0, {billed})"
+    billed = f"if({IS_SPLIT_COST}, 0, {billed})"
 
     reading.queries[BILL_LINES] = f"""
         select
@@ -108,22 +113,32 @@ def _read(reading: Reading) -> None:
             coalesce(line_type, 'Usage') as charge_type,
             false as is_correction,
             coalesce(line_type in ('RIFee', 'SavingsPlanRecurringFee')
+                or lower(capacity_status) = 'unused'
                 or regexp_matches(usage_type, '(^|-)Unused(Box|Ded)'), false) as is_unused,
             service, usage_type, operation, sku, description, resource_id,
             coalesce(region, try(product ->> 'region')) as region,
             coalesce(instance_type, try(product ->> 'instance_type')) as instance_type,
             case
                 when line_type in ('DiscountedUsage', 'SavingsPlanCoveredUsage') then 'committed'
-                when usage_type like '%SpotUsage%' then 'spot'
-                when usage_type like '%BoxUsage%' then 'on_demand'
+                when regexp_matches(usage_type, 'SpotUsage|TrSpt') then 'spot'
+                when regexp_matches(usage_type, '(Box|Dedicated)Usage|[:-]ml\\.') then 'on_demand'
             end as purchase_option,
             coalesce(plan_arn, reservation_arn) as commitment_id,
+            case
+                when plan_arn is not null or line_type like 'SavingsPlan%' then 'savings_plan'
+                when line_type in ('DiscountedUsage', 'RIFee') or reservation_arn is not null
+                    then 'reservation'
+            end as commitment_kind,
+            {to_time("coalesce(plan_ends_at, reservation_ends_at)", "UTC")} as commitment_ends_at,
+            {capacity_reservation_id("capacity_arn", "reservation_arn", "resource_id")}
+                as reservation_id,
             started_at,
             coalesce(ended_at, started_at + interval 1 hour) as ended_at,
             quantity, unit,
             upper(currency) as currency,
             {billed} as billed_cost,
-            case {_savings_plan_costs(reading, cells)} {_reservation_costs(reading, cells)}
+            case when {IS_SPLIT_COST} then 0
+                {_savings_plan_costs(reading, cells)} {_reservation_costs(reading, cells)}
                 else {billed}
             end as effective_cost,
             list_cost,
@@ -141,7 +156,7 @@ def _savings_plan_costs(reading: Reading, cells: Cells) -> str:
                 "the effective cost of its savings plan lines is absent, so billed cost stands "
                 "in: covered machines show the on-demand price. Export the savingsPlan columns too."
             )
-            return "when false then 0"
+            return ""
         reading.warnings.append(
             f"the effective cost is absent on {blanks:,} savings plan lines, which look free."
         )

@@ -1,6 +1,11 @@
 """Bills in the FOCUS format, versions 1.0 to 1.3, from any provider."""
 
-from gpuledger.collectors.billing.common import provider_name, warn_of_gaps
+from gpuledger.collectors.billing.common import (
+    azure_machine,
+    capacity_reservation_id,
+    provider_name,
+    warn_of_gaps,
+)
 from gpuledger.collectors.cells import ENDS_BEFORE_START, Cells, Field
 from gpuledger.collectors.conversions import to_json_object
 from gpuledger.collectors.reader import Reader, Reading
@@ -34,6 +39,8 @@ _FIELDS = (
     Field("pricing_category", headers=("PricingCategory",)),
     Field("commitment_id", headers=("CommitmentDiscountId",)),
     Field("commitment_status", headers=("CommitmentDiscountStatus",)),
+    Field("commitment_category", headers=("CommitmentDiscountCategory",)),
+    Field("reservation_id", headers=("CapacityReservationId",)),
     Field("reservation_status", headers=("CapacityReservationStatus",)),
     Field("consumed_quantity", "number", ("ConsumedQuantity",)),
     Field("consumed_unit", headers=("ConsumedUnit",)),
@@ -51,6 +58,7 @@ def _read(reading: Reading) -> None:
     _warn_of_effective_costs(reading, cells)
     if not cells.has("ended_at"):
         reading.warnings.append("it has no ChargePeriodEnd, so each line is taken as one hour.")
+    resource_id, resource_name = azure_machine("try(azure_details ->> 'VMName')")
     reading.queries[BILL_LINES] = f"""
         select
             {provider_name("provider")} as provider,
@@ -62,8 +70,10 @@ def _read(reading: Reading) -> None:
             coalesce(upper(category[1]) || lower(category[2:]), 'Usage') as charge_type,
             coalesce(lower(charge_class) = 'correction', false) as is_correction,
             coalesce('unused' in (lower(commitment_status), lower(reservation_status)), false)
-                as is_unused,
-            service, usage_type, operation, sku, description, resource_id, resource_name, region,
+                or coalesce(regexp_matches(usage_type, '(^|-)Unused(Box|Ded)'), false) as is_unused,
+            service, usage_type, operation, sku, description, region,
+            {resource_id} as resource_id,
+            {resource_name} as resource_name,
             coalesce(
                 try(price_details ->> 'InstanceType'), try(azure_details ->> 'ServiceType')
             ) as instance_type,
@@ -74,6 +84,13 @@ def _read(reading: Reading) -> None:
                 when 'committed' then 'committed'
             end as purchase_option,
             commitment_id,
+            case
+                when lower(commitment_category) = 'spend'
+                    or regexp_matches(commitment_id, '(?i)savings?plan') then 'savings_plan'
+                when commitment_id is not null then 'reservation'
+            end as commitment_kind,
+            coalesce({capacity_reservation_id("reservation_id", "cells.resource_id")},
+                reservation_id) as reservation_id,
             started_at,
             coalesce(ended_at, started_at + interval 1 hour) as ended_at,
             coalesce(consumed_quantity, pricing_quantity) as quantity,
