@@ -2,13 +2,14 @@
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
 from itertools import product
 from math import prod
 
 MAX_NODES = 100_000
 
+_EPOCH = datetime(1970, 1, 1)
 _NO_VALUE = {"", "unknown", "none", "none assigned", "n/a", "invalid", "(null)"}
 _MIG_PROFILE = re.compile(r"(?:^|[_-])(\d)g\.(\d+)gb")
 
@@ -84,8 +85,11 @@ def _share_of(gpu_type: str) -> float:
     return min(1.0, units / (4 if is_a30 else 7))
 
 
+@lru_cache(maxsize=4096)
 def parse_duration_seconds(text: str) -> int | None:
     """`[DD-[HH:]]MM:SS`, or plain seconds."""
+    if text.isdecimal() and len(text) <= 10:
+        return int(text)
     if text.lower() in _NO_VALUE or text.lower() in ("unlimited", "partition_limit"):
         return None
     match = re.fullmatch(r"(?:(\d{1,5})-)?(?:(?:(\d{1,5}):)?(\d\d?):)?(\d{1,10})(?:\.\d+)?", text)
@@ -101,7 +105,7 @@ def parse_time(text: str, zone: tzinfo) -> tuple[datetime, ...]:
         return ()
     try:
         if text.isdigit():
-            moment = datetime.fromtimestamp(int(text), UTC)
+            moment, zone = _EPOCH + timedelta(seconds=int(text)), UTC
         else:
             moment = datetime.fromisoformat(text.replace("/", "-"))
         if not 1990 <= moment.year < 2200:

@@ -1,0 +1,287 @@
+"""Turns Slurm's job and step records, in the words of sacct's columns, into attempts."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta, tzinfo
+from itertools import product
+from typing import TypeVar
+
+from gpuledger.collectors.layouts import Layout
+from gpuledger.collectors.runs import slurm_summaries, slurm_values
+from gpuledger.models.database import Row
+from gpuledger.models.errors import GpuledgerError
+
+Parsed = TypeVar("Parsed")
+
+_OUTCOMES = {
+    "COMPLETED": "completed",
+    "FAILED": "failed",
+    "OUT_OF_MEMORY": "host_oom",  # the machine's memory; a CUDA OOM is a plain FAILED
+    "CANCELLED": "cancelled",
+    "TIMEOUT": "timeout",
+    "DEADLINE": "timeout",
+    "PREEMPTED": "preempted",
+    "REQUEUED": "preempted",
+    "NODE_FAIL": "node_failure",
+    "BOOT_FAIL": "node_failure",
+    "RUNNING": "running",
+    "SUSPENDED": "running",
+    "COMPLETING": "running",
+}
+HEADERS = {
+    "id": ("JobID", "JobIDRaw"),
+    "raw_id": ("JobIDRaw",),
+    "gpus": ("AllocTRES", "AllocGRES", "ReqTRES", "ReqGRES"),
+    "elapsed": ("ElapsedRaw", "Elapsed"),
+    "limit": ("Timelimit",),
+    "limit_minutes": ("TimelimitRaw",),
+    "usage_total": ("TRESUsageInTot",),
+    "usage_per_task": ("TRESUsageInAve", "TRESUsageInMax"),
+    "tasks": ("NTasks",),
+    **{
+        name: (name,)
+        for name in (
+            *("start", "end", "submit", "suspended", "state", "exit_code", "cluster"),
+            *("user", "account", "partition", "job_name", "node_list", "sluid", "admin_comment"),
+        )
+    },
+}
+# A job that the controller lost stays RUNNING in the database for years.
+_LONGEST_RUNNING = timedelta(days=90)
+_PAST_TIME_LIMIT = timedelta(days=1)
+
+
+@dataclass(slots=True)
+class _Record:
+    cells: dict[str, str]
+    """By the names of `HEADERS`. A column that the export lacks is empty."""
+    place: str
+    headers: dict[str, str]
+
+    def parse(self, name: str, parser: Callable[[str], Parsed]) -> Parsed:
+        try:
+            return parser(self.cells[name])
+        except ValueError as error:
+            raise self.refusal(name, str(error)) from None
+
+    def refusal(self, name: str, complaint: str) -> GpuledgerError:
+        return GpuledgerError(
+            f"{self.place}, column {self.headers[name]}: "
+            f"{self.cells[name][:60]!r} {complaint}. Correct the file or export it again."
+        )
+
+
+@dataclass(slots=True)
+class Job:
+    row: Row
+    nodes: tuple[str, ...]
+    gpus: slurm_values.GpuAllocation
+    is_stale: bool
+    admin_comment: str
+    steps: list[slurm_summaries.StepUsage] = field(default_factory=list)
+
+
+class SlurmJobs:
+    """Takes the records of one export in order, each job before its steps."""
+
+    def __init__(self, layout: Layout, zone: tzinfo | None = None) -> None:
+        self.jobs: list[Job] = []
+        self.has_local_times = False
+        self._zone = zone or UTC
+        self._oddities: Counter[str] = Counter()
+        self._latest_by_id: dict[tuple[str, str], Job] = {}
+        self._blank = dict.fromkeys(HEADERS, "")
+        self._positions = {
+            name: position
+            for name, headers in HEADERS.items()
+            if (position := layout.position(*headers)) is not None
+        }
+        self._headers = {name: layout.columns[place] for name, place in self._positions.items()}
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"{count:,} {oddity}" for oddity, count in self._oddities.items()]
+
+    def add(self, place: str, cells: Sequence[str]) -> None:
+        named = self._blank.copy()
+        named.update(zip(self._positions, map(cells.__getitem__, self._positions.values()), strict=True))
+        record = _Record(named, place, self._headers)
+        job_id, _, step_name = named["id"].partition(".")
+        key = (named["cluster"], job_id)
+        if step_name:
+            if job := self._latest_by_id.get(key):
+                _take_step(record, step_name, job)
+        elif job := self._parse_job(record):
+            self.jobs.append(job)
+            self._latest_by_id[key] = job
+            _take_usage(record, job, is_launched=False)
+
+    def attempt_records(self) -> list[Row]:
+        summaries = [_summary_of_steps(job) for job in self.jobs]
+        measured_nodes = {
+            (job.row["cluster"], node)
+            for job, summary in zip(self.jobs, summaries, strict=True)
+            if summary.get("mean_util_pct") and len(job.nodes) == 1
+            for node in job.nodes
+        }
+        rows = []
+        for job, summary in zip(self.jobs, summaries, strict=True):
+            # Where Slurm cannot read the GPUs it stores zeros, just as for a job that left them idle.
+            is_measured = any(summary.values()) or (
+                summary
+                and job.nodes
+                and all((job.row["cluster"], node) in measured_nodes for node in job.nodes)
+            )
+            rows += self._rows_by_host(job, summary if is_measured else {})
+        return rows
+
+    def by_cluster(self) -> dict[str | None, list[Job]]:
+        clusters = defaultdict(list)
+        for job in self.jobs:
+            clusters[job.row["cluster"]].append(job)
+        return clusters
+
+    def _parse_time(self, text: str) -> tuple[datetime, ...]:
+        return slurm_values.parse_time(text, self._zone)
+
+    def _parse_job(self, record: _Record) -> Job | None:
+        cells, oddities = record.cells, self._oddities
+        starts = record.parse("start", self._parse_time)
+        ends = record.parse("end", self._parse_time)
+        submits = record.parse("submit", self._parse_time)
+        state = cells["state"].upper().partition(" ")[0].partition("+")[0]
+        if not starts or state == "PENDING":
+            return None
+        if not cells["id"]:
+            raise record.refusal("id", "needs a value")
+        if not self.has_local_times and re.fullmatch(r".*:\d\d:\d\d", cells["start"]):
+            self.has_local_times = True
+        outcome = _OUTCOMES.get(state, "unknown" if ends else "running")
+        if state not in _OUTCOMES and state not in ("", "RESIZING"):
+            oddities[f"jobs have the state {state[:30]!r}, which is not known. Their hours count."] += 1
+        started_at, ended_at = _span(record, starts, () if outcome == "running" else ends, oddities)
+        is_stale = False
+        if outcome == "running" and ended_at:
+            latest_end = started_at + _longest_plausible(record)
+            if is_stale := ended_at > latest_end:
+                oddities["jobs still run long after their time limit, and were cut short."] += 1
+                ended_at = latest_end
+        row = {
+            "origin": "slurm",
+            "run_id": cells["id"],
+            "name": cells["job_name"] or None,
+            "team": cells["account"] or None,
+            "submitted_at": submits[0] if submits else None,
+            "started_at": started_at,
+            "ended_at": ended_at,
+            "outcome": outcome,
+        }
+        for name in ("cluster", "raw_id", "sluid", "user", "partition", "exit_code"):
+            row[name] = cells[name] or None
+        nodes = record.parse("node_list", slurm_values.expand_nodes)
+        if cells["node_list"] == "None assigned":  # cancelled in the queue: it held nothing
+            gpus = slurm_values.GpuAllocation(0)
+        else:
+            gpus = record.parse("gpus", slurm_values.parse_gpus)
+        return Job(row, nodes, gpus, is_stale, cells["admin_comment"] if gpus.count else "")
+
+    def _rows_by_host(self, job: Job, summary: Row) -> list[Row]:
+        """sacct gives the GPUs of all nodes together. Only Jobstats tells how they are spread."""
+        try:
+            jobstats = slurm_summaries.jobstats_by_host(job.admin_comment)
+        except ValueError:
+            self._oddities["jobs have a damaged Jobstats summary, which was left out."] += 1
+            jobstats = {}
+        hosts: tuple[str | None, ...] = job.nodes or tuple(jobstats) or (None,)
+        figures = [jobstats.get((host or "").partition(".")[0], ([], None)) for host in hosts]
+        counts = [len(utils) for utils, _ in figures]
+        if sum(counts) != job.gpus.count:
+            each, extra = divmod(job.gpus.count, len(hosts))
+            counts = [each + (position < extra) for position in range(len(hosts))]
+        rows = []
+        for host, count, (utils, memory_mib) in zip(hosts, counts, figures, strict=True):
+            if not count:
+                continue
+            row = {
+                **job.row,
+                **summary,
+                "host": host,
+                "gpu_count": count,
+                "gpu_share": job.gpus.share,
+                "gpu_model": job.gpus.model,
+            }
+            if memory_mib:
+                row["peak_gpu_mem_mib"] = memory_mib
+            # With a GPU too few or too many, the figures may be those of another attempt.
+            if len(utils) == count:
+                row["gpu_mean_util_pcts"], row["mean_util_pct"] = utils, sum(utils) / count
+            rows.append(row)
+        return rows
+
+
+def _take_step(step: _Record, name: str, job: Job) -> None:
+    """Steps repeat their job's GPUs and are never costed, but only a step may show the OOM."""
+    if job.row["outcome"] == "failed" and step.cells["state"].startswith("OUT_OF_ME"):
+        job.row["outcome"] = "host_oom"
+    _take_usage(step, job, is_launched=name[0].isdigit())
+
+
+def _take_usage(record: _Record, job: Job, is_launched: bool) -> None:
+    """A step that srun launched may have many tasks. The batch and extern steps have one."""
+    cells = record.cells
+    total, per_task = cells["usage_total"], cells["usage_per_task"]
+    if not job.gpus.count or not (is_launched or "gres/gpu" in total or "gres/gpu" in per_task):
+        return
+    tasks = int(cells["tasks"][:9]) if cells["tasks"].isdecimal() else None
+    gpus = record.parse("gpus", slurm_values.parse_gpus).count or job.gpus.count
+    seconds = record.parse("elapsed", slurm_values.parse_duration_seconds)
+    job.steps.append(
+        slurm_summaries.step_usage(total, per_task, tasks if is_launched else 1, gpus, seconds)
+    )
+
+
+def _summary_of_steps(job: Job) -> Row:
+    # A step's usage is stored when it ends, and NVML gives no utilisation for a MIG slice.
+    row = job.row
+    if not (job.steps and row["ended_at"]) or row["outcome"] == "running" or job.gpus.share < 1:
+        return {}
+    seconds = (row["ended_at"] - row["started_at"]).total_seconds()
+    return slurm_summaries.summary_of_steps(job.steps, job.gpus.count, seconds)
+
+
+def _span(
+    record: _Record,
+    starts: tuple[datetime, ...],
+    ends: tuple[datetime, ...],
+    oddities: Counter[str],
+) -> tuple[datetime, datetime | None]:
+    """Elapsed time settles the hour that clocks repeat, and ends a job that still runs."""
+    elapsed_seconds = record.parse("elapsed", slurm_values.parse_duration_seconds)
+    start, end = starts[0], ends[-1] if ends else None
+    if elapsed_seconds is not None:
+        # A suspended job keeps its GPUs, and Elapsed leaves that time out.
+        suspended_seconds = record.parse("suspended", slurm_values.parse_duration_seconds) or 0
+        held = timedelta(seconds=elapsed_seconds + suspended_seconds)
+        if not ends:
+            return start, start + held
+        start, end = min(product(starts, ends), key=lambda pair: abs(pair[1] - pair[0] - held))
+        if abs(end - start - held) == timedelta(hours=1):
+            oddities["jobs cross a clock change, so the times are local. Give --timezone."] += 1
+            end = start + held
+    if end and end < start:
+        raise record.refusal("end", "is before the start")
+    return start, end
+
+
+def _longest_plausible(record: _Record) -> timedelta:
+    if record.cells["limit_minutes"].isdigit():
+        limit_seconds = int(record.cells["limit_minutes"][:9]) * 60
+    else:
+        limit_seconds = record.parse("limit", slurm_values.parse_duration_seconds) or 0
+    if 0 < limit_seconds < _LONGEST_RUNNING.total_seconds():
+        return timedelta(seconds=limit_seconds) + _PAST_TIME_LIMIT
+    return _LONGEST_RUNNING
+
+
