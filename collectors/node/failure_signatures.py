@@ -1,5 +1,7 @@
 """Tells from a log what ended its program."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable
 

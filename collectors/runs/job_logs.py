@@ -5,6 +5,7 @@ import re
 from gpuledger.collectors.files import InputFile
 from gpuledger.collectors.node.failure_signatures import find_signature
 from gpuledger.collectors.reader import Reader, Reading, ReadOptions
+from gpuledger.collectors.runs.wandb_folders import is_wandb_log
 from gpuledger.models.stored.runs import LOG_SIGNATURES
 
 _FILE_NAME = re.compile(r"slurm-(.+?)\.(?:out|err|log)(?:\.gz)?|(.+?)\.(?:log|err|stderr)(?:\.gz)?")
@@ -12,7 +13,7 @@ _FILE_NAME = re.compile(r"slurm-(.+?)\.(?:out|err|log)(?:\.gz)?|(.+?)\.(?:log|er
 
 def run_id_of(file: InputFile, options: ReadOptions | None = None) -> str | None:
     match = _FILE_NAME.fullmatch(file.path.name)
-    return (match[1] or match[2]) if match else None
+    return (match[1] or match[2]) if match and not is_wandb_log(file.path) else None
 
 
 def is_slurm_output(file: InputFile) -> bool:

@@ -129,7 +129,9 @@ def _known_id(job: Any) -> str:
 
 def _exit_code(job: Any) -> str:
     code = _text(job, "exit_code", "return_code")
-    signal = _text(job, "exit_code", "signal", "id") or _text(job, "exit_code", "signal", "signal_id")
+    signal = _text(job, "exit_code", "signal", "id") or _text(
+        job, "exit_code", "signal", "signal_id"
+    )
     return f"{code or 0}:{signal or 0}" if code or signal else ""
 
 

@@ -106,7 +106,9 @@ class SlurmJobs:
 
     def add(self, place: str, cells: Sequence[str]) -> None:
         named = self._blank.copy()
-        named.update(zip(self._positions, map(cells.__getitem__, self._positions.values()), strict=True))
+        named.update(
+            zip(self._positions, map(cells.__getitem__, self._positions.values()), strict=True)
+        )
         record = _Record(named, place, self._headers)
         job_id, _, step_name = named["id"].partition(".")
         key = (named["cluster"], job_id)
@@ -128,7 +130,7 @@ class SlurmJobs:
         }
         rows = []
         for job, summary in zip(self.jobs, summaries, strict=True):
-            # Where Slurm cannot read the GPUs it stores zeros, just as for a job that left them idle.
+            # Where Slurm cannot read the GPUs it stores zeros, as for a job that left them idle.
             is_measured = any(summary.values()) or (
                 summary
                 and job.nodes
@@ -160,7 +162,9 @@ class SlurmJobs:
             self.has_local_times = True
         outcome = _OUTCOMES.get(state, "unknown" if ends else "running")
         if state not in _OUTCOMES and state not in ("", "RESIZING"):
-            oddities[f"jobs have the state {state[:30]!r}, which is not known. Their hours count."] += 1
+            oddities[
+                f"jobs have the state {state[:30]!r}, which is not known. Their hours count."
+            ] += 1
         started_at, ended_at = _span(record, starts, () if outcome == "running" else ends, oddities)
         is_stale = False
         if outcome == "running" and ended_at:
@@ -283,5 +287,3 @@ def _longest_plausible(record: _Record) -> timedelta:
     if 0 < limit_seconds < _LONGEST_RUNNING.total_seconds():
         return timedelta(seconds=limit_seconds) + _PAST_TIME_LIMIT
     return _LONGEST_RUNNING
-
-

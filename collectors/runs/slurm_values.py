@@ -71,11 +71,11 @@ def parse_gpus(resources: str) -> GpuAllocation:
     count = sum(typed.values()) if untyped is None else untyped
     if not any(typed.values()):
         return GpuAllocation(count)
-    share = sum(_share_of(model) * number for model, number in typed.items()) / sum(typed.values())
+    share = sum(share_of(model) * number for model, number in typed.items()) / sum(typed.values())
     return GpuAllocation(count, max(typed, key=lambda model: typed[model]), share)
 
 
-def _share_of(gpu_type: str) -> float:
+def share_of(gpu_type: str) -> float:
     """A MIG slice costs its part of the card's compute units: seven, or four on an A30."""
     profile = _MIG_PROFILE.search(gpu_type.lower())
     if profile is None:

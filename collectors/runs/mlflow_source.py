@@ -1,0 +1,155 @@
+"""Runs from an MLflow tracking server or store, through MLflow's own client."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gpuledger.collectors.collector import Batch, Collector, Pull
+from gpuledger.collectors.http import BUSY_STATUSES, public_url
+from gpuledger.collectors.runs import tracker_runs
+from gpuledger.collectors.runs.tracker_runs import MIB, TrackerRun, from_epoch
+from gpuledger.models.errors import GpuledgerError, TransientError
+from gpuledger.models.settings.job_sources import MlflowSource
+
+_GPU_KEY = re.compile(
+    r"system/(?:(.+)/)?gpu_(\d{1,4})_"
+    r"(utilization_percentage|memory_usage_megabytes|power_usage_watts)"
+)
+_COLUMNS = {
+    "utilization_percentage": ("util_pct", 1.0),
+    "memory_usage_megabytes": ("mem_used_mib", 1e6 / MIB),
+    "power_usage_watts": ("power_w", 1.0),
+}
+_OUTCOMES = {"FINISHED": "completed", "FAILED": "failed", "KILLED": "cancelled"}
+# A run that is killed from outside stays RUNNING for ever.
+_SILENCE_OF_A_LOST_RUN = timedelta(hours=1)
+_ALL_RUNS = 3  # ViewType.ALL: a deleted run cost money too
+_RUNS_PER_PAGE = 1000
+_PARENT = "mlflow.parentRunId"
+_CLIENT_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_ALLOW_FILE_STORE": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
+}
+
+
+def _pull(source: MlflowSource, pull: Pull) -> Iterator[Batch]:
+    for name, value in _CLIENT_DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    try:
+        from mlflow import MlflowClient
+        from mlflow.exceptions import MlflowException
+    except ImportError:
+        raise GpuledgerError(
+            "reading MLflow needs its client. Install it with `pip install 'gpuledger[mlflow]'`."
+        ) from None
+    uri = _tracking_uri(source, pull)
+    try:
+        yield from _batches(MlflowClient(uri), source, pull)
+    except MlflowException as error:  # its text quotes the address, with any password in it
+        is_busy = error.get_http_status_code() in BUSY_STATUSES and uri.startswith("http")
+        raise (TransientError if is_busy else GpuledgerError)(
+            f"MLflow could not read {public_url(uri)} ({error.error_code}). Check the address and "
+            "the credentials. A database needs the full mlflow package, in its server's version."
+        ) from None
+
+
+def _tracking_uri(source: MlflowSource, pull: Pull) -> str:
+    uri = source.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
+    if not uri:
+        raise GpuledgerError("set `tracking_uri`, or the variable MLFLOW_TRACKING_URI.")
+    local = re.fullmatch(r"(sqlite:///|file:(?://)?|(?!databricks$|\w[\w+-]+:))([^?]+)(\?.*)?", uri)
+    if local is None:
+        return uri
+    path = pull.path(Path(local[2]))
+    if not path.exists():  # MLflow would make an empty store there
+        raise GpuledgerError(f"there is no MLflow store at {path}. Check `tracking_uri`.")
+    return f"sqlite:///{path}{local[3] or ''}" if local[1].startswith("sqlite") else path.as_uri()
+
+
+def _batches(client: Any, source: MlflowSource, pull: Pull) -> Iterator[Batch]:
+    names = {
+        experiment.experiment_id: experiment.name
+        for experiment in _pages(partial(client.search_experiments, view_type=_ALL_RUNS))
+    }
+    chosen = tracker_runs.matching(names.values(), source.experiments, "experiments")
+    since = tracker_runs.changed_since(pull, source.history_days)
+    # MLflow cannot search by time of change, and a run that began long ago may still go on.
+    earliest = (since - timedelta(days=source.history_days)).replace(tzinfo=UTC)
+    search = partial(
+        client.search_runs,
+        filter_string=f"attributes.start_time >= {int(earliest.timestamp() * 1000)}",
+        run_view_type=_ALL_RUNS,
+        max_results=_RUNS_PER_PAGE,
+    )
+    changes, parents = {}, set()
+    for experiment_id in (key for key, name in names.items() if name in chosen):
+        for run in _pages(partial(search, [experiment_id])):
+            if any(map(_GPU_KEY.fullmatch, run.data.metrics)):
+                parents.add(run.data.tags.get(_PARENT))
+            changed_at = _last_seen_at(run)
+            if changed_at and _outcome(run, pull.now) == "unknown":
+                changed_at += _SILENCE_OF_A_LOST_RUN
+            if changed_at and changed_at >= since and run.info.status != "SCHEDULED":
+                changes[run.info.run_id] = (changed_at, run)
+    # A parent's time is that of its children over again.
+    children = [change for run_id, change in changes.items() if run_id not in parents]
+    fetch = partial(_fetch, client, names, pull.now)
+    return tracker_runs.pull_runs(pull, "mlflow", "MLflow answer", children, fetch)
+
+
+def _pages(search: Callable[..., Any]) -> Iterator[Any]:
+    page = search()
+    yield from page
+    while page.token:
+        page = search(page_token=page.token)
+        yield from page
+
+
+def _last_seen_at(run: Any) -> datetime | None:
+    if run.info.status in _OUTCOMES and run.info.end_time:
+        return from_epoch(run.info.end_time / 1000)
+    times_ms = [metric.timestamp for metric in run.data.to_proto().metrics]
+    return from_epoch(max([run.info.start_time or 0, *times_ms]) / 1000)
+
+
+def _outcome(run: Any, now: datetime) -> str:
+    is_lost = now - (_last_seen_at(run) or now) > _SILENCE_OF_A_LOST_RUN
+    return _OUTCOMES.get(run.info.status, "unknown" if is_lost else "running")
+
+
+def _fetch(client: Any, experiments: dict[str, str], now: datetime, listed: Any) -> TrackerRun:
+    info = listed.info
+    tags = {re.sub(r"[ .-]", "_", name.lower()): value for name, value in listed.data.tags.items()}
+    run = TrackerRun(
+        "mlflow",
+        info.run_id,
+        started_at=from_epoch(info.start_time / 1000),
+        ended_at=_last_seen_at(listed),
+        outcome=_outcome(listed, now),
+        host=tags.get("host") or tags.get("hostname") or None,
+        inside_id=tags.get("slurm_job_id") or tags.get("pod_name") or None,
+        is_in_container="mlflow_docker_image_id" in tags,
+        labels={
+            "name": info.run_name or None,
+            "user": tags.get("mlflow_user")
+            or (info.user_id if info.user_id != "unknown" else None)
+            or None,
+            "team": tags.get("team") or None,
+            "experiment": experiments.get(info.experiment_id),
+            "sweep": tags.get("sweep") or listed.data.tags.get(_PARENT),
+        },
+    )
+    for match in filter(None, map(_GPU_KEY.fullmatch, listed.data.metrics)):
+        column, scale = _COLUMNS[match[3]]
+        for metric in client.get_metric_history(info.run_id, match[0]):
+            if ts := from_epoch(metric.timestamp / 1000):
+                run.add_reading((match[1] or "", int(match[2])), ts, column, metric.value * scale)
+    return run
+
+
+COLLECTORS = (Collector(MlflowSource, _pull),)

@@ -1,0 +1,211 @@
+"""What MLflow's and W&B's runs share: how they become attempts and samples, and are pulled."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from fnmatch import fnmatchcase
+from itertools import pairwise
+from statistics import median_low
+from typing import TypeVar
+
+import pyarrow
+
+from gpuledger.collectors.collector import Batch, Pull, Rows
+from gpuledger.collectors.runs.tracker_gpus import GpuKey, GpuSeries, held_gpus
+from gpuledger.collectors.telemetry.common import MAX_GPU_INDEX, MEMORY_LIMITS_MIB, POWER_LIMITS_W
+from gpuledger.models.database import Row
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.stored.runs import ATTEMPT_RECORDS
+from gpuledger.models.stored.samples import SAMPLES
+
+Listed = TypeVar("Listed")
+
+MIB = 1 << 20
+_LIMITS = {
+    "util_pct": (0, 100),
+    "mem_used_mib": MEMORY_LIMITS_MIB,
+    "mem_total_mib": MEMORY_LIMITS_MIB,
+    "power_w": POWER_LIMITS_W,
+}
+_SAMPLE_SCHEMA = pyarrow.schema(
+    {
+        "ts": pyarrow.timestamp("us"),
+        "gpu_index": pyarrow.int16(),
+        **dict.fromkeys(("host", "gpu_uuid", "gpu_model"), pyarrow.string()),
+        **dict.fromkeys(_LIMITS, pyarrow.float32()),
+    }
+)
+# A resumed run keeps its id, and held nothing while it was stopped.
+_LEAST_PAUSE = timedelta(minutes=15)
+_LEAST_PAUSE_INTERVALS = 20
+# Kubernetes ends a generated name with five of these characters; Docker names a host in hex.
+_POD_NAME = re.compile(r".+-([b-df-hj-np-tv-xz24-9]{5}|master-0)")
+_CONTAINER_NAME = re.compile(r"[0-9a-f]{12}")
+# A tracker hears late of a run's last readings and of its crash.
+_OVERLAP = timedelta(hours=1)
+_RUNS_PER_BATCH = 100
+_SAMPLES_PER_BATCH = 1_000_000
+_EPOCH = datetime(1970, 1, 1)
+_LATEST_EPOCH_SECONDS = 7e9
+
+
+@dataclass
+class TrackerRun:
+    origin: str
+    run_id: str
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    outcome: str = "unknown"
+    host: str | None = None
+    inside_id: str | None = None
+    is_in_container: bool = False
+    allocated_gpus: int | None = None
+    """What the scheduler gave it on its node."""
+    devices: list[Row] = field(default_factory=list)
+    """`gpu_model`, `gpu_uuid` and `mem_total_mib` of each GPU that the tracker saw."""
+    labels: Row = field(default_factory=dict)
+    """Other columns of its attempt records."""
+    gpus: defaultdict[GpuKey, GpuSeries] = field(default_factory=lambda: defaultdict(GpuSeries))
+
+    def add_reading(self, gpu: GpuKey, ts: datetime, column: str, value: object) -> None:
+        lowest, highest = _LIMITS[column]
+        if (
+            isinstance(value, int | float)
+            and lowest <= value <= highest
+            and gpu[1] <= MAX_GPU_INDEX
+        ):
+            self.gpus[gpu].readings.setdefault(ts, {})[column] = value
+
+    def reading_times(self) -> list[datetime]:
+        return sorted({ts for series in self.gpus.values() for ts in series.readings})
+
+
+def from_epoch(seconds: object) -> datetime | None:
+    if isinstance(seconds, int | float) and 0 < seconds < _LATEST_EPOCH_SECONDS:
+        return _EPOCH + timedelta(milliseconds=round(seconds * 1000))
+    return None
+
+
+def from_iso(text: object) -> datetime | None:
+    """Trackers keep UTC, and do not always say so."""
+    try:
+        moment = datetime.fromisoformat(str(text))
+    except ValueError:
+        return None
+    return from_epoch(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+
+
+def attempts_and_samples(run: TrackerRun) -> tuple[list[Row], pyarrow.Table]:
+    """A run that shows no sign of a GPU gives neither, unless it can name its allocation."""
+    gpus = {key: series for key, series in sorted(run.gpus.items()) if series.readings}
+    inside_id = run.inside_id or (run.host if _POD_NAME.fullmatch(run.host or "") else None)
+    if not run.started_at or not (gpus or run.devices or inside_id):
+        return [], _SAMPLE_SCHEMA.empty_table()
+    is_one_node = len({node for node, _ in gpus}) < 2
+    is_contained = inside_id or run.is_in_container or _CONTAINER_NAME.fullmatch(run.host or "")
+    real_host = run.host if is_one_node and not is_contained else None
+    sample_host = real_host or f"{run.origin}:{run.run_id}"
+    numbers = {key: key[1] if is_one_node else number for number, key in enumerate(gpus)}
+    held = held_gpus(gpus, run.allocated_gpus)
+    indices = [numbers[key] for key in held]
+    if not gpus and real_host and len(run.devices) == 1:
+        indices = [0]
+    record = {
+        **run.labels,
+        "origin": run.origin,
+        "run_id": run.run_id,
+        "inside_id": inside_id,
+        "host": run.host if is_one_node else None,
+        "sample_host": sample_host if held and not real_host else None,
+        # One that ended before its first reading is given the least that it can have held.
+        "gpu_count": len(held) or (1 if run.devices else None),
+        "gpu_indices": indices or None,
+        "are_gpus_inferred": True,
+        "gpu_share": 1.0,
+        "gpu_model": _device(run, held[0][1] if held else 0).get("gpu_model"),
+    }
+    records = [{**record, **span} for span in _spans(run, run.started_at)]
+    samples = [
+        {**device, **values, "ts": ts, "host": sample_host, "gpu_index": numbers[key]}
+        for key in (gpus if real_host else held)
+        for device in [_device(run, key[1]) if is_one_node else {}]
+        for ts, values in gpus[key].readings.items()
+    ]
+    return records, pyarrow.Table.from_pylist(samples, _SAMPLE_SCHEMA)
+
+
+def _device(run: TrackerRun, index: int) -> Row:
+    return run.devices[index] if index < len(run.devices) else {}
+
+
+def _spans(run: TrackerRun, started_at: datetime) -> Iterator[Row]:
+    times = run.reading_times()
+    steps = list(pairwise(times))
+    if steps:
+        interval = median_low(after - before for before, after in steps)
+        for before, after in steps:
+            if (
+                after - before > max(_LEAST_PAUSE, _LEAST_PAUSE_INTERVALS * interval)
+                and before > started_at
+            ):
+                yield {
+                    "started_at": started_at,
+                    "ended_at": before,
+                    "outcome": "unknown",
+                    "exit_code": None,
+                }
+                started_at = after - interval
+    ended_at = max(started_at, run.ended_at or started_at, *times[-1:])
+    yield {"started_at": started_at, "ended_at": ended_at, "outcome": run.outcome}
+
+
+def matching(names: Iterable[str], patterns: Sequence[str], setting: str) -> set[str]:
+    names = set(names)
+    chosen = set()
+    for pattern in patterns:
+        found = {name for name in names if name == pattern or fnmatchcase(name, pattern)}
+        if not found:
+            raise GpuledgerError(
+                f"`{setting}` has {pattern!r}, which matches none of the {len(names):,} that can "
+                "be seen. Check the spelling, and what the credentials may read."
+            )
+        chosen |= found
+    return chosen
+
+
+def changed_since(pull: Pull, history_days: int) -> datetime:
+    if pull.cursor:
+        return datetime.fromisoformat(pull.cursor) - _OVERLAP
+    return pull.now - timedelta(days=history_days)
+
+
+def pull_runs(
+    pull: Pull,
+    origin: str,
+    label: str,
+    changes: list[tuple[datetime, Listed]],
+    fetch: Callable[[Listed], TrackerRun],
+) -> Iterator[Batch]:
+    """Fetches runs in the order in which they last changed, so that a broken pull can resume."""
+    records: list[Row] = []
+    samples: list[pyarrow.Table] = []
+    without_gpus = 0
+    for number, (changed_at, listed) in enumerate(sorted(changes, key=lambda pair: pair[0]), 1):
+        new_records, new_samples = attempts_and_samples(fetch(listed))
+        records += new_records
+        samples.append(new_samples)
+        without_gpus += not new_records
+        is_full = len(samples) >= _RUNS_PER_BATCH or sum(map(len, samples)) >= _SAMPLES_PER_BATCH
+        if is_full or number == len(changes):
+            tables = {ATTEMPT_RECORDS: records, SAMPLES: pyarrow.concat_tables(samples)}
+            yield Batch(
+                rows=Rows(origin, label, tables), cursor=min(changed_at, pull.now).isoformat()
+            )
+            records, samples = [], []
+    if without_gpus:
+        pull.note(
+            f"source {pull.name}: runs that logged no GPU metrics were left out: {without_gpus:,}."
+        )
+    yield Batch(cursor=pull.now.isoformat())

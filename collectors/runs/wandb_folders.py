@@ -1,0 +1,229 @@
+"""The folders that W&B leaves on the training machine: `wandb/run-*` and `wandb/offline-run-*`."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime, timedelta
+from pathlib import Path, PurePath
+
+from gpuledger.collectors.files import InputFile
+from gpuledger.collectors.layouts import Head
+from gpuledger.collectors.reader import Reader, Reading, ReadOptions
+from gpuledger.collectors.runs import wandb_values
+from gpuledger.collectors.runs.tracker_runs import (
+    TrackerRun,
+    attempts_and_samples,
+    from_epoch,
+    from_iso,
+)
+from gpuledger.collectors.runs.wandb_records import MAGIC, Message, read_records
+from gpuledger.collectors.runs.wandb_values import LOG_TAIL_BYTES, json_object
+from gpuledger.models.database import Row
+from gpuledger.models.stored.runs import ATTEMPT_RECORDS
+from gpuledger.models.stored.samples import SAMPLES
+
+_RUN_FOLDER = re.compile(r"(?:offline-run|dryrun|run)-\d{8}_\d{6}-(.+)|latest-run")
+_RUN_FILE = re.compile(r"run-(.+)\.wandb(?:\.gz)?")
+_METADATA = "wandb-metadata.json"
+_SUMMARY = "wandb-summary.json"
+_EVENTS = ("wandb-events.jsonl", "system.jsonl")
+_LOGS = ("output.log", "output.tail.log")
+_INTERRUPTED_EXIT_CODES = (255, 130)
+# The fields of wandb_internal.Record.
+_HISTORY, _OUTPUT, _STATS, _OUTPUT_RAW, _RUN, _EXIT = 2, 4, 7, 13, 17, 18
+_PREEMPTING, _ENVIRONMENT = 23, 26
+
+
+def is_wandb_log(path: PurePath) -> bool:
+    """W&B names its logs alike in every run, so a name there is not a run's id."""
+    is_debug_log = path.parent.name == "wandb" and path.name.startswith("debug")
+    return is_debug_log or (
+        path.name.startswith(("debug", "output"))
+        and any(_RUN_FOLDER.fullmatch(part) for part in path.parts[-3:-1])
+    )
+
+
+def _sniffs(head: Head) -> bool:
+    name = head.file.path.name
+    # A run that was killed early leaves its run file empty.
+    return head.start.startswith(MAGIC) or name == _METADATA or bool(_RUN_FILE.fullmatch(name))
+
+
+def _companions(path: PurePath) -> list[PurePath]:
+    names = (_SUMMARY, *_EVENTS, *_LOGS)
+    if path.name == _METADATA:
+        return [path.with_name(name) for name in names]
+    if _RUN_FILE.fullmatch(path.name):
+        folders = (path.parent / "files", path.parent)
+        return [folder / name for folder in folders for name in (_METADATA, *names)]
+    return []
+
+
+def _run_id_of(file: InputFile, options: ReadOptions | None = None) -> str:
+    if match := _RUN_FILE.fullmatch(file.path.name):
+        return match[1]
+    folder = file.path.parent.parent if file.path.parent.name == "files" else file.path.parent
+    name = Path(folder).resolve().name  # `latest-run` is a link
+    match = _RUN_FOLDER.fullmatch(name)
+    return (match and match[1]) or name
+
+
+class _Folder:
+    def __init__(self, reading: Reading) -> None:
+        self.run = TrackerRun("wandb", _run_id_of(reading.file))
+        self._reading = reading
+        self._files = {
+            path.name: reading.neighbours[path]
+            for path in (reading.file.path, *_companions(reading.file.path))
+            if path in reading.neighbours
+        }
+        self._seen_at: list[datetime | None] = []
+        self._runtime: timedelta | None = None
+        self._is_resumed = self._is_preempted = False
+        self._output = bytearray()
+
+    def read(self) -> TrackerRun:
+        run = self.run
+        metadata = json_object(b"".join(self._lines(_METADATA)))
+        wandb_values.take_metadata(run, metadata)
+        summary = json_object(b"".join(self._lines(_SUMMARY)))
+        self._runtime = wandb_values.runtime_of(summary)
+        self._seen_at += (
+            from_iso(metadata.get("heartbeatAt")),
+            from_epoch(summary.get("_timestamp")),
+        )
+        if isinstance(metadata.get("exitcode"), int):  # the oldest clients
+            self._take_exit_code(metadata["exitcode"])
+        if self._reading.file.path.name != _METADATA:
+            self._read_run_file()
+        for name in _EVENTS:
+            for line in self._lines(name):
+                wandb_values.take_event(run, json_object(line))
+        if self._is_preempted and run.outcome != "completed":
+            run.outcome = "preempted"
+        wandb_values.take_log(run, bytes(self._output))
+        for name in _LOGS:
+            self._output.clear()
+            for line in self._lines(name) if run.outcome in ("failed", "unknown") else ():
+                self._add_output(line)
+            wandb_values.take_log(run, bytes(self._output))
+        # A resumed run's runtime includes its earlier attempts.
+        if run.started_at and self._runtime and not self._is_resumed:
+            self._seen_at.append(run.started_at + self._runtime)
+        run.ended_at = max(filter(None, self._seen_at), default=None)
+        return run
+
+    def _lines(self, name: str) -> Iterator[bytes]:
+        if name in self._files:
+            with suppress(EOFError), self._files[name].open() as stream:
+                yield from stream
+
+    def _read_run_file(self) -> None:
+        latest: dict[int, bytes] = {}
+        damaged = 0
+        with self._reading.snapshot.path.open("rb") as stream:
+            for record in read_records(stream):
+                if record is None:
+                    damaged += 1
+                    continue
+                for kind, (content, *_) in record.parts.items():
+                    latest[kind] = content
+                    self._take_record(kind, content)
+        self._is_preempted = _PREEMPTING in latest
+        self._seen_at += (
+            Message(latest.get(kind, b"")).time(2) for kind in (_OUTPUT, _OUTPUT_RAW, _STATS)
+        )
+        for item in Message(latest.get(_HISTORY, b"")).messages(1):
+            if "_timestamp" in (item.text(1), item.text(2)):
+                self._seen_at.append(from_epoch(_float(item.text(16))))
+        if damaged:
+            self._reading.skip_rows(damaged, f"torn or damaged records: {damaged:,}")
+
+    def _take_record(self, kind: int, content: bytes) -> None:
+        run = self.run
+        if kind in (_OUTPUT, _OUTPUT_RAW):
+            self._add_output(Message(content).raw(3))
+        elif kind == _STATS and (ts := (stats := Message(content)).time(2)):
+            items = (Message(item) for item in stats.parts[3] if b"gpu." in item)
+            wandb_values.take_metrics(
+                run, ts, {item.text(1): _float(item.text(16)) for item in items}
+            )
+        elif kind == _ENVIRONMENT:
+            wandb_values.take_metadata(run, _as_metadata(Message(content)))
+        elif kind == _RUN:
+            record = Message(content)
+            run.run_id, run.host = record.text(1) or run.run_id, run.host or record.text(13) or None
+            run.started_at = run.started_at or record.time(17)
+            self._is_resumed |= bool(record.integer(18))
+            wandb_values.take_names(
+                run, record.text(3), record.text(6), record.text(12), record.texts(10)
+            )
+        elif kind == _EXIT:
+            record = Message(content)
+            self._runtime = wandb_values.as_runtime(record.integer(2)) or self._runtime
+            if not record.integer(3):  # else this process left a run that others go on with
+                self._take_exit_code(record.integer(1))
+
+    def _take_exit_code(self, code: int) -> None:
+        self.run.labels["exit_code"] = str(code)
+        failure = "cancelled" if code in _INTERRUPTED_EXIT_CODES else "failed"
+        self.run.outcome = failure if code else "completed"
+
+    def _add_output(self, text: bytes) -> None:
+        self._output += text
+        del self._output[:-LOG_TAIL_BYTES]
+
+
+def _float(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def _as_metadata(environment: Message) -> Row:
+    """Newer clients write no wandb-metadata.json while offline, but this record."""
+    return {
+        "startedAt": environment.time(3),
+        "docker": environment.text(4),
+        "program": environment.text(6),
+        "codePath": environment.text(7),
+        "host": environment.text(12),
+        "username": environment.text(13),
+        "colab": environment.text(15),
+        "gpu": environment.text(18),
+        "gpu_count": environment.integer(19),
+        "gpu_nvidia": [
+            {"name": gpu.text(1), "memoryTotal": gpu.integer(2), "uuid": gpu.text(5)}
+            for gpu in environment.messages(24)
+        ],
+        "slurm": {entry.text(1): entry.text(2) for entry in environment.messages(27)},
+    }
+
+
+def _read(reading: Reading) -> None:
+    run = _Folder(reading).read()
+    if not run.started_at:
+        reading.skip_rows(1, "a run whose start is not recorded")
+    records, samples = attempts_and_samples(run)
+    reading.rows[ATTEMPT_RECORDS] = records
+    reading.rows_read = max(len(records), len(samples))
+    if len(samples):
+        reading.connection.register("wandb_samples", samples)
+        reading.queries[SAMPLES] = "from wandb_samples"
+
+
+READERS = (
+    Reader(
+        "wandb",
+        "W&B run",
+        signature=(),
+        read=_read,
+        subject=_run_id_of,
+        options=(),
+        survives_truncation=True,
+        sniffs=_sniffs,
+        is_binary=True,
+        companions=_companions,
+    ),
+)

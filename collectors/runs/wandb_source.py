@@ -1,0 +1,168 @@
+"""Runs from W&B's GraphQL API."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from gpuledger.collectors.collector import Batch, Collector, Pull
+from gpuledger.collectors.http import QUOTED_CHARACTERS, Client, RefusedError, secret_from
+from gpuledger.collectors.runs import tracker_runs, wandb_values
+from gpuledger.collectors.runs.tracker_runs import TrackerRun, from_iso
+from gpuledger.collectors.runs.wandb_values import LOG_TAIL_BYTES, json_object
+from gpuledger.models.database import Row
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.settings.job_sources import WandbSource
+
+_PROJECTS = """
+query Projects($entity: String, $cursor: String) {
+  models(entityName: $entity, after: $cursor, first: 100) {
+    edges { node { name } }
+    pageInfo { endCursor hasNextPage }
+  }
+}"""
+_RUNS = """
+query Runs($entity: String!, $project: String!, $cursor: String) {
+  project(name: $project, entityName: $entity) {
+    runs(after: $cursor, first: 100, order: "-heartbeat_at") {
+      edges { node {
+        name displayName sweepName state group tags createdAt heartbeatAt user { username }
+      } }
+      pageInfo { endCursor hasNextPage }
+    }
+  }
+}"""
+_DETAILS = """
+query Details($entity: String!, $project: String!, $name: String!, $samples: Int) {
+  project(name: $project, entityName: $entity) {
+    run(name: $name) {
+      summaryMetrics
+      events(samples: $samples)
+      files(names: ["wandb-metadata.json", "output.log"]) {
+        edges { node { name directUrl sizeBytes } }
+      }
+    }
+  }
+}"""
+# Unless told otherwise, the server thins a run's system metrics to 500 rows.
+_MAX_EVENTS = 100_000
+_OUTCOMES = {
+    "finished": "completed",
+    "failed": "failed",
+    "killed": "cancelled",
+    "preempted": "preempted",
+    "preempting": "preempted",
+    "running": "running",
+}
+
+
+class _Api:
+    def __init__(self, source: WandbSource, pull: Pull) -> None:
+        self._source, self._pull = source, pull
+        self._client = Client(source.url, source.token_env, user="api")
+
+    def projects(self) -> list[str]:
+        return [node["name"] for node in self._nodes(_PROJECTS, ("models",))]
+
+    def runs_since(self, project: str, since: datetime) -> Iterator[tuple[datetime, Row]]:
+        for node in self._nodes(_RUNS, ("project", "runs"), project=project):
+            heard_at = from_iso(node.get("heartbeatAt"))
+            if heard_at and heard_at < since:
+                return
+            if heard_at and node.get("state") != "pending":
+                yield heard_at, {**node, "project": project}
+
+    def fetch(self, node: Row) -> TrackerRun:
+        outcome = _OUTCOMES.get(node.get("state", ""), "unknown")
+        run = TrackerRun("wandb", node["name"], outcome=outcome)
+        answer = self._ask(_DETAILS, project=node["project"], name=run.run_id, samples=_MAX_EVENTS)
+        details = (answer.get("project") or {}).get("run") or {}  # it may have just been deleted
+        edges = (details.get("files") or {}).get("edges", ())
+        download = partial(
+            self._download, run, {edge["node"]["name"]: edge["node"] for edge in edges}
+        )
+        run.labels = {
+            "name": node.get("displayName"),
+            "user": (node.get("user") or {}).get("username"),
+        }
+        wandb_values.take_metadata(run, json_object(download("wandb-metadata.json")))
+        project, group, sweep = (node.get(key) or "" for key in ("project", "group", "sweepName"))
+        wandb_values.take_names(run, project, group, sweep, node.get("tags") or ())
+        for event in details.get("events") or ():
+            wandb_values.take_event(run, json_object(event))
+        if run.outcome in ("failed", "unknown") and (run.gpus or run.devices):
+            wandb_values.take_log(run, download("output.log"))
+        _set_times(run, node, json_object(details.get("summaryMetrics")))
+        return run
+
+    def _download(self, run: TrackerRun, files: dict[str, Row], name: str) -> bytes:
+        """The end of a file. The server lists a file that was never uploaded with a size of 0."""
+        size_bytes = int(files.get(name, {}).get("sizeBytes") or 0)
+        if not size_bytes:
+            return b""
+        client = self._client
+        if size_bytes > LOG_TAIL_BYTES:
+            client = replace(client, headers={"Range": f"bytes={size_bytes - LOG_TAIL_BYTES}-"})
+        try:
+            return client.get_bytes(files[name]["directUrl"])[-LOG_TAIL_BYTES:]
+        except RefusedError as error:
+            self._pull.warn(
+                f"source {self._pull.name}: run {run.run_id} is read without its {name}: {error}"
+            )
+            return b""
+
+    def _nodes(self, query: str, path: tuple[str, ...], **variables: Any) -> Iterator[Row]:
+        cursor = None
+        while True:
+            page = self._ask(query, cursor=cursor, **variables)
+            for key in path:
+                page = page.get(key) or {}
+            if not page:
+                raise GpuledgerError(
+                    f"W&B shows nothing for the entity {self._source.entity!r}. Check `entity`, "
+                    "and what the key may read."
+                )
+            yield from (edge["node"] for edge in page["edges"] if edge["node"])
+            if not page["pageInfo"]["hasNextPage"]:
+                return
+            if page["pageInfo"]["endCursor"] in (None, cursor):
+                raise GpuledgerError("W&B gave the same page twice. Try again later.")
+            cursor = page["pageInfo"]["endCursor"]
+
+    def _ask(self, query: str, **variables: Any) -> Row:
+        body = {"query": query, "variables": {"entity": self._source.entity, **variables}}
+        answer = self._client.post_json("graphql", body)
+        if not isinstance(answer, dict) or not (answer.get("data") or answer.get("errors")):
+            raise GpuledgerError("the server did not answer as W&B does. Check `url`.")
+        if answer.get("errors"):
+            said = json.dumps(answer["errors"]).replace(secret_from(self._source.token_env), "...")
+            raise GpuledgerError(f"W&B refused a query: {said[:QUOTED_CHARACTERS]}")
+        return dict(answer["data"])
+
+
+def _set_times(run: TrackerRun, node: Row, summary: Row) -> None:
+    """A run that was synced later has the time of the sync as its heartbeat."""
+    created_at, heard_at = from_iso(node.get("createdAt")), from_iso(node.get("heartbeatAt"))
+    # The metadata of a resumed run tells only of its last start.
+    starts = [run.started_at or created_at, *run.reading_times()[:1]]
+    run.started_at, run.ended_at = min(filter(None, starts), default=None), heard_at
+    runtime = wandb_values.runtime_of(summary)
+    if run.started_at and heard_at and runtime and run.outcome != "running":
+        run.ended_at = min(heard_at, run.started_at + runtime)
+
+
+def _pull(source: WandbSource, pull: Pull) -> Iterator[Batch]:
+    api = _Api(source, pull)
+    since = tracker_runs.changed_since(pull, source.history_days)
+    # A run that changes while the pages are turned is listed twice.
+    changes = {
+        (project, node["name"]): (heard_at, node)
+        for project in sorted(tracker_runs.matching(api.projects(), source.projects, "projects"))
+        for heard_at, node in api.runs_since(project, since)
+    }
+    return tracker_runs.pull_runs(pull, "wandb", "W&B answer", list(changes.values()), api.fetch)
+
+
+COLLECTORS = (Collector(WandbSource, _pull),)

@@ -1,0 +1,145 @@
+"""W&B's metadata, system metrics and logs, which its folders and its API give alike."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import Any
+
+from gpuledger.collectors.node.failure_signatures import find_signature
+from gpuledger.collectors.runs.tracker_gpus import GpuKey
+from gpuledger.collectors.runs.tracker_runs import MIB, TrackerRun, from_epoch, from_iso
+from gpuledger.models.database import Row
+
+LOG_TAIL_BYTES = 1 << 20
+
+# In shared mode, a key ends with the label of the node that wrote it.
+_GPU_KEY = re.compile(
+    r"(?:system[./])?gpu\.(process\.)?(\d{1,4})\."
+    r"(gpu|memoryAllocated|memoryAllocatedBytes|powerWatts)(?:/l:(.*))?"
+)
+_COLUMNS = {"gpu": "util_pct", "powerWatts": "power_w"}
+_INTERRUPT = re.compile(r"^(\[rank\d+\]: )?KeyboardInterrupt\b")
+_LAST_LINES = 5
+_LONGEST_RUN_SECONDS = 10**8
+
+
+def json_object(text: str | bytes | None) -> Row:
+    """Empty for anything else: these are written while the run goes on, and may be torn."""
+    try:
+        value = json.loads(text or "")
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _text(value: object) -> str | None:
+    return str(value) if isinstance(value, str | int) and value != "" else None
+
+
+def _number(value: object) -> float | None:
+    """Newer files write large numbers as text."""
+    return float(str(value)) if re.fullmatch(r"[0-9]{1,15}(\.[0-9]+)?", str(value)) else None
+
+
+def as_runtime(seconds: object) -> timedelta | None:
+    number = _number(seconds) or 0
+    return timedelta(seconds=number) if 0 < number < _LONGEST_RUN_SECONDS else None
+
+
+def runtime_of(summary: Row) -> timedelta | None:
+    """The summary's own `_runtime` stops at the last logged step, so it is not used."""
+    client = summary.get("_wandb")
+    return as_runtime(client.get("runtime")) if isinstance(client, dict) else None
+
+
+def take_metadata(run: TrackerRun, metadata: Row) -> None:
+    """From wandb-metadata.json. Its arguments, paths and addresses are never kept."""
+    slurm = metadata["slurm"] if isinstance(metadata.get("slurm"), dict) else {}
+    run.started_at = from_iso(metadata.get("startedAt")) or run.started_at
+    run.host = _text(metadata.get("host")) or run.host
+    run.inside_id = _text(slurm.get("job_id") or slurm.get("jobid")) or run.inside_id
+    run.allocated_gpus = int(_number(slurm.get("gpus_on_node")) or 0) or run.allocated_gpus
+    run.is_in_container |= bool(metadata.get("docker") or metadata.get("colab"))
+    run.devices = _devices(metadata) or run.devices
+    program = _text(metadata.get("codePath") or metadata.get("program")) or ""
+    labels = {
+        "user": _text(metadata.get("username") or slurm.get("job_user")),
+        "name": re.split(r"[/\\]", program)[-1] if program.endswith((".py", ".ipynb")) else None,
+        "team": _text(slurm.get("job_account")),
+        "cluster": _text(slurm.get("cluster_name")),
+        "kind": "interactive" if program.endswith(".ipynb") else None,
+    }
+    run.labels.update({name: value for name, value in labels.items() if value})
+
+
+def _devices(metadata: Row) -> list[Row]:
+    listed = metadata.get("gpu_nvidia") or metadata.get("gpu_devices") or metadata.get("gpu_amd")
+    if not isinstance(listed, list):
+        count = int(_number(metadata.get("gpu_count")) or 0)
+        return [{"gpu_model": _text(metadata.get("gpu"))}] * min(count, 64)
+    return [
+        {
+            "gpu_model": _text(device.get("name")),
+            "gpu_uuid": _text(device.get("uuid")),
+            "mem_total_mib": total_bytes / MIB if total_bytes else None,
+        }
+        for device in listed
+        if isinstance(device, dict)
+        for total_bytes in [_number(device.get("memoryTotal") or device.get("memory_total"))]
+    ]
+
+
+def take_names(run: TrackerRun, project: str, group: str, sweep: str, tags: Iterable[str]) -> None:
+    """An entity is often a whole company, so the team comes from a tag such as `team:vision`."""
+    teams = [tag[5:].strip() for tag in tags if tag.lower().startswith(("team:", "team="))]
+    labels = {
+        "experiment": "/".join(filter(None, (project, group))),
+        "sweep": sweep,
+        "team": teams[0] if teams else None,
+    }
+    run.labels.update({name: value for name, value in labels.items() if value})
+
+
+@lru_cache(maxsize=4096)
+def gpu_metric(key: str) -> tuple[GpuKey, str, bool] | None:
+    """The GPU, the metric, and whether the key says that the run's process was on that GPU."""
+    match = _GPU_KEY.fullmatch(key)
+    return ((match[4] or "", int(match[2])), match[3], bool(match[1])) if match else None
+
+
+def take_event(run: TrackerRun, event: Row) -> None:
+    if ts := from_epoch(event.get("_timestamp")):
+        take_metrics(run, ts, event)
+
+
+def take_metrics(run: TrackerRun, ts: datetime, metrics: Mapping[str, Any]) -> None:
+    for key, value in metrics.items():
+        metric = gpu_metric(key)
+        if metric is None or not isinstance(value, int | float) or not 0 <= value < 1e15:
+            continue
+        gpu, name, is_own = metric
+        if is_own:
+            run.gpus[gpu].is_touched = True
+        if name in _COLUMNS:
+            run.add_reading(gpu, ts, _COLUMNS[name], value)
+        elif name == "memoryAllocatedBytes":
+            run.add_reading(gpu, ts, "mem_used_mib", value / MIB)
+        elif gpu[1] < len(run.devices) and "mem_used_mib" not in run.gpus[gpu].readings.get(ts, ()):
+            total_mib = run.devices[gpu[1]].get("mem_total_mib")  # old clients give only a share
+            run.add_reading(gpu, ts, "mem_used_mib", total_mib and total_mib * value / 100)
+
+
+def take_log(run: TrackerRun, tail: bytes) -> None:
+    """The log gives a cause to a run that failed or vanished, and none to one that went on."""
+    if run.outcome not in ("failed", "unknown"):
+        return
+    lines = [line for line in tail.decode(errors="replace").splitlines() if line.strip()]
+    signature, _ = find_signature(lines) or (None, 0)
+    if signature not in (None, "traceback"):
+        run.outcome = str(signature)
+    elif any(map(_INTERRUPT.match, lines[-_LAST_LINES:])):
+        run.outcome = "cancelled"
+    elif signature:
+        run.outcome = "failed"

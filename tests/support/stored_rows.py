@@ -1,0 +1,10 @@
+"""Reads what a scenario has stored, without a build."""
+
+from gpuledger.models.database import connect
+from gpuledger.pipelines.store import Store
+
+
+def stored(scenario, table, columns, rest="order by all"):
+    with connect() as connection:
+        rows = Store(scenario.home).select(table)
+        return connection.execute(f"select {columns} from ({rows}) {rest}").fetchall()

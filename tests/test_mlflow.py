@@ -1,0 +1,119 @@
+import sys
+from datetime import UTC
+
+import pytest
+
+from gpuledger.collectors.runs import mlflow_source
+from gpuledger.models.errors import GpuledgerError, TransientError
+from gpuledger.models.stored.runs import ATTEMPT_RECORDS
+from gpuledger.models.stored.samples import SAMPLES
+from support.loopback import Loopback, Reply
+from support.scenario import DAY, moment
+from support.stored_rows import stored
+
+
+def epoch_ms(minute):
+    return int(moment(minute).replace(tzinfo=UTC).timestamp() * 1000)
+
+
+def use(scenario, uri, more=""):
+    scenario.settings(f'[sources.ml]\ntype = "mlflow"\ntracking_uri = "{uri}"\n{more}')
+
+
+def log_run(client, name, start, end, status="FINISHED", nodes=("",), **tags):
+    from mlflow.entities import Metric
+
+    experiment = client.get_experiment_by_name("llm").experiment_id
+    tags = {"mlflow.user": "ana", **tags}
+    run_id = client.create_run(experiment, epoch_ms(start), tags, name).info.run_id
+    readings = {
+        "gpu_0_utilization_percentage": 0,
+        "gpu_1_utilization_percentage": 96,
+        "gpu_1_memory_usage_megabytes": 1048.576,
+    }
+    metrics = [
+        Metric(f"system/{node}{key}", value, epoch_ms(minute), minute)
+        for node in nodes
+        for key, value in readings.items()
+        for minute in range(start, end + 1, 2)
+    ]
+    client.log_batch(run_id, metrics)
+    if status != "RUNNING":
+        client.set_terminated(run_id, status, epoch_ms(end))
+    return run_id
+
+
+@pytest.mark.parametrize("uri", ["mlruns", "sqlite:///mlflow.db"])
+def test_a_real_store(scenario, monkeypatch, uri):
+    from mlflow import MlflowClient
+
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setattr(mlflow_source, "_RUNS_PER_PAGE", 3)
+    use(scenario, uri)
+    monkeypatch.chdir(scenario.folder)
+    client = MlflowClient(uri.replace("ml", f"{scenario.home.folder}/ml"))
+    client.create_experiment("llm")
+    parent = log_run(client, "parent", 0, 20)
+    log_run(client, "child", 0, 10, "FAILED", host="node", **{"mlflow.parentRunId": parent})
+    client.delete_run(log_run(client, "deleted", 30, 40, "KILLED", team="nlp"))
+    log_run(client, "on a cpu", 30, 40, nodes=())
+    log_run(client, "two nodes", 50, 60, nodes=("a/", "b/"))
+    log_run(client, "lost", 100, 110, "RUNNING")
+    going = log_run(client, "going", 100, 120, "RUNNING", SLURM_JOB_ID="7")
+    scenario.collect("ml", moment(121))
+    client.set_terminated(going, "FINISHED", epoch_ms(130))
+    scenario.collect("ml", moment(DAY))
+    assert not scenario.collect("ml", moment(2 * DAY)).files_by_label
+
+    scenario.build()
+    columns = 'outcome, gpu_count, round(gpu_hours * 60), "user", experiment'
+    assert scenario.rows(f"select {columns} from runs order by ended_at") == [
+        ("failed", 1, 10, "ana", "llm"),
+        ("cancelled", 1, 10, "ana", "llm"),
+        ("completed", 2, 20, "ana", "llm"),
+        ("unknown", 1, 10, "ana", "llm"),
+        ("completed", 1, 30, "ana", "llm"),
+    ]
+    columns = (
+        "distinct name, sweep, team, inside_id, sample_host = 'mlflow:' || run_id, gpu_indices"
+    )
+    assert stored(scenario, ATTEMPT_RECORDS, columns) == [
+        ("child", parent, None, None, None, [1]),
+        ("deleted", None, "nlp", None, True, [1]),
+        ("going", None, None, "7", True, [1]),
+        ("lost", None, None, None, True, [1]),
+        ("two nodes", None, None, None, True, [1, 3]),
+    ]
+    columns = "distinct util_pct, mem_used_mib, format"
+    assert stored(scenario, SAMPLES, columns, "where host <> 'node'") == [(96, 1000, "mlflow")]
+    assert scenario.messages.has("no GPU metrics were left out: 1")
+
+    use(scenario, uri, 'experiments = "lm"')
+    with pytest.raises(GpuledgerError, match="'lm', which matches none"):
+        scenario.collect("ml")
+
+
+@pytest.mark.parametrize("uri", ["mlruns", "sqlite:///mlflow.db", "file:///no/such/mlruns"])
+def test_a_missing_store_is_not_made(scenario, uri):
+    use(scenario, uri)
+    with pytest.raises(GpuledgerError, match="no MLflow store"):
+        scenario.collect("ml")
+    assert not list(scenario.home.folder.glob("ml*"))
+
+
+@pytest.mark.parametrize(("status", "kind"), [(503, TransientError), (401, GpuledgerError)])
+def test_a_failing_server_is_named_without_its_password(scenario, monkeypatch, status, kind):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    with Loopback() as server:
+        server.route("*", Reply(status=status))
+        use(scenario, server.url.replace("//", "//ana:hunter2@"))
+        with pytest.raises(GpuledgerError, match=f"could not read {server.url} ") as caught:
+            scenario.collect("ml")
+    assert caught.type is kind
+
+
+def test_a_missing_client_is_explained(scenario, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mlflow", None)
+    use(scenario, "mlruns")
+    with pytest.raises(GpuledgerError, match=r"gpuledger\[mlflow\]"):
+        scenario.collect("ml")
