@@ -198,7 +198,7 @@ def _readings(
             .then(_SPINNING)
             .otherwise(_WORKING)
             .cast(pl.Int8),
-            rank=format_rank() if samples["format"].n_unique() > 1 else pl.lit(0, pl.Int8),
+            rank=_source_rank(samples["format"]),
         )
         .sort("key")
     )
@@ -209,13 +209,17 @@ def _readings(
     return _from_best_source(readings)
 
 
+def _source_rank(formats: pl.Series) -> pl.Expr:
+    """A reading with no utilisation yields to another source's, or to DCGM's other metrics."""
+    if formats.n_unique() < 2 and formats.first() != "dcgm":
+        return pl.lit(0, pl.Int8)
+    return format_rank() + pl.col("util_pct").is_null().cast(pl.Int8) * 100
+
+
 def _from_best_source(readings: pl.DataFrame) -> pl.DataFrame:
     """A lesser source is used only where no better reading holds."""
-    readings = readings.with_columns(rank=pl.col("rank").cast(pl.Int32))
     if readings["rank"].n_unique() < 2:
         return readings
-    # A source that gives no utilisation, as under MIG, yields to one that does.
-    readings = readings.with_columns(rank=pl.col("rank") + (pl.col("state") == _BLANK) * 100)
     best, *lesser = (part for _, part in sorted(readings.group_by("rank"), key=lambda p: p[0]))
     for part in lesser:
         keys = best["key"]

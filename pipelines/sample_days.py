@@ -70,6 +70,15 @@ def _without_repeats(samples: pl.DataFrame) -> pl.DataFrame:
     is_repeat = pl.all_horizontal(pl.col(_READING).eq_missing(pl.col(_READING).shift()))
     if not samples.select(is_repeat.any()).item():
         return samples
-    others = [name for name in samples.columns if name not in _READING]
-    preference = [pl.col("util_pct").is_null(), format_rank(), -pl.col("util_pct"), pl.col(others)]
-    return samples.sort(*_READING, *preference, nulls_last=True).filter(~is_repeat)
+    preference = [pl.col("util_pct").is_null(), format_rank(), "format"]
+    has_twin = is_repeat | is_repeat.shift(-1, fill_value=False)
+    # One format's readings complete each other: a saved query answer holds a single metric.
+    merged = (
+        samples.filter(has_twin)
+        .group_by(*_READING, "format")
+        .agg(pl.all().max())
+        .select(samples.columns)
+        .sort(*_READING, *preference, nulls_last=True)
+        .filter(~is_repeat)
+    )
+    return pl.concat([samples.filter(~has_twin), merged]).sort(_READING, nulls_last=True)

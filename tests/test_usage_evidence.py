@@ -31,17 +31,17 @@ def tracker(run_id, host, start=0, end=60, **cells):
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
     scenario = Scenario(tmp_path_factory.mktemp("fleet"))
-    pod = {"origin": "kubernetes"}
+    pod = {"origin": "kubernetes", "partition": "ns"}
     attempts = [
         attempt("lazy", "pinned", raw_id="11"),
         attempt("busy", "pinned", sluid="sABC"),
         attempt("half", "partly", gpu_count=2),
         attempt("next-door", "partly"),
-        attempt("ns/big", "mig", raw_id="uid-1", gpu_share=0.5, **pod),
-        attempt("ns/small", "mig", raw_id="uid-2", gpu_share=0.25, **pod),
-        attempt("ns/dark", "mig", raw_id="uid-3", gpu_share=0.25, **pod),
-        attempt("ns/web", "replicas", raw_id="uid-4", **pod),
-        attempt("ns/web", "replicas", 5, 60, raw_id="uid-5", **pod),
+        attempt("big", "mig", raw_id="uid-1", gpu_share=0.5, **pod),
+        attempt("small", "mig", raw_id="uid-2", gpu_share=0.25, **pod),
+        attempt("dark", "mig", raw_id="uid-3", gpu_share=0.25, **pod),
+        attempt("web", "replicas", raw_id="uid-4", **pod),
+        attempt("web", "replicas", 5, 60, raw_id="uid-5", **pod),
         attempt("idle-mean", "means", mean_util_pct=2.0),
         attempt("low-mean", "means", mean_util_pct=20.0),
         attempt("good-mean", "means", mean_util_pct=80.0),
@@ -97,10 +97,10 @@ def fleet(tmp_path_factory):
         ("lazy", {("held_idle", "measured"): 60}),
         ("busy", {("no_waste_found", "measured"): 60}),
         ("half", {("no_waste_found", "measured"): 60, ("unused_gpu", "estimated"): 60}),
-        ("ns/big", {("no_waste_found", "measured"): 30}),
-        ("ns/small", {("held_idle", "measured"): 15}),
-        ("ns/dark", {("no_telemetry", "measured"): 15}),
-        ("ns/web", {("no_telemetry", "measured"): 115}),
+        ("big", {("no_waste_found", "measured"): 30}),
+        ("small", {("held_idle", "measured"): 15}),
+        ("dark", {("no_telemetry", "measured"): 15}),
+        ("web", {("no_telemetry", "measured"): 115}),
         ("idle-mean", {("low_job_mean", "estimated"): 60}),
         ("low-mean", {("low_job_mean", "estimated"): 48, ("no_waste_found", "estimated"): 12}),
         ("good-mean", {("no_waste_found", "estimated"): 60}),
@@ -144,3 +144,14 @@ def test_a_run_shows_its_peak_memory_and_mean_utilisation(fleet):
         "select mean_util_pct, peak_gpu_memory_mib from runs "
         "where run_id in ('busy', 'command', 'each-mean') order by run_id"
     ) == [(90, 9000), (None, None), (45, None)]
+
+
+def test_answers_that_hold_one_metric_each_complete_each_other(scenario):
+    late = [
+        {**row, "ts": row["ts"].replace(second=20)} for row in readings("a", 0, None, power_w=9.0)
+    ]
+    scenario.store("dcgm", samples=readings("a", 0, None, mem_used_mib=500.0) + late)
+    scenario.store("dcgm", samples=readings("a", 0, 90.0))
+    scenario.build()
+    assert scenario.value("select count(*) from samples where util_pct + mem_used_mib = 590") == 60
+    assert scenario.minutes()["no_waste_found"] == 60

@@ -6,7 +6,7 @@ with uses as (
         epoch_ms(started_at) as start_ms, epoch_ms(ended_at) as end_ms,
         unnest(list_distinct([
             'slurm ' || slurm_job_id, 'kubernetes ' || pod_uid, 'run ' || run_id,
-            'kubernetes ' || namespace || '/' || pod, 'kubernetes ' || pod
+            'kubernetes ' || namespace || '/' || pod
         ])) as known_as
     from gpu_uses join stg_host_names as names on names.name = gpu_uses.host
 ),
@@ -15,7 +15,7 @@ attempts as (
         coalesce(allocation_id, attempt_id) as attempt_id, host, start_ms, end_ms,
         unnest(list_distinct([
             if(is_scheduler(origin), origin, 'run') || ' ' || id
-            for id in [run_id, raw_id, sluid, if(origin = 'kubernetes', name, null)]
+            for id in [run_id, raw_id, sluid, "partition" || '/' || run_id]
         ])) as known_as
     from stg_attempt_hosts left join core_nested_runs using (attempt_id)
     where host in (select host from uses)
