@@ -26,7 +26,7 @@ notices (kind, subject, message) as (
 
     union
     select 'unmatched_host', host, if(
-        exists (from unmatched_periods),
+        exists (from core_unmatched_spans),
         'It is on no bill, and gets no price while billed GPU machines are unmatched. '
         || 'Tie it to one in a hosts file (host,resource_id) or, '
         || 'if you own it, name it in a [[rate_card]] entry.',
@@ -37,12 +37,26 @@ notices (kind, subject, message) as (
     where cost_basis = 'none' and not is_rented
 
     union
+    select 'unmatched_resource', resource_id,
+        'It is not billed yet, and no runs or samples are tied to it. Load them, '
+        || 'or add a hosts file (host,resource_id) if they use another name.'
+    from core_polled_spans anti join core_billed_periods using (resource_key)
+    where host is null
+
+    union
+    select 'no_list_price', instance_type,
+        'Its hours that are not billed yet have no price. Add an aws_prices source, or give its '
+        || 'list_price_per_hour under [[catalogue.instances]] in gpuledger.toml.'
+    from core_polled_spans semi join (from core_unbilled_usage where cost_basis = 'none')
+        using (resource_id)
+
+    union
     select 'unbilled_hours', host,
         'It was in use at times that its bill does not charge for, '
         || 'and those hours have no price. '
         || 'Check the time zone of its logs, and whether another machine had its name.'
     from core_unbilled_usage join core_hosts using (host)
-    where cost_basis = 'none' and is_rented
+    where cost_basis = 'none' and is_rented and resource_id is null
     group by host having sum(gpu_us) > hour_us() / 4
 )
 select *, kind = 'no_resource_ids' as is_warning from notices

@@ -42,14 +42,34 @@ present as (
     select key, min(start_ms), max(end_ms) from up join core_owned_hosts on host_id = key
     group by key
 ),
+polled as (
+    select host_id, polled_id, unbilled_ms, start_ms, end_ms, may_still_run,
+        ceil(gpu_count)::integer as gpu_count
+    from core_polled_spans join core_hosts using (host)
+),
+-- Up to where the bills reach, they know better than a cluster when a rented node was there.
+node_spans as (
+    select host_id as key, end_ms, greatest(start_ms, if(
+        is_rented, coalesce((select max(end_ms) from core_billed_periods), never_ms()), 0
+    )) as start_ms
+    from stg_host_sightings join core_hosts using (host)
+    union all
+    select host_id, end_ms, start_ms from polled
+),
+proper_node_spans as (from node_spans where end_ms > start_ms),
+listed as (from join_spans(proper_node_spans, 0)),
 all_spans as (
     select host_id, start_ms, end_ms from billed
+    union all select host_id, unbilled_ms, end_ms from polled
+    union all from listed
     union all from up union all from covered union all from present
 ),
 cuts as (
     select host_id, unnest([start_ms, end_ms]) as at_ms from all_spans
     union
     select host_id, unnest(days_of(start_ms, end_ms)[2:]) * day_ms() from all_spans
+    union
+    select host_id, start_ms from polled
     union
     select host_id, unnest([start_ms, end_ms])
     from core_unmatched_spans,
@@ -65,7 +85,17 @@ flagged as (
         spans.*,
         if(billed.end_ms > spans.start_ms, billed.period_id, null) as period_id,
         coalesce(billed.period_id, later.period_id) as nearest_period_id,
-        ceil(coalesce(billed.gpu_count, later.gpu_count))::integer as billed_gpus,
+        -- A machine that was up at the last poll is still the host, until the bill shows another.
+        if(
+            not coalesce(billed.end_ms > spans.start_ms, false) and (
+                polled.end_ms > spans.start_ms
+                or may_still_run and coalesce(billed.end_ms <= polled.end_ms, true)
+            ),
+            polled.polled_id, null
+        ) as unbilled_polled_id,
+        if(unbilled_polled_id is null, ceil(coalesce(billed.gpu_count, later.gpu_count))::integer,
+            polled.gpu_count) as billed_gpus,
+        coalesce(listed.end_ms > spans.start_ms, false) as is_listed,
         coalesce(up.end_ms > spans.start_ms, false) as is_up,
         coalesce(covered.end_ms > spans.start_ms, false) as is_covered,
         coalesce(present.end_ms > spans.start_ms, false) as is_present
@@ -73,6 +103,8 @@ flagged as (
     asof left join billed on billed.host_id = spans.host_id and billed.start_ms <= spans.start_ms
     asof left join billed as later on later.host_id = spans.host_id
         and later.start_ms > spans.start_ms
+    asof left join polled on polled.host_id = spans.host_id and unbilled_ms <= spans.start_ms
+    asof left join listed on listed.key = spans.host_id and listed.start_ms <= spans.start_ms
     asof left join up on up.key = spans.host_id and up.start_ms <= spans.start_ms
     asof left join covered on covered.key = spans.host_id and covered.start_ms <= spans.start_ms
     asof left join present on present.key = spans.host_id and present.start_ms <= spans.start_ms
@@ -81,10 +113,14 @@ flagged as (
 select
     row_number() over (order by host_id, start_ms) as span_id,
     host_id, start_ms, end_ms, start_ms // day_ms() as day, period_id, nearest_period_id, is_up,
+    unbilled_polled_id as polled_id,
     coalesce(range(coalesce(billed_gpus, owned_gpus))::integer[], sampled_gpus) as known_gpus,
     -- A host's GPU count is never guessed from jobs, so without one nothing is known to be free.
     is_covered and len(known_gpus) > 0 as is_covered,
     -- A billed machine of unknown size still needs one GPU to carry its cost.
     if(len(known_gpus) = 0 and flagged.period_id is not null, [0], known_gpus) as gpu_pool
 from flagged join core_hosts using (host_id) left join core_owned_hosts using (host_id)
-where period_id is not null or is_up or not is_rented and (flagged.is_covered or is_present)
+where period_id is not null or is_up or is_listed
+    or (flagged.is_covered or is_present) and not is_rented and (
+        not may_come_and_go or host_id in (select host_id from core_host_rates where gpu_count > 0)
+    )

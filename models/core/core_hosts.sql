@@ -1,4 +1,4 @@
--- Grain: one row per host with runs, samples or a billed period.
+-- Grain: one row per host with runs, samples, a billed period, or GPUs that a cluster lists.
 -- An attempt with no host gets a stand-in of its own, whose name is NULL.
 with held as (
     select held.* from stg_attempt_hosts as held anti join core_nested_runs using (attempt_id)
@@ -7,9 +7,9 @@ from_runs as (
     select
         host,
         if(host is null, attempt_id, null) as only_attempt_id,
-        max(cluster) as cluster,
+        max(cluster) as run_cluster,
         max(gpu_model) as run_gpu_model,
-        bool_or(is_scheduler(origin)) as is_scheduled,
+        bool_or(is_scheduler(origin)) as has_scheduled_runs,
         coalesce(bool_or(least(earlier_end_ms, end_ms) - start_ms > clock_skew_ms()), false)
             as is_shared
     from (
@@ -30,23 +30,35 @@ from_samples as (
     group by host
 ),
 from_bill as (
-    select host, arg_max(gpu_model, (link.start_ms, period_id)) as billed_gpu_model
-    from core_period_hosts as link join core_billed_periods using (period_id)
+    select host, arg_max(gpu_model, (start_ms, gpu_model)) as billed_gpu_model
+    from (
+        select host, link.start_ms, gpu_model
+        from core_period_hosts as link join core_billed_periods using (period_id)
+        union all
+        select host, start_ms, gpu_model from core_polled_spans where host is not null
+    )
     group by host
 ),
+nodes as (select host from stg_host_descriptions where is_kubernetes_node and gpu_count > 0),
 gathered as (
     select
-        *,
-        coalesce(sampled_gpu_model, billed_gpu_model, run_gpu_model) as gpu_spelling,
-        from_runs.is_scheduled is not null as has_runs,
+        * exclude (cluster, gpu_model),
+        coalesce(run_cluster, described.cluster) as cluster,
+        coalesce(sampled_gpu_model, billed_gpu_model, described.gpu_model, run_gpu_model)
+            as gpu_spelling,
+        coalesce(has_scheduled_runs or is_kubernetes_node, false) as is_scheduled,
+        has_scheduled_runs is not null or coalesce(is_kubernetes_node, false) as has_runs,
         from_bill.host is not null as is_rented
     from from_runs full join from_samples using (host) full join from_bill using (host)
+    full join nodes using (host)
+    left join stg_host_descriptions as described using (host)
 )
 select
     row_number() over (order by host, only_attempt_id) as host_id,
     host, only_attempt_id, cluster, gpu_spelling, billed_gpu_model, has_runs, is_rented,
     coalesce(known.gpu_model, gpu_spelling) as gpu_model,
     coalesce(sampled_gpus, []) as sampled_gpus,
-    coalesce(is_scheduled, false) as is_scheduled,
+    is_scheduled,
+    coalesce(may_come_and_go, false) as may_come_and_go,
     coalesce(is_rented and not is_scheduled and not is_shared, false) as has_one_tenant
 from gathered left join stg_gpu_names as known on known.spelling = gpu_spelling

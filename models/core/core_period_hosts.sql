@@ -3,39 +3,63 @@
 with periods as (select * from core_billed_periods where resource_key is not null),
 spellings as (select distinct name_key, host from stg_host_names),
 billed_names as (
-    select period_id, start_ms, end_ms, unnest([2, 2, 3, 4]) as priority,
+    select period_id, start_ms, end_ms, unnest([3, 3, 4, 5]) as priority,
         lower(unnest([resource_id, split_part(resource_id, '/', -1), name_tag, resource_name]))
             as name
     from periods
 ),
-stated as (
-    select record.* exclude (host), names.host
-    from stg_host_records as record join stg_host_names as names on names.name = record.host
+-- A tie may give the whole id, the id that ends an ARN or a path, or a GCE machine's name.
+billed_keys as (
+    select period_id, start_ms, end_ms, unnest(list_distinct([
+        resource_key, split_part(resource_key, '/', -1), split_part(lower(resource_name), '/', -1)
+    ])) as resource_key
+    from periods
 ),
 candidates as (
     select
-        period_id, host, 1 as priority, ingest_number,
-        greatest(periods.start_ms, stated.start_ms) as start_ms,
-        least(periods.end_ms, stated.end_ms) as end_ms
-    from (select *, unnest([resource_key, split_part(resource_key, '/', -1)]) as key from periods)
-        as periods
-    join stated on stated.resource_key = key
-        and stated.start_ms < periods.end_ms and periods.start_ms < stated.end_ms
+        period_id, host, priority, ingest_number,
+        greatest(period.start_ms, ties.start_ms) as start_ms,
+        least(period.end_ms, ties.end_ms) as end_ms,
+        greatest(0, first_seen_ms - period.end_ms, period.start_ms - last_seen_ms) as unseen_ms
+    from billed_keys as period join stg_host_ties as ties using (resource_key)
+    where ties.start_ms < period.end_ms and period.start_ms < ties.end_ms
     union all
-    select period_id, host, priority, 0, start_ms, end_ms
+    select period_id, host, priority, 0, start_ms, end_ms, 0
     from (select *, unnest([name, short_name(name)]) as name_key from billed_names)
     join spellings using (name_key)
 ),
-chosen as (
-    select * from candidates
+-- Short of the hosts file, a machine with several names takes the one that was in use at the time.
+preferred as (
+    select candidates.* from candidates left join stg_host_activity using (host)
     where end_ms > start_ms
     qualify row_number() over (
-        partition by period_id order by priority, ingest_number desc, start_ms - end_ms, host
+        partition by period_id
+        order by priority > 1,
+            coalesce(priority = 1 or first_active_ms < end_ms and start_ms <= last_active_ms, false)
+                desc,
+            priority, unseen_ms, ingest_number desc, start_ms - end_ms, host
     ) = 1
 ),
+-- A weaker tie gives way where a stronger one begins in the middle of its period.
+late_starts as (
+    select host, priority, preferred.start_ms from preferred join periods using (period_id)
+    where preferred.start_ms > periods.start_ms
+),
+chosen as (
+    select own.* replace (least(own.end_ms, min(stronger.start_ms)) as end_ms)
+    from preferred as own
+    left join late_starts as stronger on stronger.host = own.host
+        and stronger.priority < own.priority and stronger.start_ms > own.start_ms
+        and stronger.start_ms < own.end_ms
+    group by own.period_id, own.host, own.priority, own.ingest_number, own.start_ms, own.end_ms,
+        unseen_ms
+),
 sampled as (
-    select host, count(distinct gpu_index) as sampled_gpus
-    from stg_sample_series
+    select host, max(gpus) as sampled_gpus
+    from (
+        select host, count(distinct gpu_index) as gpus from stg_sample_series group by host
+        union all select host, gpu_count from stg_host_descriptions
+    )
     group by host
 ),
 sized as (

@@ -29,8 +29,13 @@ def _load_catalogue(connection: Connection, settings: Settings) -> None:
         },
         [{**row, "position": position} for position, row in enumerate(gpus)],
     )
-    instances = [_as_text(instance) for instance in additions.instances] + [
-        {**row, "list_price_per_hour": row["list_usd_per_hour"], "currency": "USD"}
+    instances = [{**_as_text(each), "is_built_in": False} for each in additions.instances] + [
+        {
+            **row,
+            "list_price_per_hour": row["list_usd_per_hour"],
+            "currency": "USD",
+            "is_built_in": True,
+        }
         for row in _built_in("instances.csv")
     ]
     create_table(
@@ -42,6 +47,7 @@ def _load_catalogue(connection: Connection, settings: Settings) -> None:
             "gpu_count": "DOUBLE",
             "list_price_per_hour": MONEY,
             "priced_on": "DATE",
+            "is_built_in": "BOOLEAN",
         },
         [{**row, "position": position} for position, row in enumerate(instances)],
     )

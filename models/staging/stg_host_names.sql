@@ -1,35 +1,36 @@
 -- Grain: one row per spelling of a host name, with the one name that the ledger uses for it.
--- Case is ignored. A domain is ignored unless two domains share the short name. Names that the
--- hosts file ties to one resource, and to no other, are one host.
-with names as (
-    select name, min(priority) as priority
+-- A name joins another that was on every machine that it was on, provided that those machines
+-- came one after another. Dates in the hosts file keep a name apart.
+with ties as (
+    select * from stg_host_records
+    window same_name as (partition by name_key)
+    -- The cloud's word is not needed for a name that a better source has placed.
+    qualify (priority <= 2 or min(priority) over same_name > 2)
+        and bool_and(is_observed or start_ms = 0 and end_ms = never_ms()) over same_name
+),
+lifetimes as (
+    select resource_key, min(start_ms) as start_ms, max(end_ms) as end_ms from ties group by all
+),
+pairs as (
+    select *,
+        count(*) over (partition by name_key) as machines,
+        -- A machine is still listed for some minutes after its successor has taken its name.
+        coalesce(lead(start_ms) over (partition by name_key order by start_ms, resource_key)
+            < end_ms - 10 * minute_ms(), false) as overlaps_next
+    from (select distinct name_key, resource_key from ties) join lifetimes using (resource_key)
+),
+serial_pairs as (from pairs qualify not bool_or(overlaps_next) over (partition by name_key)),
+families as (
+    select name_key, first(wider_key order by wider_machines desc, wider_key) as family_key
     from (
-        select host as name, 1 as priority from stg_attempt_records
-        union all select host, 2 from sample_series
-        union all select host, 3 from host_records
+        select own.name_key, wider.name_key as wider_key, wider.machines as wider_machines
+        from pairs as own join serial_pairs as wider using (resource_key)
+        group by own.name_key, own.machines, wider.name_key, wider.machines
+        having count(*) = own.machines
     )
-    where name is not null
-    group by name
-),
-folded as (
-    select *, if(
-        count(distinct lower(name)) filter (lower(name) <> short_name(name))
-            over (partition by short_name(name)) <= 1,
-        short_name(name), lower(name)
-    ) as name_key
-    from names
-),
-sole_resources as (
-    select name_key, min(resource_key) as resource_key
-    from folded join stg_host_records on host = name
     group by name_key
-    having count(distinct resource_key) = 1 and bool_and(start_ms = 0 and end_ms = never_ms())
 )
 select
-    name,
-    name_key,
-    first(name) over (
-        partition by coalesce('resource ' || resource_key, 'name ' || name_key)
-        order by priority, name
-    ) as host
-from folded left join sole_resources using (name_key)
+    name, name_key, first_ms, last_ms,
+    first(name) over (partition by coalesce(family_key, name_key) order by priority, name) as host
+from stg_host_spellings left join families using (name_key)

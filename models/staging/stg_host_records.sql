@@ -1,11 +1,46 @@
--- Grain: one row per stated tie between a host name and a resource.
+-- Grain: one row per name, resource and span in which the two are said, or were seen, to be one.
+-- The lower priority wins. 3 to 5 are for the names on the bill, in core_period_hosts.
+with recorded as (
+    select
+        name_key, host, valid_from, ingest_number,
+        coalesce(is_observed, false) as is_observed,
+        -- Kubernetes writes aws:///zone/id, gce://project/zone/name and azure:///subscriptions/...
+        regexp_replace(lower(trim(resource_id)), '^(azure://|(aws|gce)://.*/|projects/.*/)', '')
+            as resource_key,
+        coalesce(epoch_ms(coalesce(valid_from, if(is_observed, valid_to, null))), 0) as start_ms,
+        coalesce(epoch_ms(coalesce(valid_to, if(is_observed, valid_from, null))), never_ms())
+            as end_ms
+    from host_records join sources using (source_id) join stg_host_spellings on name = host
+    where resource_key <> ''
+),
+polled_names as (
+    select resource_key, start_ms, end_ms, 6 as priority,
+        lower(unnest(list_append(host_names, resource_id))) as name
+    from stg_instance_spans
+    union all
+    select resource_key, greatest(span.start_ms, tags.start_ms), least(span.end_ms, tags.end_ms), 7,
+        lower(polled_name_tag)
+    from stg_instance_spans as span join stg_polled_tags as tags using (resource_key)
+    where tags.start_ms <= span.end_ms and span.start_ms < tags.end_ms
+),
+sightings as (
+    select {'name_key': name_key, 'resource_key': resource_key, 'priority': priority} as key,
+        start_ms, end_ms
+    from (
+        select name_key, resource_key, 2 as priority, start_ms, end_ms
+        from recorded where is_observed
+        union all
+        -- A cloud knows several names for each machine. Only those in use make a host.
+        select name_key, resource_key, priority, start_ms, end_ms
+        from (select *, unnest([name, short_name(name)]) as name_key from polled_names)
+        semi join stg_host_spellings using (name_key)
+    )
+)
+select name_key, resource_key, 1 as priority, is_observed, ingest_number, start_ms, end_ms
+from recorded
+where not is_observed
 -- A later file's dates for the same pair replace an earlier file's.
-select
-    host,
-    resource_id,
-    lower(resource_id) as resource_key,
-    coalesce(epoch_ms(valid_from), 0) as start_ms,
-    coalesce(epoch_ms(valid_to), never_ms()) as end_ms,
-    ingest_number
-from host_records join sources using (source_id)
 qualify ingest_number = max(ingest_number) over (partition by lower(host), resource_key, valid_from)
+union all
+select key.name_key, key.resource_key, key.priority, true, 0, start_ms, end_ms
+from join_spans(sightings, clock_skew_ms())

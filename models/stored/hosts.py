@@ -1,6 +1,6 @@
 """What is known of machines, apart from their bills."""
 
-from gpuledger.models.schema import TEXT, TIME, Column, Table
+from gpuledger.models.schema import MONEY, TEXT, TIME, Column, Table
 from gpuledger.models.stored.sources import SOURCE_ID
 
 HOST_RECORDS = Table(
@@ -10,6 +10,7 @@ HOST_RECORDS = Table(
         SOURCE_ID,
         Column("host", TEXT, "Host name, as loaded"),
         Column("origin", TEXT, "hosts, agent or kubernetes"),
+        Column("cluster", TEXT, "The cluster that it is a node of"),
         Column("resource_id", TEXT, "The billed resource. NULL for a machine that has none"),
         Column("gpu_count", "INTEGER", "Physical GPUs in the machine, where the source knows"),
         Column("gpu_model", TEXT, "Their model"),
@@ -19,4 +20,50 @@ HOST_RECORDS = Table(
     ),
 )
 
-TABLES = (HOST_RECORDS,)
+INSTANCE_RECORDS = Table(
+    "instance_records",
+    "One row per GPU machine and time that its cloud listed it",
+    (
+        SOURCE_ID,
+        Column("provider", TEXT, "Lower-case provider name"),
+        Column("account", TEXT, "The account that owns it"),
+        Column("region", TEXT, "Its region"),
+        Column("resource_id", TEXT, "Its instance id"),
+        Column("instance_type", TEXT, "Its type"),
+        Column("gpu_model", TEXT, "Its GPU model"),
+        Column("gpu_count", "DOUBLE", "Its GPUs"),
+        Column("purchase_option", TEXT, "on_demand, spot or committed"),
+        Column("host_names", "VARCHAR[]", "Its private host name and address"),
+        Column("tags", TEXT, "Tags as a JSON object, with their original keys"),
+        Column("is_running", "BOOLEAN", "It was running when it was listed"),
+        Column("launched_at", TIME, "When it was last started, UTC"),
+        Column("stopped_at", TIME, "When it then stopped, where the cloud says, UTC"),
+        Column("observed_at", TIME, "When it was listed, UTC"),
+    ),
+)
+
+SPOT_INTERRUPTIONS = Table(
+    "spot_interruptions",
+    "One row per report that a cloud took a spot machine back",
+    (
+        SOURCE_ID,
+        *INSTANCE_RECORDS.pick("provider", "resource_id"),
+        Column("interrupted_at", TIME, "When it was taken, UTC"),
+    ),
+)
+
+PRICE_RECORDS = Table(
+    "price_records",
+    "One row per machine type, region, way of buying and day on which its price was fetched",
+    (
+        SOURCE_ID,
+        *INSTANCE_RECORDS.pick(
+            "provider", "region", "instance_type", "gpu_model", "gpu_count", "purchase_option"
+        ),
+        Column("per_hour", MONEY, "List price of the whole machine"),
+        Column("currency", TEXT, "Currency code"),
+        Column("priced_on", "DATE", "When the price was fetched"),
+    ),
+)
+
+TABLES = (HOST_RECORDS, INSTANCE_RECORDS, SPOT_INTERRUPTIONS, PRICE_RECORDS)

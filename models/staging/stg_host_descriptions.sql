@@ -1,0 +1,12 @@
+-- Grain: one row per host that its agent or its cluster describes, with their latest word.
+select
+    names.host,
+    -- The agent counts physical GPUs, where a cluster may count slices of them.
+    arg_max(gpu_count, (origin = 'agent', valid_to, gpu_count)) filter (gpu_count > 0) as gpu_count,
+    arg_max(gpu_model, (origin = 'agent', valid_to, gpu_model)) as gpu_model,
+    arg_max(cluster, (valid_to, cluster)) as cluster,
+    bool_or(origin = 'kubernetes') as is_kubernetes_node,
+    bool_or(origin = 'kubernetes' or resource_id is not null) as may_come_and_go
+from host_records as record join stg_host_names as names on names.name = record.host
+where is_observed
+group by names.host
