@@ -9,6 +9,7 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import Table
 from gpuledger.models.views import MARTS
 from gpuledger.models.views.finance import CLOSED_MONTHS, RESTATEMENTS
+from gpuledger.models.views.ledger import LEDGER
 from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.store import Store, write_parquet
 
@@ -45,6 +46,12 @@ def use_closed_books(
     if not closings:
         return None
     store = Store(home)
+    for each, number in closings:
+        if not store.files(_SNAPSHOTS, _partition(LEDGER, each, number)):
+            raise GpuledgerError(
+                f"The warehouse has {each} as closed, but {home.data} has no such snapshot. "
+                "Restore that folder from a backup, or run `gpuledger build`."
+            )
     try:
         for view in _FROZEN_VIEWS:
             snapshots = {each: _snapshot(warehouse, store, view, each, n) for each, n in closings}
@@ -65,6 +72,8 @@ def _partition(view: Table, month: str, revision: int) -> str:
 def _kept(view: Table, month: str) -> str:
     """Summaries keep the earlier months too, since a report shows their trend."""
     columns, closed = view.column_names, literal(month)
+    if view.name == "notices":
+        return f"not (kind = 'restated' and subject = {closed})"  # this close takes the change in
     if "month" in columns:
         is_detail = view.name == "billing_lines" or "attempt_key" in columns
         return f"month {'=' if is_detail else '<='} {closed}"

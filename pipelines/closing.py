@@ -11,6 +11,7 @@ from gpuledger.models.lineage import all_models
 from gpuledger.models.parameters.closings import rule_digests
 from gpuledger.models.settings import Settings, load_settings
 from gpuledger.models.stored.closings import CLOSED_ENTRIES, CLOSINGS
+from gpuledger.models.stored.sources import SOURCES
 from gpuledger.pipelines.build import build
 from gpuledger.pipelines.closed_books import snapshot_views
 from gpuledger.pipelines.freshness import fingerprint_of, is_up_to_date
@@ -50,7 +51,8 @@ def close_month(
         snapshot_views(warehouse, store, month, revision, scratch)
         _record(warehouse, store, settings, month, revision, now, scratch)
         store.commit(scratch)
-    build(home, progress)
+    with progress.working("Publishing the closed month"):
+        build(home, Progress())  # its warnings were given already
     return revision
 
 
@@ -127,13 +129,18 @@ def _record(
     scratch: Path,
 ) -> None:
     """Stores what `restatements` compares the ledger with."""
+    models = all_models()
     facts = {"month": month, "revision": revision, "closed_at": now.isoformat()}
-    cells = (
+    cells = ", ".join(
         f"{literal(value)} as {name}" for name, value in (facts | rule_digests(settings)).items()
     )
-    # The model then finds just this month closed.
-    warehouse.execute(f"create temp view closed_months as select {', '.join(cells)}")
-    entries = all_models()["core_closed_month_entries"].sql
+    # The build's own models take the snapshot, so that the two sides are measured alike.
+    warehouse.execute(
+        f"create temp view sources as {store.select(SOURCES)};"
+        f"create temp view closed_months as select {cells}, * "
+        f"from ({models['core_source_digests'].sql})"
+    )
+    entries = models["core_closed_month_entries"].sql
     for table, source in (
         (CLOSINGS, "closed_months"),
         (CLOSED_ENTRIES, f"({entries}) join closed_months using (month)"),

@@ -23,23 +23,17 @@ bills as (
         sum(distinct md5_number_lower(tags)) as tags_digest
     from billed_days
     group by all
-),
-facts as (
-    select distinct month, day, machine, concat_ws('|', host, sampled_gpu_hours.round(2)) as fact
-    from entries join daily_coverage using (month, day, host)
-    where sampled_gpu_hours > 0
-    union all
-    select distinct month, day, machine,
-        concat_ws('|', attempt_key, started_at, ended_at, outcome, last_checkpoint_at, sweep)
-    from entries join runs using (attempt_key)
-),
-usage as (
-    select month, day, machine, sum(md5_number_lower(fact)) as usage_digest from facts group by all
 )
 select
-    month, day, machine, attempt_key, team, category, cost_basis, currency,
+    month, day, machine, attempt_key, entries.team, category, cost_basis, entries.currency,
     bill_digest::varchar as bill_digest, tags_digest::varchar as tags_digest,
-    usage_digest::varchar as usage_digest,
-    min(team_rule) as team_rule, sum(gpu_us) as gpu_us, sum(cost) as cost
-from entries left join bills using (month, machine) left join usage using (month, day, machine)
+    md5(concat_ws('|', started_at, ended_at, outcome, last_checkpoint_at, sweep)) as run_digest,
+    min(team_rule) as team_rule,
+    max(sampled_gpu_hours) as sampled_gpu_hours,
+    sum(gpu_us) as gpu_us,
+    sum(entries.cost) as cost
+from entries
+left join bills using (month, machine)
+left join runs using (attempt_key)
+left join daily_coverage using (month, day, host)
 group by all

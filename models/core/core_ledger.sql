@@ -48,12 +48,14 @@ described as (
 matched_rules as (
     select row_id, arg_min(rule.team, position) as rule_team, min(position) as rule_number
     from described as entry
+    left join team_aliases as alias on alias.spelling = lower(default_team)
     join team_rules as rule on is_valid_on(date_of(day), valid_from, valid_to)
         and (default_team is null or not only_if_unowned)
         and fits(entry."user", rule."user") and fits(entry.run_team, rule.run_team)
         and fits(entry.name, rule.job_name) and fits(entry.experiment, rule.experiment)
         and fits(entry.host, rule.host) and fits(entry.resource_id, rule.resource_id)
         and fits(entry.account, rule.account)
+        and fits(coalesce(alias.team, default_team), rule.from_team)
         and (tag is null or list_bool_or([
             lower(pair) glob tag_key(split_part(tag, '=', 1)) || lower(tag[strpos(tag, '='):])
             for pair in tag_pairs

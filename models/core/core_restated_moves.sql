@@ -1,19 +1,23 @@
 -- Grain: one row per closed month, team, category, currency and cause.
 -- Promise: the causes add up to today's ledger less the snapshot, exactly.
--- Each machine's day is taken from the snapshot to today in three steps, each with its own cause:
--- its price changes, its old rows change team, and then its verdicts change.
+-- Each machine's day goes from the snapshot to today in three steps, each with its own cause:
+-- its price changes, then its rows change team, then their verdicts change.
 with latest as (
     select month, revision,
-        closed.team_rules_digest <> now.team_rules_digest as team_rules_changed,
-        closed.other_rules_digest <> now.other_rules_digest as other_rules_changed
-    from closed_months as closed, rules_in_force as now
+        closed.team_rules_digest <> rules.team_rules_digest as team_rules_changed,
+        closed.other_rules_digest <> rules.other_rules_digest as other_rules_changed,
+        closed.bills_digest is distinct from loaded.bills_digest as any_bill_changed,
+        closed.usage_digest is distinct from loaded.usage_digest as any_usage_changed
+    from closed_months as closed, rules_in_force as rules, core_source_digests as loaded
     where is_latest
 ),
 entries as (
     select
         *,
-        {'month': month, 'machine': machine, 'day': day} as place,
-        {'place': place, 'currency': currency, 'is_priced': cost is not null} as pot,
+        not is_old as is_new,
+        {'month': month, 'machine': machine, 'day': day, 'currency': currency,
+            'is_priced': cost is not null} as place,
+        coalesce(attempt_key, '') as holder,
         -- Hours with no price are restated as hours.
         coalesce(to_units(cost), gpu_us::hugeint, 0) as units
     from (
@@ -24,112 +28,116 @@ entries as (
 ),
 machines as (
     select month, machine,
-        min(bill_digest) filter (is_old) is distinct from min(bill_digest) filter (not is_old)
+        min(bill_digest) filter (is_old) is distinct from min(bill_digest) filter (is_new)
             as bill_changed,
-        min(tags_digest) filter (is_old) is distinct from min(tags_digest) filter (not is_old)
+        min(tags_digest) filter (is_old) is distinct from min(tags_digest) filter (is_new)
             as tags_changed
     from entries group by all
 ),
--- A host that had no price, and whose runs are now on a billed machine that had none.
+-- A first bill takes its runs from a host that had no price, or a rate card.
 newly_billed as (
-    select distinct month, attempt_key
+    select distinct month, attempt_key, true as is_newly_billed
     from entries join machines using (month, machine)
-    where not is_old and bill_changed
+    where is_new and bill_changed
 ),
 places as (
     select
-        place, team_rules_changed, other_rules_changed, tags_changed,
-        bill_changed or bool_and(is_old) and bool_or(newly_billed.month is not null)
-            as bill_differs,
-        min(usage_digest) filter (is_old) is distinct from min(usage_digest) filter (not is_old)
-            as usage_differs,
-        bool_or(is_old) <> bool_or(not is_old) as came_or_went
-    from entries join machines using (month, machine) join latest using (month)
-    left join newly_billed using (month, attempt_key)
-    group by place, team_rules_changed, other_rules_changed, tags_changed, bill_changed
-),
-pots as (
-    select
-        pot, places.*,
+        place, month, bill_changed, tags_changed,
         sum(units) filter (is_old) as old_units,
-        sum(units) filter (not is_old) as new_units,
-        sum(gpu_us) filter (is_old) / nullif(sum(gpu_us) filter (not is_old), 0) as hours_ratio,
-        bool_and(cost_basis = 'bill') filter (not is_old) as is_billed,
-        bool_or(cost_basis = 'rate_card') as has_rate_card,
-        bool_or(cost_basis = 'bill') as has_bill
-    from entries join places using (place)
-    group by all
+        sum(units) filter (is_new) as new_units,
+        sum(gpu_us) filter (is_old) / nullif(sum(gpu_us) filter (is_new), 0) as hours_ratio,
+        bool_and(cost_basis = 'bill') filter (is_new) as is_billed,
+        bool_and(cost_basis in ('rate_card', 'none')) as is_off_the_bill,
+        bool_or(is_newly_billed) as has_newly_billed_runs,
+        abs(coalesce(max(sampled_gpu_hours) filter (is_old), 0)
+            - coalesce(max(sampled_gpu_hours) filter (is_new), 0)) > 0.01 as samples_changed,
+        sum(distinct md5_number_lower(attempt_key || run_digest)) filter (is_old) is distinct from
+            sum(distinct md5_number_lower(attempt_key || run_digest)) filter (is_new)
+            as runs_changed
+    from entries
+    join machines using (month, machine)
+    left join newly_billed using (month, attempt_key)
+    group by place, month, bill_changed, tags_changed
 ),
-judged as (
+repriced as (
     select
         *,
-        case
-            when bill_differs and (came_or_went or has_bill and (old_units + new_units) is null)
-                then 'provider_bill'
-            when came_or_went and has_bill and other_rules_changed then 'changed_rules'
-            when usage_differs then 'late_usage'
-            when bill_differs and (not other_rules_changed or not pot.is_priced)
-                then 'provider_bill'
-            when other_rules_changed then 'changed_rules'
-            -- Evidence from elsewhere, such as the later run that makes this one a discarded trial.
-            else 'late_usage'
-        end as verdict_cause,
-        case
-            when has_rate_card and not has_bill
-                then if(other_rules_changed, 'changed_rules', verdict_cause)
-            when bill_differs or not has_bill then 'provider_bill'
-            else verdict_cause
-        end as price_cause,
+        if(is_off_the_bill, 'changed_rules', 'provider_bill') as price_cause,
         -- What the old rows would cost today. A bill sets a total, and a rate the cost of an hour.
         case
-            when new_units is null or old_units = 0 or not pot.is_priced then old_units
-            when is_billed then new_units
-            else coalesce(round(new_units * hours_ratio)::hugeint, old_units)
-        end as repriced_units
-    from pots
+            when not place.is_priced then 1
+            when is_billed then new_units / nullif(old_units, 0)
+            else new_units * hours_ratio / nullif(old_units, 0)
+        end as price_ratio,
+        -- A day that came or went whole did so with its bill or its price, unless usage showed it.
+        case
+            when old_units <> 0 and new_units is not null then null
+            when bill_changed or new_units is null and has_newly_billed_runs then 'provider_bill'
+            when other_rules_changed and count(*) over (partition by month, place.machine, place.day)
+                > 1 then 'changed_rules'
+        end as whole_cause
+    from places join latest using (month)
 ),
--- Where one attempt's rows have one team a day, which is all but pooled machines with no id.
-new_teams as (
-    select place, coalesce(attempt_key, '') as holder, min(team) as new_team,
-        min(team_rule) as new_rule
-    from entries where not is_old group by all having count(distinct team) = 1
-),
-old_rows as (
+holders as (
     select
-        pot, team, category, units, price_cause, verdict_cause,
+        place, holder,
+        -- Only machines with no id, which are pooled, have several teams for one holder.
+        if(count(distinct team) filter (is_new) = 1, min(team) filter (is_new), null) as new_team,
+        min(team_rule) filter (is_new) as new_rule,
+        min(run_digest) filter (is_old) is distinct from min(run_digest) filter (is_new)
+            as record_changed,
+        abs(coalesce(sum(if(is_new, gpu_us, -gpu_us)) filter (category <> 'unobserved'), 0)) > 1e6
+            as judged_hours_changed
+    from entries group by all
+),
+steps as (
+    select
+        place, team, category, is_old, units, price_cause,
         coalesce(new_team, team) as todays_team,
-        coalesce(round(units * (repriced_units / nullif(old_units, 0)))::hugeint, units)
-            as scaled_units,
-        if(repriced_units = old_units, units, scaled_units) as repriced,
+        if(coalesce(price_ratio, 1) = 1, units, round(units * price_ratio)::hugeint)
+            as todays_units,
         case
             when tags_changed and 'tag' in (team_rule, new_rule)
                 and concat(team_rule, new_rule) not like '%teams.rules%' then 'provider_bill'
             when team_rules_changed then 'changed_rules'
             when tags_changed then 'provider_bill'
             else 'late_usage'
-        end as team_cause
-    from entries
-    join judged using (pot)
-    left join new_teams on new_teams.place = entries.place and holder = coalesce(attempt_key, '')
-    where is_old
+        end as team_cause,
+        case
+            when whole_cause is not null then whole_cause
+            when (samples_changed or runs_changed)
+                and (record_changed or judged_hours_changed or holder = '') then 'late_usage'
+            when other_rules_changed then 'changed_rules'
+            when bill_changed and (old_units <> new_units or hours_ratio <> 1) then 'provider_bill'
+            -- No run or sample bears on these, though another month's bill may.
+            when category in ('non_gpu', 'unused_commitment') then 'provider_bill'
+            -- Evidence from elsewhere, such as the later run that makes this one a discarded trial.
+            else 'late_usage'
+        end as verdict_cause
+    from entries join repriced using (place) join holders using (place, holder)
 ),
 moves as (
-    select pot, category, unnest([
-        {'team': team, 'cause': price_cause, 'units': repriced - units},
-        {'team': team, 'cause': team_cause, 'units': -repriced},
-        {'team': todays_team, 'cause': team_cause, 'units': repriced},
-        {'team': todays_team, 'cause': verdict_cause, 'units': -repriced}
+    select place, category, unnest([
+        {'team': team, 'cause': price_cause, 'units': todays_units - units},
+        {'team': team, 'cause': team_cause, 'units': -todays_units},
+        {'team': todays_team, 'cause': team_cause, 'units': todays_units},
+        {'team': todays_team, 'cause': verdict_cause, 'units': -todays_units}
     ], recursive := true)
-    from old_rows
+    from steps where is_old
     union all
-    select pot, category, team, verdict_cause, units
-    from entries join judged using (pot) where not is_old
+    select place, category, team, verdict_cause, units from steps where not is_old
 )
 select
-    pot.place.month, team, category, pot.currency, pot.is_priced,
-    -- No run or sample bears on these, though another month's bill may.
-    if(cause = 'late_usage' and category in ('non_gpu', 'unused_commitment'), 'provider_bill', cause)
-        as cause,
+    month, team, category, place.currency, place.is_priced,
+    -- A cause is named only if something of its kind has changed.
+    case
+        when moves.cause = 'provider_bill' and any_bill_changed
+            or moves.cause = 'late_usage' and any_usage_changed then moves.cause
+        when team_rules_changed or other_rules_changed then 'changed_rules'
+        when any_bill_changed then 'provider_bill'
+        when any_usage_changed then 'late_usage'
+        else 'changed_rules'
+    end as cause,
     sum(units) as units
-from moves
+from moves join latest on latest.month = place.month
 group by all

@@ -7,17 +7,27 @@ from gpuledger.models.database import Connection, create_table
 from gpuledger.models.schema import TEXT
 from gpuledger.models.settings import Settings
 
-_OTHER_RULES = {
-    *("assumed_currency", "thresholds", "rate_card", "kind_rules", "catalogue", "overrides"),
+# A section that is added later counts as a rule until it is listed here.
+_NOT_OTHER_RULES = {
+    "teams",
+    "finance",
+    "sources",
+    "report",
+    "alerts",
+    "quality",
+    "schedule",
+    "build",
 }
 
 
 def rule_digests(settings: Settings) -> dict[str, str]:
-    owners = [entry.model_dump(exclude={"per_gpu_hour"}) for entry in settings.rate_card]
+    owners = [
+        entry.model_dump(exclude={"per_gpu_hour"}) for entry in settings.rate_card if entry.team
+    ]
     rules = {
         "team_rules_digest": (settings.teams.model_dump_json(), owners),
         "other_rules_digest": (
-            settings.model_dump_json(include=_OTHER_RULES),
+            settings.model_dump_json(exclude=_NOT_OTHER_RULES),
             version("gpuledger"),
         ),
     }

@@ -15,8 +15,13 @@ _LISTS = {
 
 def _load_finance(connection: Connection, settings: Settings) -> None:
     finance = settings.finance
+    aliases = {spelling.lower(): team for spelling, team in settings.teams.aliases.items()}
     for name, columns in _LISTS.items():
-        create_table(connection, f"given_{name}", columns, numbered(getattr(finance, name)))
+        rows = numbered(getattr(finance, name))
+        for row in rows:
+            if team := row.get("team"):
+                row["team"] = aliases.get(team.lower(), team)
+        create_table(connection, f"given_{name}", columns, rows)
     options = {
         "reporting_currency": finance.reporting_currency,
         "ledger_code": finance.ledger_code,

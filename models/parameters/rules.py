@@ -27,7 +27,9 @@ def _load_rules(connection: Connection, settings: Settings) -> None:
         {
             **DATED,
             **run_patterns,
-            **dict.fromkeys(["experiment", "host", "resource_id", "account"], PATTERNS),
+            **dict.fromkeys(
+                ["from_team", "experiment", "host", "resource_id", "account"], PATTERNS
+            ),
             "team": TEXT,
             "tag": TEXT,
             "only_if_unowned": "BOOLEAN",

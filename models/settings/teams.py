@@ -13,6 +13,7 @@ from gpuledger.models.settings.base import Dated, Name, Patterns, Section
 class TeamRule(Dated):
     team: Name
     user: Patterns = ()
+    from_team: Patterns = ()
     run_team: Patterns = ()
     job_name: Patterns = ()
     experiment: Patterns = ()

@@ -15,6 +15,8 @@ CLOSINGS = Table(
         Column("closed_at", TIME, "When, UTC"),
         Column("team_rules_digest", TEXT, "Digest of the settings that decide the team"),
         Column("other_rules_digest", TEXT, "Digest of the other rules, and gpuledger's version"),
+        Column("bills_digest", TEXT, "Digest of the ids of the sources that gave a bill"),
+        Column("usage_digest", TEXT, "Digest of the ids of the sources that gave anything else"),
     ),
 )
 CLOSED_ENTRIES = Table(
@@ -34,7 +36,8 @@ CLOSED_ENTRIES = Table(
         Column("cost", MONEY, "Effective cost"),
         Column("bill_digest", TEXT, "Digest of the machine's bill lines in the month"),
         Column("tags_digest", TEXT, "Digest of their tags"),
-        Column("usage_digest", TEXT, "Digest of the machine's runs and sampled hours on the day"),
+        Column("run_digest", TEXT, "Digest of the attempt's record"),
+        Column("sampled_gpu_hours", "DOUBLE", "The host's sampled GPU-hours on the day"),
     ),
 )
 
