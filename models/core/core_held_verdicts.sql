@@ -40,7 +40,7 @@ dormant as (
 ),
 judged as (
     select
-        piece.*, is_in_sweep, lost.is_assumed, is_job_mean, mean_util_pct, streak_ms, slow_ms,
+        piece.*, is_in_sweep, lost.is_assumed, is_job_mean, mean_util_pct, streak_ms,
         is_job_mean and mean_util_pct < getvariable('idle_util_pct') as is_idle_by_mean,
         is_service and is_dormant is null
             and not (is_job_mean and mean_util_pct = 0 and not is_unused
@@ -69,7 +69,10 @@ judged as (
 )
 select
     span_id,
-    holder_id, gpu_id, start_ms, end_ms, signal, streak_ms, slow_ms, quiet_share, keeps_headroom,
+    holder_id, gpu_id, start_ms, end_ms, share, is_inferred,
+    if(is_job_mean, 'job_mean', signal) as signal,
+    if(is_job_mean, mean_util_pct / 100, busy_share) as busy_share,
+    quiet_share, peak_5min_pct, peak_memory_mib, streak_ms, keeps_headroom,
     (end_ms - start_ms) * 1000 * share as gpu_us,
     reason,
     case
@@ -81,7 +84,7 @@ select
     end as category,
     case
         when reason is null then 0
-        when reason = 'stalled' then 1 - busy_share
+        when reason = 'stalled' then 1 - judged.busy_share
         when reason = 'low_job_mean' and not is_idle_by_mean then 1 - mean_util_pct / 100
         else 1
     end as verdict_share,

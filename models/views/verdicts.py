@@ -1,6 +1,6 @@
 """How sure the verdicts are, and what they rest on."""
 
-from gpuledger.models.schema import MONEY, Column, Table
+from gpuledger.models.schema import MONEY, TEXT, TIME, Column, Table
 from gpuledger.models.views.ledger import LEDGER
 
 WASTE_RANGE = Table(
@@ -26,4 +26,48 @@ WASTE_RANGE = Table(
     ),
 )
 
-MARTS = (WASTE_RANGE,)
+GPU_TIMELINE = Table(
+    "gpu_timeline",
+    "One row per GPU, holder and span in which it behaved alike: the evidence for the verdicts. "
+    "Time with neither a holder nor samples is left out",
+    (
+        *LEDGER.pick("attempt_key", "host"),
+        Column("gpu_index", "INTEGER", "NVML index of the GPU on its host"),
+        Column("started_at", TIME, "Start of the span, UTC"),
+        Column("ended_at", TIME, "End of the span, UTC, exclusive"),
+        Column("share", "DOUBLE", "The holder's part of the GPU"),
+        Column("is_inferred", "BOOLEAN", "The record gave only a count, and this GPU fits best"),
+        Column(
+            "signal",
+            TEXT,
+            "What samples showed: busy, low, quiet, or spinning at near-idle power. job_mean where "
+            "only the job's mean is known, NULL where nothing is",
+        ),
+        Column("category", TEXT, "As in `ledger`, before right-sizing and overrides"),
+        Column("reason", TEXT, "Likewise. Of a stalled span, only the share with no work is idle"),
+        Column("mean_util_pct", "DOUBLE", "Mean utilisation"),
+        Column("peak_5min_util_pct", "DOUBLE", "Highest 5-minute mean"),
+        Column("peak_memory_mib", "DOUBLE", "Most memory in use, MiB"),
+    ),
+)
+
+OVERRIDES = Table(
+    "overrides",
+    "One row per override or exemption, month and currency. One that covers nothing has one row, "
+    "with no month",
+    (
+        Column("override_number", "INTEGER", "Its place under [[overrides]], from 1"),
+        *LEDGER.pick("month", "currency"),
+        Column("covers", TEXT, "Its conditions. Users and experiments are not spelt out"),
+        Column("category", TEXT, "The category that it gives; headroom for an exemption"),
+        Column("reason", TEXT, "Why, in its author's words"),
+        Column("author", TEXT, "Who made it"),
+        Column("valid_from", "DATE", "The first day of use that it covers"),
+        Column("expires", "DATE", "The first day of use that it no longer covers"),
+        Column("gpu_hours", "DOUBLE", "GPU-hours that it covers"),
+        Column("cost", MONEY, "Their cost"),
+        Column("found_waste_cost", MONEY, "Of that, what the rules had called waste"),
+    ),
+)
+
+MARTS = (WASTE_RANGE, GPU_TIMELINE, OVERRIDES)

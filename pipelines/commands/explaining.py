@@ -1,0 +1,36 @@
+"""The explain command."""
+
+from typing import Annotated
+
+import typer
+
+from gpuledger.pipelines.commands.options import HomeOption, Month, console_progress
+from gpuledger.pipelines.home import Home
+
+app = typer.Typer()
+
+
+@app.command()
+def explain(
+    context: typer.Context,
+    name: Annotated[
+        str, typer.Argument(metavar="ID", help="A run id, attempt key, resource id or host name.")
+    ],
+    month: Month = None,
+    home: HomeOption = None,
+) -> None:
+    """Show a run's or machine's timeline, verdicts, evidence and cost."""
+    from gpuledger.pipelines.freshness import is_up_to_date
+    from gpuledger.pipelines.report import check_month
+    from gpuledger.pipelines.warehouse import open_warehouse
+    from gpuledger.reports import explanation
+
+    check_month(month)
+    place = Home.at(home or context.obj)
+    with open_warehouse(place) as warehouse:
+        text = explanation.explain(warehouse, name, month)
+    if not is_up_to_date(place):
+        console_progress().warn(
+            "The warehouse is behind the data or the settings. Run `gpuledger build`."
+        )
+    print(text)

@@ -1,0 +1,141 @@
+"""The verdicts on some ledger rows, and the bill lines behind their cost."""
+
+from datetime import datetime
+
+from gpuledger.models.database import Connection, Row, fetch_rows
+from gpuledger.reports.explanation.layout import duration, money, paragraph, span, table
+from gpuledger.reports.explanation.rules import Rules
+from gpuledger.reports.explanation.timeline import gpu_name, mean_util_pct, seconds
+from gpuledger.reports.formats import hours
+
+_MAX_EVIDENCE = 3
+_MAX_BILL_ROWS = 12
+_BASES = {
+    "estimate": "is an estimate for hours that the bill has not reached",
+    "rate_card": "comes from the rate card",
+}
+
+
+def read_verdicts(warehouse: Connection, where: str, values: Row) -> list[Row]:
+    return fetch_rows(
+        warehouse,
+        f"""
+        select
+            category, reason, is_waste, confidence, currency, override_number,
+            sum(gpu_hours) as gpu_hours, sum(cost) as cost,
+            list_sort(list_distinct(list(found_category))) as found_categories
+        from ledger where {where}
+        group by all
+        order by is_waste desc, cost desc, gpu_hours desc, category, reason
+        """,
+        values,
+    )
+
+
+def verdict_lines(
+    warehouse: Connection, rules: Rules, verdicts: list[Row], spans: list[Row]
+) -> list[str]:
+    lines = ["Verdicts"]
+    for verdict in verdicts:
+        time = f"{hours(verdict['gpu_hours'])} GPU-hours, " if verdict["gpu_hours"] else ""
+        lines.append(
+            f"  {verdict['category']} ({verdict['reason']}): {time}"
+            f"{money(verdict['cost'], verdict['currency'])}, {verdict['confidence']}"
+            + ", waste"
+            * verdict["is_waste"]
+        )
+        if rule := rules.describe(verdict["category"], verdict["reason"]):
+            lines += paragraph(f"Rule: {rule}", 4)
+        if verdict["override_number"]:
+            lines += paragraph(_override(warehouse, verdict), 4)
+        elif verdict["reason"] != "no_waste_found":
+            lines += _evidence([row for row in spans if row["reason"] == verdict["reason"]])
+    return lines
+
+
+def bill_lines(
+    warehouse: Connection, where: str, values: Row, start: datetime, end: datetime
+) -> list[str]:
+    """The lines of the machines in these ledger rows, between two moments."""
+    rows = fetch_rows(
+        warehouse,
+        f"""
+        select
+            resource_id, coalesce(usage_type, description, instance_type) as item, charge_type,
+            currency, count(*) as lines, sum(effective_cost) as cost
+        from billing_lines
+        where is_gpu and started_at < $end and ended_at > $start and resource_id in (
+            select resource_id from ledger where cost_basis = 'bill' and {where}
+        )
+        group by all order by cost desc, resource_id, item
+        """,
+        {**values, "start": start, "end": end},
+    )
+    lines = ["Behind its cost"]
+    if rows:
+        lines += table(
+            ["resource", "item", "type", "lines", "effective cost"],
+            (
+                [
+                    *(row[name] for name in ("resource_id", "item", "charge_type", "lines")),
+                    money(row["cost"], row["currency"]),
+                ]
+                for row in rows[:_MAX_BILL_ROWS]
+            ),
+        )
+        if len(rows) > _MAX_BILL_ROWS:
+            lines.append(f"  and {len(rows) - _MAX_BILL_ROWS:,} more, in the view billing_lines")
+    for basis in fetch_rows(
+        warehouse,
+        "select cost_basis, currency, sum(cost) as cost, sum(gpu_hours) as gpu_hours from ledger "
+        f"where {where} and category not in ('overhead', 'non_gpu') group by all order by all",
+        values,
+    ):
+        lines += paragraph(_basis(basis))
+    return lines
+
+
+def _basis(row: Row) -> str:
+    amount, time = money(row["cost"], row["currency"]), hours(row["gpu_hours"] or 0)
+    if row["cost"] is None:
+        return f"{time} GPU-hours have no price. Load their bill, or add a [[rate_card]] entry."
+    source = _BASES.get(row["cost_basis"], "is its part of these lines, split by GPU-seconds")
+    return f"{amount}, for {time} GPU-hours, {source}."
+
+
+def _evidence(spans: list[Row]) -> list[str]:
+    """Spans that touch are told as one, and so are GPUs with the same span."""
+    joined: list[Row] = []
+    for row in spans:
+        last = joined[-1] if joined else None
+        if last and gpu_name(last) == gpu_name(row) and last["ended_at"] == row["started_at"]:
+            last["ended_at"] = row["ended_at"]
+            last["parts"].append(row)
+        else:
+            joined.append({**row, "parts": [row]})
+    groups: dict[tuple[str | None, str], list[Row]] = {}
+    for row in sorted(joined, key=seconds, reverse=True):
+        groups.setdefault((row["host"], span(row["started_at"], row["ended_at"])), []).append(row)
+    lines = []
+    for (host, when), rows in list(groups.items())[:_MAX_EVIDENCE]:
+        gpus = " ".join(map(str, sorted({row["gpu_index"] for row in rows})))
+        mean = mean_util_pct([part for row in rows for part in row["parts"]])
+        lines += paragraph(
+            f"Evidence: {host + ' ' if host else ''}GPU {gpus}, {when} "
+            f"({duration(rows[0]['ended_at'] - rows[0]['started_at'])})"
+            + ("" if mean is None else f", mean {mean:.1f}%"),
+            4,
+        )
+    if len(groups) > _MAX_EVIDENCE:
+        lines.append(f"    and {len(groups) - _MAX_EVIDENCE:,} shorter spans, in gpu_timeline")
+    return lines
+
+
+def _override(warehouse: Connection, verdict: Row) -> str:
+    (entry,) = fetch_rows(
+        warehouse, "from overrides where override_number = ? limit 1", [verdict["override_number"]]
+    )
+    return (
+        f"Entry {entry['override_number']}, by {entry['author']}, until {entry['expires']}: "
+        f"{entry['reason']} (the rules had found: {', '.join(verdict['found_categories'])})"
+    )
