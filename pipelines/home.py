@@ -20,8 +20,19 @@ class Home:
         return cls(Path(chosen).expanduser().resolve())
 
     @property
-    def settings_file(self) -> Path:
+    def own_settings_file(self) -> Path:
         return self.folder / "gpuledger.toml"
+
+    @property
+    def demo_settings_file(self) -> Path:
+        return self.folder / "simulated-settings.toml"
+
+    @property
+    def settings_file(self) -> Path:
+        """The demo's invoices and budgets count only until the user has settings or data."""
+        if self.demo_settings_file.exists() and not self.own_settings_file.exists():
+            return self.demo_settings_file
+        return self.own_settings_file
 
     @property
     def data(self) -> Path:

@@ -116,6 +116,7 @@ def store_batch(
         except (GpuledgerError, duckdb.IOException, duckdb.InvalidInputException) as error:
             raise GpuledgerError(f"{error}\nNothing was changed.") from None
         if replaces_demo:
+            home.demo_settings_file.unlink(missing_ok=True)
             progress.note("Your files took the place of the demo's simulated data in this home.")
         return run.result
 

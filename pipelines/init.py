@@ -19,7 +19,7 @@ def write_settings(home: Home) -> bool:
     """False if there are settings already. They are never overwritten."""
     home.folder.mkdir(parents=True, exist_ok=True)
     try:
-        with home.settings_file.open("x", encoding="utf-8") as file:
+        with home.own_settings_file.open("x", encoding="utf-8") as file:
             file.write(settings_template())
     except FileExistsError:
         return False

@@ -32,6 +32,13 @@ merged as (
     left join inside using (attempt_id)
     left join core_nested_runs using (attempt_id)
 ),
+-- A job is stopped at the two-minute warning, and a scheduler notices a lost node late.
+reclaimed as (
+    select distinct attempt_id, true as is_reclaimed
+    from stg_attempt_hosts join core_spot_interruptions using (host)
+    where start_ms < interrupted_ms
+        and end_ms - interrupted_ms between -3 * minute_ms() and 10 * minute_ms()
+),
 inferred_kinds as (
     select attempt_id, arg_min(rule.kind, position) as inferred_kind
     from merged
@@ -40,5 +47,9 @@ inferred_kinds as (
     where stated_kind is null
     group by attempt_id
 )
-select merged.* exclude (stated_kind), coalesce(stated_kind, inferred_kind, 'training') as kind
-from merged left join inferred_kinds using (attempt_id)
+select
+    merged.* exclude (stated_kind, outcome),
+    coalesce(stated_kind, inferred_kind, 'training') as kind,
+    if(is_reclaimed and outcome not in ('completed', 'gpu_oom', 'host_oom'), 'preempted', outcome)
+        as outcome
+from merged left join inferred_kinds using (attempt_id) left join reclaimed using (attempt_id)

@@ -43,6 +43,6 @@ def init(context: typer.Context, home: HomeOption = None) -> None:
 
     place = Home.at(home or context.obj)
     if write_settings(place):
-        print(f"Wrote {place.settings_file}")
+        print(f"Wrote {place.own_settings_file}")
     else:
-        print(f"{place.settings_file} exists already, and was left as it is.")
+        print(f"{place.own_settings_file} exists already, and was left as it is.")

@@ -8,6 +8,7 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.pipelines.demo.bill_export import write_bill
 from gpuledger.pipelines.demo.run_exports import write_run_records
 from gpuledger.pipelines.demo.sample_export import write_samples
+from gpuledger.pipelines.demo.settings_export import demo_settings
 from gpuledger.pipelines.demo.story import tell_story
 from gpuledger.pipelines.demo.world import Fleet
 from gpuledger.pipelines.home import Home
@@ -35,6 +36,8 @@ def set_up_demo(home: Home, seed: int, progress: Progress) -> None:
             )
         shutil.rmtree(home.demo_exports, ignore_errors=True)
         write_exports(tell_story(seed), home.demo_exports, _DEMO_INTERVAL_SECONDS)
+        settings = demo_settings(home.demo_exports / "billing")
+        home.demo_settings_file.write_text(settings, encoding="utf-8")
         store.clear()
         store.is_simulated = True
         store.commit(scratch)

@@ -1,7 +1,5 @@
 """Why a run or a machine cost what it did, as text that its owner can check."""
 
-import difflib
-
 from gpuledger.models.database import Connection, fetch_rows
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.reports.explanation.machines import explain_machine
@@ -27,12 +25,17 @@ def explain(warehouse: Connection, name: str, month: str | None = None) -> str:
 
 def _not_found(warehouse: Connection, name: str, month: str | None) -> str:
     rows = warehouse.execute(
-        "from (select run_id as known from runs union select unnest([resource_id, host]) "
-        "from monthly_by_instance) where known is not null "
-        "order by jaro_winkler_similarity(known, ?) desc, known limit 50",
-        [name],
+        """
+        select known, jaro_winkler_similarity(known, $name) as similarity
+        from (
+            select run_id as known from runs
+            union select unnest([resource_id, host]) from monthly_by_instance
+        )
+        where similarity > 0.85 and known <> $name order by similarity desc, known limit 3
+        """,
+        {"name": name},
     ).fetchall()
-    close = difflib.get_close_matches(name, [known for (known,) in rows if known != name])
+    close = [known for known, _ in rows]
     advice = (
         f"Did you mean {' or '.join(close)}?"
         if close

@@ -5,7 +5,7 @@ from datetime import datetime
 from gpuledger.models.database import Connection, Row, fetch_rows
 from gpuledger.reports.explanation.layout import duration, money, paragraph, span, table
 from gpuledger.reports.explanation.rules import Rules
-from gpuledger.reports.explanation.timeline import gpu_name, mean_util_pct, seconds
+from gpuledger.reports.explanation.timeline import gpu_of, gpus_name, mean_util_pct, seconds
 from gpuledger.reports.formats import hours
 
 _MAX_EVIDENCE = 3
@@ -108,7 +108,7 @@ def _evidence(spans: list[Row]) -> list[str]:
     joined: list[Row] = []
     for row in spans:
         last = joined[-1] if joined else None
-        if last and gpu_name(last) == gpu_name(row) and last["ended_at"] == row["started_at"]:
+        if last and gpu_of(last) == gpu_of(row) and last["ended_at"] == row["started_at"]:
             last["ended_at"] = row["ended_at"]
             last["parts"].append(row)
         else:
@@ -118,10 +118,9 @@ def _evidence(spans: list[Row]) -> list[str]:
         groups.setdefault((row["host"], span(row["started_at"], row["ended_at"])), []).append(row)
     lines = []
     for (host, when), rows in list(groups.items())[:_MAX_EVIDENCE]:
-        gpus = " ".join(map(str, sorted({row["gpu_index"] for row in rows})))
         mean = mean_util_pct([part for row in rows for part in row["parts"]])
         lines += paragraph(
-            f"Evidence: {host + ' ' if host else ''}GPU {gpus}, {when} "
+            f"Evidence: {gpus_name(host, (row['gpu_index'] for row in rows))}, {when} "
             f"({duration(rows[0]['ended_at'] - rows[0]['started_at'])})"
             + ("" if mean is None else f", mean {mean:.1f}%"),
             4,

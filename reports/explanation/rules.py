@@ -6,7 +6,7 @@ from itertools import groupby
 
 from gpuledger.models.database import Connection, Row, fetch_value
 from gpuledger.reports.explanation.layout import duration
-from gpuledger.reports.explanation.timeline import gpu_name, mean_util_pct
+from gpuledger.reports.explanation.timeline import gpu_of, mean_util_pct
 
 _LOST = (
     "Its work since the last checkpoint is lost; with no checkpoint time, its last "
@@ -103,7 +103,7 @@ class Rules:
         if attempt["outcome"] not in ("cancelled", "failed"):
             return f"its outcome is {attempt['outcome']}, not cancelled or failed."
         if _length(attempt) > limit:
-            return f"it ran for {duration(_length(attempt))}, and a trial for {duration(limit)} at most."
+            return f"it ran for {duration(_length(attempt))}, over the limit of {duration(limit)}."
         if (attempt["last_checkpoint_at"] or attempt["started_at"]) > attempt["started_at"]:
             return "it saved a checkpoint."
         if attempt["kind"] == "interactive":
@@ -125,7 +125,7 @@ class Rules:
 
     def _why_no_unused_gpu(self, attempt: Row, spans: list[Row]) -> str:
         limit = timedelta(minutes=self._limits["unused_gpu_minutes"])
-        gpus = [list(rows) for _, rows in groupby(spans, gpu_name)]
+        gpus = [list(rows) for _, rows in groupby(spans, gpu_of)]
         peaks = [
             max(span["peak_5min_util_pct"] or span["mean_util_pct"] or 0 for span in rows)
             for rows in gpus

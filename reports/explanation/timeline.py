@@ -1,14 +1,16 @@
 """Utilisation over time, one line per GPU, with its waste marked below."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from datetime import datetime
 from itertools import groupby
+from operator import itemgetter
 
 from gpuledger.models.database import Row
 from gpuledger.reports.explanation.layout import duration
 
 _CELLS = 60
-_MAX_GPUS = 16
+_MAX_LINES = 16
 _BARS = "▁▂▃▄▅▆▇█"
 _NO_SAMPLES = "·"
 _MARKS = {
@@ -19,28 +21,36 @@ _MARKS = {
     "ablation_tax": "t",
 }
 _LEGEND = {"i": "idle", "u": "unused", "o": "out of memory", "x": "interrupted", "t": "trial"}
+gpu_of = itemgetter("host", "gpu_index")
 
 
-def gpu_name(row: Row) -> str:
-    return f"{row['host'] or ''} GPU {row['gpu_index']}".strip()
+def gpus_name(host: str | None, gpus: Iterable[int]) -> str:
+    """Such as `node GPU 0,2-7`."""
+    numbered = enumerate(sorted(set(gpus)))
+    runs = [[gpu for _, gpu in run] for _, run in groupby(numbered, lambda pair: pair[1] - pair[0])]
+    ranges = ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"{host or ''} GPU {ranges}".strip()
 
 
 def timeline(spans: list[Row], start: datetime, end: datetime) -> list[str]:
     """`spans` are rows of `gpu_timeline`, sorted by GPU."""
     if end <= start or not any(span["signal"] for span in spans):
         return ["Utilisation", "  There are no samples of it."]
-    gpus = [(name, list(rows)) for name, rows in groupby(spans, gpu_name)]
-    width = max(len(name) for name, _ in gpus[:_MAX_GPUS])
+    alike: defaultdict[tuple[str | None, str, str, str], list[int]] = defaultdict(list)
+    for (host, gpu), group in groupby(spans, gpu_of):
+        rows = list(group)
+        alike[host, *_draw(rows, start, end), _summary(rows)].append(gpu)
+    shown = {gpus_name(key[0], gpus): key[1:] for key, gpus in list(alike.items())[:_MAX_LINES]}
+    width = max(map(len, shown))
     lines = [f"Utilisation, {duration((end - start) / _CELLS)} a column"]
     marks_used: set[str] = set()
-    for name, rows in gpus[:_MAX_GPUS]:
-        bars, marks = _draw(rows, start, end)
-        lines.append(f"  {name:<{width}}  {bars}  {_summary(rows)}".rstrip())
+    for name, (bars, marks, summary) in shown.items():
+        lines.append(f"  {name:<{width}}  {bars}  {summary}".rstrip())
         if marks.strip():
             lines.append(f"  {'':<{width}}  {marks}".rstrip())
             marks_used.update(marks)
-    if len(gpus) > _MAX_GPUS:
-        lines.append(f"  and {len(gpus) - _MAX_GPUS:,} more GPUs, in the view gpu_timeline")
+    if hidden := sum(map(len, list(alike.values())[_MAX_LINES:])):
+        lines.append(f"  and {hidden:,} more GPUs, in the view gpu_timeline")
     legend = [f"{mark} {label}" for mark, label in _LEGEND.items() if mark in marks_used]
     return [*lines, "  " + ", ".join([f"▁ 0% to █ 100%, {_NO_SAMPLES} no samples", *legend])]
 

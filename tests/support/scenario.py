@@ -122,7 +122,7 @@ class Scenario:
 
     def settings(self, text):
         self.home.folder.mkdir(exist_ok=True)
-        self.home.settings_file.write_text(text)
+        self.home.own_settings_file.write_text(text)
 
     def add(self, file_name, *rows):
         self._rows[file_name] += rows
