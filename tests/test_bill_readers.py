@@ -68,17 +68,14 @@ def test_reserved_instances_are_amortised(scenario):
         [
             cur_line(cost="0", type="DiscountedUsage", reservation_effective_cost="5", **arn),
             cur_line(cost="1000", type="Fee", **arn),
-            cur_line(cost="70", type="Fee", usage_type="CapacityBlockFee:p5.48xlarge", **arn),
             cur_line(cost="30", type="RIFee", **unused, **arn),
         ],
     )
     assert scenario.analyze().rows(COSTS) == [
         ("DiscountedUsage", 0, 5),
-        ("Fee", 70, 70),
         ("Fee", 1000, 0),
         ("RIFee", 30, 3),
     ]
-    assert scenario.messages.has("the hours that it bought look free")
 
 
 def test_only_the_refund_of_a_plans_fee_is_zeroed_with_it(scenario):

@@ -84,9 +84,8 @@ def test_lines_that_each_cover_part_of_one_hour_make_it_whole(scenario):
         "cur.csv", cur_line(amount=0.5, cost="4", **covered), cur_line(amount=0.5, cost="4")
     )
     scenario.samples(0, 60, 0, gpus=range(8))
-    assert scenario.analyze().rows("select category, gpu_hours, cost from ledger") == [
-        ("idle", 8, 6)
-    ]
+    assert scenario.analyze().totals() == {"idle": 6}
+    assert scenario.minutes("category") == {"idle": 480}
 
 
 def test_a_correction_follows_the_seconds_it_corrects_into_its_own_month(scenario):

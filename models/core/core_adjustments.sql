@@ -11,9 +11,11 @@ with adjustments as (
         from stg_bill_lines
         where role = 'adjustment' and effective_cost <> 0 and measures <> 'reservation'
         group by all
+        having cost_units <> 0
     ) as adjustment
 ),
--- Without a resource id, a discount belongs to the account's machines of its type.
+-- Without a resource id, a discount belongs to the account's machines of its type, and of
+-- those to the ones with its tags, if there are any.
 wanted as (
     select *, coalesce(resource_key, concat(account, ' ') || instance_type) as target,
         unnest(days_of(start_ms, end_ms)) as day
@@ -22,7 +24,7 @@ wanted as (
 offered as (
     select *, unnest(days_of(start_ms, end_ms)) as day
     from (
-        select period_id, provider, start_ms, end_ms, billed_ms,
+        select period_id, provider, tag_set_id, start_ms, end_ms, billed_ms,
             unnest([resource_key, concat(account, ' ') || instance_type]) as target
         from core_billed_periods
     )
@@ -38,6 +40,9 @@ matches as (
         ceil(billed_ms * adjusted_share)::bigint as weight
     from wanted join offered using (provider, target, day)
     where weight > 0
+    qualify rank() over (partition by adjustment_id order by coalesce(
+        resource_key is null and wanted.tag_set_id = offered.tag_set_id, false
+    ) desc) = 1
 )
 select
     adjustments.* exclude (cost_units), period_id,

@@ -4,6 +4,7 @@ with pooled as (
     select
         period_key,
         arg_max(tag_set_id, (hours, tag_set_id)) as tag_set_id,
+        arg_max(purchase_option, (hours, purchase_option)) as purchase_option,
         max(columns('^(resource_id|resource_name|name_tag|gpu_model|gpu_count|list_price)$')),
         bool_or(measures = 'gpu_time') as is_billed_per_gpu,
         sum(round(hours * hour_ms())::bigint)::bigint as billed_ms

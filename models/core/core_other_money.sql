@@ -1,21 +1,6 @@
 -- Grain: one row per day and charge that bought no GPU-seconds that the ledger can point to.
 -- Promise: with core_billed_usage, it accounts for every bill line exactly.
-with commitment_use as (
-    select commitment_id, month,
-        to_units(sum(effective_cost)) as used_units,
-        to_units(coalesce(sum(effective_cost) filter (role in ('machine', 'adjustment')), 0))
-            as gpu_units
-    from stg_bill_lines
-    where commitment_id is not null and not is_unused and effective_cost > 0
-        and charge_type like '%Usage'
-    group by all
-),
--- A month in which a plan went wholly unused is judged by its other months.
-lifetime_use as (
-    select commitment_id, sum(used_units) as used_units, sum(gpu_units) as gpu_units
-    from commitment_use group by commitment_id
-),
-lines as (
+with lines as (
     select
         month, provider, account, resource_id, tag_set_id, currency, role, names_a_gpu,
         if(role = 'unused', commitment_id, null) as commitment_id,
@@ -28,20 +13,16 @@ lines as (
     where role in ('unused', 'overhead', 'non_gpu')
         or role = 'adjustment' and measures = 'reservation'
     group by all
+    having role <> 'adjustment' or cost_units <> 0
 ),
 with_gpu_part as (
     select lines.*, case
         when role <> 'unused' then 0
         when names_a_gpu then cost_units
-        else cost_units * coalesce(
-            this_month.gpu_units * to_units(1) // this_month.used_units,
-            lifetime.gpu_units * to_units(1) // lifetime.used_units,
-            0
-        ) // to_units(1)
+        else cost_units * coalesce(gpu_share_units, 0) // to_units(1)
     end as unused_gpu_units
     from lines
-    left join commitment_use as this_month using (commitment_id, month)
-    left join lifetime_use as lifetime using (commitment_id)
+    left join core_commitment_shares using (commitment_id, month)
 ),
 charges as (
     select month, provider, account, resource_id, tag_set_id, currency, start_ms, end_ms,

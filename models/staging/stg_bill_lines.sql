@@ -1,17 +1,86 @@
--- Grain: one row per bill line.
+-- Grain: one row per bill line, and per line that amortisation adds.
 -- `role` says how the ledger treats it:
 --   machine     buys GPU time
 --   adjustment  changes the price of GPU time and buys none: a correction, a discount, a VM's cores
 --   unused      the unused part of a commitment
 --   overhead    storage and transfer of a GPU machine
 --   non_gpu     the rest
-with described as (
+with amortised as (
+    select line_key, min(columns('^commitment_(id|kind)$')) from stg_bill_amortisation group by all
+),
+stated as (
     select
-        line.* exclude (currency, instance_type, gpu_model, gpu_count),
+        line.* replace (
+            coalesce(amortised.commitment_id, line.commitment_id, if(is_unused, reservation_id, null))
+                as commitment_id,
+            coalesce(amortised.commitment_kind, line.commitment_kind,
+                if(is_unused and line.commitment_id is null, 'capacity_reservation', null))
+                as commitment_kind,
+            if(amortised.line_key is not null or is_unused, 'committed', purchase_option)
+                as purchase_option,
+            -- Azure's actual export gives billed cost, and its amortised export the rest.
+            coalesce(billed_cost, if(has_actual or is_unused and payer_has_actual, 0, null))
+                as billed_cost
+        ),
+        coalesce(cost_type = 'actual' and (
+            started_at < amortised_until
+            or payer_has_amortised and line.commitment_kind is not null and charge_type <> 'Usage'
+        ), false) as is_only_billed
+    from bill_lines as line
+    left join amortised on line_key = hash(
+        source_id, account, resource_id, usage_type, description, charge_type, started_at,
+        effective_cost, covered_quantity
+    )
+    left join stg_bill_azure_exports as azure on cost_type is not null and azure.month = line.month
+        and azure.billing_account is not distinct from line.billing_account
+        and azure.account is not distinct from line.account
+),
+all_lines as (
+    select * replace (
+        if(is_only_billed, 0, effective_cost) as effective_cost,
+        if(is_only_billed, null, quantity) as quantity,
+        if(is_only_billed, null, list_cost) as list_cost
+    ), false as is_amortisation
+    from stated
+    union all by name
+    select * exclude (line_key), false as is_only_billed, true as is_amortisation
+    from stg_bill_amortisation
+),
+described as (
+    select
+        line.* exclude (currency, instance_type, gpu_model, gpu_count, purchase_option),
+        is_final,
+        case
+            when regexp_matches(purchase_option, '(?i)spot|preempt|interrupt') then 'spot'
+            when regexp_matches(purchase_option, '(?i)commit|reserv|contract|prepaid|savings|block')
+                then 'committed'
+            when regexp_matches(purchase_option, '(?i)demand|payg|pay.as|standard') then 'on_demand'
+        end as purchase_option,
+        case
+            when is_amortisation then 'amortisation'
+            when charge_type = 'Tax' then 'tax'
+            when charge_type = 'Credit' then 'credit'
+            when charge_type = 'Refund' then 'refund'
+            when charge_type like '%Discount' then 'discount'
+            when regexp_matches(service, '(?i)^(AWS ?)?(\w* ?)?Support\b|^OCBPremiumSupport|^AWSSupport')
+                then 'support'
+            when charge_type in ('RIFee', 'SavingsPlanRecurringFee', 'SavingsPlanUpfrontFee')
+                or usage_type like '%CapacityBlockFee%'
+                or charge_type in ('Fee', 'Purchase') and commitment_kind is not null
+                then 'commitment_fee'
+            when is_unused then 'unused_commitment'
+            when is_correction or charge_type in ('Adjustment', 'Rounding', 'RoundingAdjustment')
+                then 'correction'
+            when charge_type like '%Usage' or charge_type = 'SavingsPlanNegation' then 'usage'
+            else 'fee'
+        end as line_kind,
         coalesce(line.currency, nullif(getvariable('assumed_currency'), '')) as currency,
         epoch_ms(started_at) as start_ms,
         epoch_ms(ended_at) as end_ms,
         lower(resource_id) as resource_key,
+        -- Google's standard export has no resource ids, but gives each line its machine's type.
+        coalesce(resource_key, if(line.format = 'gcp',
+            line.instance_type || concat(' ', line.account, ' ', tag_set_id), null)) as machine_key,
         tag_set_id, name_tag, meter.instance_type, measures, list_price,
         coalesce(known.gpu_model, line.gpu_model, meter.gpu_model) as gpu_model,
         coalesce(nullif(line.gpu_count, 0), meter.gpu_count) as gpu_count,
@@ -19,35 +88,42 @@ with described as (
             names_a_gpu or coalesce(line.gpu_count > 0, false)) as names_a_gpu,
         coalesce(quantity * hours_per_unit, (end_ms - start_ms) / hour_ms()) as hours,
         charge_type in ('Usage', 'DiscountedUsage', 'SavingsPlanCoveredUsage')
-            and not is_correction and not is_unused and hours > 0 as is_use
-    from bill_lines as line
-    join stg_bill_meters as meter on meter.meter = {
-        'provider': provider, 'format': line.format, 'usage_type': usage_type,
-        'description': description, 'instance_type': line.instance_type, 'unit': unit,
-        'operation': operation, 'region': region
-    }
+            and not is_correction and not is_unused and not is_only_billed and hours > 0 as is_use
+    from all_lines as line
+    join stg_bill_meters as meter on meter.meter = (
+        line.provider, line.format, usage_type, description, line.instance_type, unit, operation,
+        region, service
+    )
+    left join stg_bill_months as bill on bill.provider = line.provider and bill.month = line.month
+        and bill.billing_account is not distinct from line.billing_account
     left join stg_tag_sets as tag_set on tag_set.tags = line.tags and tag_set.format = line.format
     left join stg_gpu_names as known on known.spelling = line.gpu_model
 ),
 gpu_machines as (
-    select distinct provider, account, resource_key, name_tag
+    select distinct account, machine_key, name_tag, lower(resource_name) as machine_name
     from described
     where names_a_gpu and is_use and measures in ('machine_time', 'gpu_time')
 ),
 placed as (
     select
         *,
-        coalesce(resource_key in (select resource_key from gpu_machines), false)
+        coalesce(machine_key in (select machine_key from gpu_machines), false)
             as is_on_gpu_machine,
         -- A volume has an id of its own, but usually carries its machine's Name tag.
         coalesce(starts_with(resource_key, 'vol-') and account || '/' || name_tag in (
             select account || '/' || name_tag from gpu_machines
-        ), false) as is_gpu_volume
+        )
+        -- Google and Azure name a boot disk after its machine.
+        or contains(resource_key, '/disks/') and account || '/' || regexp_replace(
+            split_part(resource_key, '/', -1), '_(osdisk|disk\d|datadisk).*', ''
+        ) in (select account || '/' || machine_name from gpu_machines), false) as is_gpu_volume
     from described
 ),
 with_roles as (
     select
-        * exclude (is_on_gpu_machine, is_gpu_volume, is_use),
+        * exclude (
+            is_on_gpu_machine, is_gpu_volume, is_use, machine_key, is_only_billed, is_amortisation
+        ),
         case
             when charge_type = 'Tax' then 'non_gpu'
             when is_unused then 'unused'

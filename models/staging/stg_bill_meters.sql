@@ -6,7 +6,7 @@ with meters as (
         {
             'provider': provider, 'format': format, 'usage_type': usage_type,
             'description': description, 'instance_type': instance_type, 'unit': unit,
-            'operation': operation, 'region': region
+            'operation': operation, 'region': region, 'service': service
         } as meter
     from bill_lines
 ),
@@ -30,6 +30,8 @@ typed as (
     select
         texts.*,
         coalesce(
+            if(starts_with(meter.instance_type, 'Standard_')
+                or format = 'gcp', meter.instance_type, null),
             own_type,
             nullif(regexp_extract(text,
                 '\b(ml\.)?[a-z][a-z0-9-]*\d[a-z0-9-]*\.'
@@ -80,7 +82,11 @@ measured as (
         case
             when format = 'costs' then 'machine_time'
             when meter.operation similar to '(EKS|ECS).*' then 'other'
-            when regexp_matches(text,
+            -- These services add a fee per hour to a machine that has a line of its own.
+            when regexp_matches(meter.service, '(?i)Elastic ?MapReduce|\bEMR\b|AmazonE[KC]S')
+                or regexp_matches(text, 'management-hours') then 'other'
+            when provider = 'gcp' and regexp_matches(meter.description, '(?i)^commitment')
+                or regexp_matches(text,
                 'Unused(Box|Ded)|HeavyUsage|CapacityBlockFee|(^|-)(Reservation|DedicatedRes):'
                 || '|per (Unused )?Reservation|^Commitment|EC2SP:') then 'reservation'
             when regexp_matches(text,
@@ -91,12 +97,17 @@ measured as (
                 if(meter.unit is null, text, meter.usage_type),
                 '(?i)Bytes|Data ?Transfer|Volume|Storage'
             ) then 'other'
-            when provider = 'gcp' and regexp_matches(text, 'Instance (Core|Ram)')
-                then 'machine_part'
+            when format = 'azure' and meter.service not ilike 'Virtual Machines' then 'other'
+            when provider = 'gcp' and regexp_matches(meter.description,
+                '(?i)Instance (Core|Ram)|\b(Core|Ram)\b.* (running )?in |mCPU|Pod Memory|Premium for'
+                || '|GPU Premium|management fee') then 'machine_part'
             when hours_per_unit is null then 'other'
             when regexp_matches(unit, '\bgpus?\b') or provider = 'gcp'
-                and regexp_matches(text, '(?i)\b(nvidia|gpu|rtx)\b.*(running|attached)')
+                and regexp_matches(meter.description,
+                    '(?i)\b(nvidia|gpu|rtx)\b.*\b(running|attached|in)\b')
                 then 'gpu_time'
+            -- Every line of a machine there has its type, even that of its IP address.
+            when format = 'gcp' then 'other'
             else 'machine_time'
         end as measures
     from typed
@@ -114,7 +125,8 @@ select
         in_catalogue.gpu_count is not null
         or described_models.gpu_model is not null
         or measures = 'gpu_time'
-        or measures = 'machine_part' and regexp_matches(text, '\b(A2|A3|A4|G2|G4)\w* ')
+        or provider = 'gcp' and measures in ('machine_part', 'reservation')
+            and regexp_matches(text, '(?i)\b(A[2-9]|G[2-9])[a-z]*\b|\b(nvidia|gpu)\b')
         or regexp_matches(text, 'EC2SP:(p|g|gr)\d')
         or regexp_matches(instance_type, '^(ml\.)?(p|g|gr)\d[\w-]*\.|^Standard_N[CDVG]'),
         false

@@ -42,7 +42,7 @@ BILL_LINES = Table(
         Column("quantity", "DOUBLE", "Quantity used"),
         Column("unit", TEXT, "Unit of the quantity"),
         Column("currency", TEXT, "Currency code"),
-        Column("billed_cost", MONEY, "Cost as invoiced"),
+        Column("billed_cost", MONEY, "Cost as invoiced. NULL with only Azure's amortised export"),
         Column("effective_cost", MONEY, "Cost amortised and net of discounts"),
         Column("list_cost", MONEY, "Cost at list price"),
         Column("tags", TEXT, "Tags as a JSON object, with their original keys"),

@@ -1,17 +1,25 @@
 """The bill, line by line."""
 
-from gpuledger.models.schema import TEXT, Column, Table
+from gpuledger.models.schema import MONEY, TEXT, TIME, Column, Table
 from gpuledger.models.stored.bills import BILL_LINES
 
 BILLING_LINES = Table(
     "billing_lines",
-    "One row per line of the bills that count",
+    "One row per line of the bills that count, and per line that amortisation adds",
     (
         *BILL_LINES.pick(
             *("provider", "billing_account", "account", "month", "invoice_id", "charge_type"),
-            *("service", "usage_type", "description", "resource_id", "region", "purchase_option"),
+            *("service", "usage_type", "description", "resource_id", "resource_name", "region"),
             *("commitment_id", "started_at", "ended_at", "quantity", "unit"),
         ),
+        Column(
+            "line_kind",
+            TEXT,
+            "usage, commitment_fee, unused_commitment, amortisation (added by gpuledger, "
+            "with no billed cost), discount, correction, credit, refund, tax, support or fee",
+        ),
+        Column("purchase_option", TEXT, "on_demand, spot or committed"),
+        Column("is_final", "BOOLEAN", "The provider has closed the month. NULL for plain costs"),
         Column("instance_type", TEXT, "Instance type, from its column, usage type or description"),
         Column("gpu_model", TEXT, "GPU model of that type"),
         Column("gpu_count", "DOUBLE", "GPUs in one machine of that type"),
@@ -21,4 +29,28 @@ BILLING_LINES = Table(
     ),
 )
 
-MARTS = (BILLING_LINES,)
+COMMITMENTS = Table(
+    "commitments",
+    "One row per commitment, invoice month and currency",
+    (
+        *BILL_LINES.pick("month", "provider"),
+        Column("commitment_id", TEXT, "Its id. Google Cloud's are pooled by region and resource"),
+        Column(
+            "kind",
+            TEXT,
+            "savings_plan, reservation, capacity_reservation, capacity_block or committed_use",
+        ),
+        Column("instance_type", TEXT, "The machine type, if it is for one only"),
+        Column("gpu_share", "DOUBLE", "The part of it that is for GPUs, from 0 to 1"),
+        Column("expires_at", TIME, "Its end, UTC, where the bill shows it"),
+        *BILL_LINES.pick("currency"),
+        Column("billed_cost", MONEY, "Its fees on the month's invoice"),
+        Column("bought_cost", MONEY, "The month's share of its fees: used plus unused"),
+        Column(
+            "used_cost", MONEY, "The part that paid for usage. A capacity reservation lists none"
+        ),
+        Column("unused_cost", MONEY, "The part that paid for nothing"),
+    ),
+)
+
+MARTS = (BILLING_LINES, COMMITMENTS)

@@ -1,0 +1,33 @@
+with lines as (
+    select
+        *,
+        line_kind = 'commitment_fee' and not is_unused
+            or line_kind = 'amortisation' and measures = 'reservation' and not is_unused as is_fee
+    from stg_bill_lines
+    where (commitment_id is not null or commitment_kind is not null) and line_kind <> 'tax'
+),
+totals as (
+    select
+        month, provider, commitment_id, commitment_kind as kind, currency,
+        if(count(distinct instance_type) = 1 and kind <> 'savings_plan', min(instance_type), null)
+            as instance_type,
+        sum(if(line_kind in ('commitment_fee', 'unused_commitment', 'refund'), 1, 0) * billed_cost)
+            as billed_cost,
+        sum(if(is_fee or is_unused or line_kind = 'refund'
+            -- The rest of such a line is what the commitment did not pay for.
+            or kind in ('capacity_block', 'committed_use') and line_kind <> 'amortisation'
+                and commitment_id <> 'flexible', 0, effective_cost)) as used_cost,
+        sum(if(is_unused, effective_cost, 0)) as unused_cost,
+        coalesce(bool_and(names_a_gpu) filter (is_unused or is_fee), false) as is_for_gpus,
+        max(commitment_ends_at) as ends_at
+    from lines
+    group by month, provider, commitment_id, commitment_kind, currency
+)
+select
+    * exclude (is_for_gpus, ends_at, gpu_share_units),
+    used_cost + unused_cost as bought_cost,
+    if(is_for_gpus, 1, from_units(gpu_share_units)::double) as gpu_share,
+    if(commitment_id is null, null, max(ends_at) over (partition by provider, commitment_id))
+        as expires_at
+from totals left join core_commitment_shares using (commitment_id, month)
+order by month, provider, commitment_id, kind, currency

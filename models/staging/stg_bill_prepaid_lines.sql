@@ -1,0 +1,31 @@
+-- Grain: one row per bill line that may be, or be paid by, a fee that its provider does not spread.
+-- `line_key` finds the line again in `bill_lines`, where equal lines share it.
+with lines as (
+    select
+        line.*,
+        hash(source_id, account, resource_id, usage_type, description, charge_type, started_at,
+            effective_cost, covered_quantity) as line_key,
+        meter.instance_type as machine_type, measures, hours_per_unit,
+        epoch_ms(started_at) as start_ms,
+        epoch_ms(ended_at) as end_ms,
+        provider = 'aws' and charge_type <> 'Tax' and effective_cost <> 0 and coalesce(
+            usage_type like '%CapacityBlockFee%'
+            or charge_type in ('Fee', 'Purchase', 'Refund') and description ilike '%capacity block%',
+            false
+        ) as is_block_fee
+    from bill_lines as line
+    join stg_bill_meters as meter on meter.meter = (
+        provider, line.format, usage_type, description, line.instance_type, unit, operation, region,
+        service
+    )
+    where provider = 'aws' and names_a_gpu and (
+            is_block_fee
+            or charge_type = 'Usage' and (effective_cost = 0 or reservation_id is not null)
+        )
+        or line.format = 'gcp' and (
+            charge_type = 'Purchase' and not is_unused
+            or (covered_quantity > 0 or covered_cost > 0) and not is_correction
+        )
+)
+select row_number() over (order by start_ms, resource_id, description, quantity, line_key) as line_id, *
+from lines
