@@ -1,0 +1,55 @@
+"""What the readers of a server's saved answers share."""
+
+import json
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from gpuledger.collectors.files import InputFile
+from gpuledger.collectors.reader import ReadOptions
+from gpuledger.models.errors import GpuledgerError
+
+_CLOCK_TIME = re.compile(
+    r"(?<!\d)(20\d\d)[-_]?(\d\d)[-_]?(\d\d)[T_ -]?(\d\d)[-_:.]?(\d\d)(?:[-_:.]?(\d\d))?"
+    r"(?!\d)(Z|\+\d\d:?\d\d|(?<=:\d\d)-\d\d:?\d\d)?"
+)
+_EPOCH_SECONDS = re.compile(r"(?<![0-9A-Za-z])1[5-9]\d{8}(?![0-9A-Za-z])")
+_NOT_SPACE = re.compile(r"\S")
+
+
+def time_in_name(file: InputFile, options: ReadOptions) -> datetime | None:
+    """The UTC time in a name such as `pods-20260302T1200Z.json`, or in its folder's."""
+    for name in (file.path.name, file.path.parent.name):
+        if match := _CLOCK_TIME.search(name):
+            try:
+                year, month, day, hour, minute, second, offset = match.groups("")
+                moment = datetime.fromisoformat(
+                    f"{year}{month}{day}T{hour}{minute}{second}{offset}"
+                )
+            except ValueError:
+                continue
+            zone = moment.tzinfo or ZoneInfo(options.timezone or "UTC")
+            return as_utc(moment.replace(tzinfo=zone))
+        if match := _EPOCH_SECONDS.search(name):
+            return as_utc(datetime.fromtimestamp(int(match[0]), UTC))
+    return None
+
+
+def as_utc(moment: datetime) -> datetime:
+    return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+
+
+def json_documents(text: str, where: object) -> Iterator[Any]:
+    """A shell loop that appends to one file leaves several documents in it."""
+    decoder, position = json.JSONDecoder(), 0
+    while start := _NOT_SPACE.search(text, position):
+        try:
+            document, position = decoder.raw_decode(text, start.start())
+        except (json.JSONDecodeError, RecursionError) as error:
+            place = f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
+            raise GpuledgerError(
+                f"{where} is cut short or is not JSON{place}. Save it again."
+            ) from None
+        yield document

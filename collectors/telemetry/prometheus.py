@@ -1,0 +1,158 @@
+"""Pulls DCGM metrics from a Prometheus-compatible server.
+
+It asks for `metrics[1h]` at an instant, which gives the stored samples. A range query would
+repeat each series' last sample for five minutes.
+"""
+
+from collections.abc import Iterator
+from datetime import UTC
+
+import polars as pl
+
+from gpuledger.collectors.collector import Batch, Collector, Pull, Rows
+from gpuledger.collectors.http import BusyError, Client, RefusedError, public_url
+from gpuledger.collectors.telemetry.dcgm import (
+    FORMAT,
+    METRICS,
+    Readings,
+    Series,
+    readings_of,
+    uses_of,
+)
+from gpuledger.collectors.telemetry.dcgm_labels import Hosts, names_an_exporter
+from gpuledger.collectors.telemetry.prometheus_answers import parse_answers
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.settings.cluster_sources import PrometheusSource
+from gpuledger.models.stored.samples import GPU_USES, SAMPLES
+
+# Remote write delivers samples late, and what lies behind the cursor is never asked for again.
+SETTLING_SECONDS = 300
+LONGEST_CHUNK_SECONDS = 3600
+SHORTEST_CHUNK_SECONDS = 60
+POINTS_PER_CHUNK = 2_000_000
+SAMPLES_PER_BATCH = 1_000_000
+
+_DAY_SECONDS = 86_400
+_TOO_LARGE = (413, 422)
+
+
+class _Server:
+    def __init__(self, source: PrometheusSource, pull: Pull) -> None:
+        self._source = source
+        self._client = Client(
+            source.url.rstrip("/").removesuffix("/api/v1"),
+            source.token_env,
+            source.user,
+            {"X-Scope-OrgID": source.tenant} if source.tenant else {},
+            ca_file=str(pull.path(source.ca_file)) if source.ca_file else None,
+        )
+        self._where = public_url(source.url)
+        self._nodes_of_pods: dict[str, str] = {}
+        self._chunk_seconds = LONGEST_CHUNK_SECONDS
+        self.warnings: set[str] = set()
+
+    def next_chunk(self, start: int, last: int) -> tuple[int, Readings | None]:
+        """Where the chunk after `start` ends, and what it holds. Times are epoch seconds."""
+        matchers = [f'__name__=~"{"|".join(METRICS)}"', (self._source.selector or "").strip("{} ")]
+        while True:
+            end = min(
+                last,
+                (start // LONGEST_CHUNK_SECONDS + 1) * LONGEST_CHUNK_SECONDS,
+                start + self._chunk_seconds,
+            )
+            try:
+                series = self._ask(f"{{{','.join(filter(None, matchers))}}}[{end - start}s]", end)
+                break
+            except RefusedError as error:
+                if error.status not in _TOO_LARGE or not self._shorten_chunks():
+                    raise
+        if len(series.points) > POINTS_PER_CHUNK:
+            self._shorten_chunks()
+        # Before version 3, Prometheus includes both ends of a range.
+        points = series.points.filter(pl.col("ms").is_between(start * 1000, end * 1000, "right"))
+        if points.is_empty():
+            return end, None
+        self._find_nodes(series, start, end)
+        hosts = Hosts(self._source.host_label, self._nodes_of_pods)
+        readings = readings_of(Series(series.labels, points), hosts)
+        if readings.samples.is_empty():
+            raise GpuledgerError(
+                f"no DCGM series of {self._where} has both a `gpu` label and a host. "
+                "Set `host_label` to the label that names the machine."
+            )
+        if readings.unplaced_series:
+            self.warnings.add("skipped series that name no host or have no `gpu` label.")
+        if readings.exporter_hosts():
+            self.warnings.add(
+                "some hosts are named after the exporter's pod, and kube_pod_info does not show "
+                "their nodes. Set `host_label`, or give the exporter NODE_NAME."
+            )
+        return end, readings
+
+    def _shorten_chunks(self) -> bool:
+        was_longer = self._chunk_seconds > SHORTEST_CHUNK_SECONDS
+        self._chunk_seconds = max(SHORTEST_CHUNK_SECONDS, self._chunk_seconds // 2)
+        return was_longer
+
+    def _find_nodes(self, series: Series, start: int, end: int) -> None:
+        """An exporter that is not told its node reports its own pod as the host."""
+        hosts = Hosts(self._source.host_label, self._nodes_of_pods)
+        if any(map(names_an_exporter, {hosts.of(labels) or "" for labels in series.labels})):
+            seconds = end - start + SETTLING_SECONDS
+            query = f'last_over_time(kube_pod_info{{pod=~".*dcgm.*"}}[{seconds}s])'
+            for labels in self._ask(query, end).labels:
+                pod = labels.get("exported_pod") or labels.get("pod")
+                node = labels.get("exported_node") or labels.get("node")
+                if pod and node:
+                    self._nodes_of_pods[pod] = node
+
+    def _ask(self, query: str, at: int) -> Series:
+        # Thanos would otherwise answer with what it has while one of its stores is down.
+        parameters = {"query": query, "time": at, "partial_response": "false"}
+        body = self._client.get_bytes("api/v1/query", parameters)
+        if not body.lstrip().startswith(b"{"):
+            raise GpuledgerError(f"{self._where} did not answer as Prometheus does. Check `url`.")
+        answer = parse_answers(body, f"the answer of {self._where}")
+        if answer.is_partial or answer.warnings:
+            detail = f" ({answer.warnings[0][:200]!r})" if answer.warnings else ""
+            raise BusyError(f"{self._where} gave a partial answer{detail}. Try again later.")
+        return answer.series
+
+
+def _batch(
+    chunks: list[Readings], until: int, source: PrometheusSource, warnings: list[str]
+) -> Batch:
+    tables = {
+        SAMPLES: pl.concat(chunk.samples for chunk in chunks).to_arrow(),
+        GPU_USES: uses_of([chunk.spans for chunk in chunks], source.cluster).to_arrow(),
+    }
+    chunks.clear()
+    return Batch(rows=Rows(FORMAT, "Prometheus batch", tables, warnings=warnings), cursor=until)
+
+
+def _pull(source: PrometheusSource, pull: Pull) -> Iterator[Batch]:
+    server = _Server(source, pull)
+    now = int(pull.now.replace(tzinfo=UTC).timestamp())
+    last = now - SETTLING_SECONDS
+    first = position = pull.cursor or now - round(source.history_days * _DAY_SECONDS)
+    chunks: list[Readings] = []
+    warned: set[str] = set()
+    has_found = False
+    while position < last:
+        position, readings = server.next_chunk(position, last)
+        chunks += [readings] if readings else []
+        # Storing a batch rewrites its days, so a batch keeps to one.
+        is_due = position == last or position % _DAY_SECONDS == 0
+        if chunks and (is_due or sum(len(each.samples) for each in chunks) >= SAMPLES_PER_BATCH):
+            yield _batch(chunks, position, source, sorted(server.warnings - warned))
+            warned, has_found = set(server.warnings), True
+    if pull.cursor and first < last:
+        yield Batch(cursor=last)
+    if not has_found and last - first >= LONGEST_CHUNK_SECONDS:
+        pull.warn(
+            f"source {pull.name} found no DCGM metrics. Check `url` and `selector`, and that the "
+            "server scrapes dcgm-exporter."
+        )
+
+
+COLLECTORS = (Collector(PrometheusSource, _pull),)

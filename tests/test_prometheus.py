@@ -1,0 +1,160 @@
+import re
+import shutil
+import subprocess
+import time
+
+import pytest
+import requests
+
+from gpuledger.collectors.telemetry import prometheus
+from gpuledger.models.errors import GpuledgerError, TransientError
+from support.cluster import answer, attempts, epoch, series
+from support.loopback import Loopback, Reply, throttled
+from support.scenario import DAY, moment
+
+QUERY = "/api/v1/query"
+START, END = DAY - 90, DAY + 90
+
+
+def settings(url, *lines):
+    return "\n".join(["[sources.metrics]", 'type = "prometheus"', f'url = "{url}"', *lines])
+
+
+def backfill(folder):
+    """Four GPUs around midnight. One host stops, and one knows only its exporter's name."""
+    workload = {
+        "pod": "nvidia-dcgm-exporter-a",
+        "exported_pod": "train",
+        "exported_namespace": "ml",
+    }
+    stored = [
+        series("DEV_GPU_UTIL", 80, START, DAY + 30, **workload),
+        series("DEV_GPU_UTIL", 0, DAY + 30, END, pod="nvidia-dcgm-exporter-a"),
+        series("DEV_GPU_UTIL", 50, START, DAY - 60, host="stopped"),
+        series("DEV_GPU_UTIL", 50, START, END, host="nvidia-dcgm-exporter-b"),
+        series("DEV_GPU_UTIL", 50, START, END, host="elsewhere", site="other"),
+        series("DEV_FB_USED", 4096, START, DAY + 30, **workload),
+        {
+            "metric": {
+                "__name__": "kube_pod_info",
+                "pod": "nvidia-dcgm-exporter-b",
+                "node": "found",
+            },
+            "values": series("", 1, START, END)["values"],
+        },
+    ]
+    lines = []
+    for each in stored:
+        name = each["metric"].pop("__name__")
+        labels = ",".join(f'{key}="{value}"' for key, value in each["metric"].items())
+        lines += [f"{name}{{{labels}}} {value} {at}" for at, value in each["values"]]
+    (folder / "history.txt").write_text("\n".join([*lines, "# EOF\n"]))
+    command = ["promtool", "tsdb", "create-blocks-from", "openmetrics", "history.txt", "data"]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+
+@pytest.fixture(scope="module")
+def real_url(need, tmp_path_factory):
+    need(shutil.which("prometheus") and shutil.which("promtool"), "prometheus and promtool")
+    folder = tmp_path_factory.mktemp("prometheus")
+    backfill(folder)
+    (folder / "prometheus.yml").write_text("")
+    with Loopback() as free:
+        url = free.url
+    command = [
+        "prometheus",
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+        "--storage.tsdb.retention.time=100y",
+        f"--web.listen-address={url.removeprefix('http://')}",
+        # Less than an hour of the history, so that chunks have to shrink.
+        "--query.max-samples=200",
+    ]
+    log = folder / "log"
+    with log.open("w") as out, subprocess.Popen(command, cwd=folder, stderr=out) as process:
+        try:
+            deadline = time.monotonic() + 60
+            while "ready to receive web requests" not in log.read_text():
+                assert process.poll() is None, log.read_text()
+                assert time.monotonic() < deadline, log.read_text()
+                time.sleep(0.05)
+            yield url
+        finally:
+            process.terminate()
+
+
+def test_a_real_server_gives_each_stored_sample_once(real_url, scenario):
+    scenario.settings(settings(real_url, "history_days = 0.2", "selector = 'site!=\"other\"'"))
+    loaded = [scenario.collect("metrics", moment(at)) for at in (DAY + 15, END + 30, END + 30)]
+    assert [each.rows_by_label.total() for each in loaded] == [232, 158, 0]
+    scenario.build()
+    query = "select host, count(*), count(mem_used_mib), max(ts) from samples group by 1 order by 1"
+    assert scenario.rows(query) == [
+        ("found", 180, 0, moment(END - 1)),
+        ("node", 180, 120, moment(END - 1)),
+        ("stopped", 30, 0, moment(DAY - 61)),
+    ]
+    assert attempts(scenario, "train") == [(START, DAY + 30, "unknown")]
+    assert scenario.messages.warnings == []
+
+
+def test_a_real_range_query_can_be_saved_and_loaded(real_url, scenario):
+    span = {"start": epoch(START), "end": epoch(START + 59), "step": 60}
+    asked = {"query": 'DCGM_FI_DEV_GPU_UTIL{Hostname="node"}', **span}
+    scenario.write("range.json", requests.get(f"{real_url}{QUERY}_range", asked, timeout=30).text)
+    assert scenario.analyze().minutes("team, category") == {("ml", "productive"): 60}
+
+
+def test_a_real_server_explains_a_bad_selector_and_an_empty_one(real_url, scenario):
+    scenario.settings(settings(real_url, "selector = 'site='"))
+    with pytest.raises(GpuledgerError, match=r"answered 400.*parse error"):
+        scenario.collect("metrics", moment(END))
+    scenario.settings(settings(real_url, "history_days = 0.1", "selector = 'site=\"none\"'"))
+    scenario.collect("metrics", moment(END))
+    assert scenario.messages.has("found no DCGM metrics")
+
+
+@pytest.fixture
+def stand_in(scenario, monkeypatch):
+    def one_gpu(request):
+        end = (int(request.query["time"]) - epoch(0)) // 60
+        start = end - int(re.search(r"\[(\d+)s\]", request.query["query"])[1]) // 60
+        return answer(series("DEV_GPU_UTIL", 70, start, end + 1))
+
+    monkeypatch.setenv("METRICS_TOKEN", "s3cret")
+    monkeypatch.setattr(prometheus, "SAMPLES_PER_BATCH", 1)
+    with Loopback() as server:
+        server.route(QUERY, one_gpu)
+        lines = "history_days = 0.125", 'token_env = "METRICS_TOKEN"', 'tenant = "gpus"'
+        scenario.settings(settings(server.url, *lines))
+        yield server
+
+
+def test_a_pull_that_fails_resumes_with_nothing_lost_or_repeated(stand_in, scenario):
+    cut = Reply(answer(series("DEV_GPU_UTIL", 1)), is_cut_short=True)
+    stand_in.next_replies(QUERY, throttled(), cut, None, *[Reply("down", 503)] * 4)
+    with pytest.raises(TransientError, match="answered 503"):
+        scenario.collect("metrics", moment(180))
+    assert scenario.collect("metrics", moment(185)).rows_by_label.total() == 120
+    scenario.build()
+    assert scenario.rows("select count(*), min(util_pct) from samples") == [(180, 70)]
+    sent = {
+        (got.headers["Authorization"], got.headers["X-Scope-OrgID"]) for got in stand_in.requests
+    }
+    assert sent == {("Bearer s3cret", "gpus")}
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        ({**answer(), "warnings": ["store is down"]}, "partial answer"),
+        ({**answer(), "isPartial": True}, "partial answer"),
+        ("<html>Sign in</html>", "did not answer as Prometheus does"),
+        (Reply("too many samples", 422), "answered 422"),
+    ],
+)
+def test_a_doubtful_answer_does_not_move_the_cursor(stand_in, scenario, reply, message):
+    stand_in.route(QUERY, reply)
+    with pytest.raises(GpuledgerError, match=message):
+        scenario.collect("metrics", moment(180))
+    assert scenario.stored_state() == {}
