@@ -1,14 +1,22 @@
 """Invoices, budgets, cost centres, shared cost and exchange rates."""
 
+import re
 from collections import Counter
 from decimal import Decimal
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from gpuledger.models.settings.base import Currency, Dated, Name, Price, Section
 
-Month = Annotated[str, StringConstraints(pattern=r"^\d{4}-(0[1-9]|1[0-2])$")]
+
+def _as_month(text: object) -> object:
+    if not re.fullmatch(r"[0-9]{4}-(0[1-9]|1[0-2])", str(text)):
+        raise ValueError(f'{text} is not a month. Write it as YYYY-MM, in quotes: "2026-03"')
+    return text
+
+
+Month = Annotated[str, BeforeValidator(_as_month)]
 Policy = Literal["owner", "proportional", "central"]
 
 
