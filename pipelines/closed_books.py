@@ -8,12 +8,13 @@ from gpuledger.models.database import Connection, column_names, literal, read_pa
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import Table
 from gpuledger.models.views import MARTS
-from gpuledger.models.views.finance import CLOSED_MONTHS, RESTATEMENTS
 from gpuledger.models.views.ledger import LEDGER
 from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.store import Store, write_parquet
 
-_FROZEN_VIEWS = [view for view in MARTS if view not in (CLOSED_MONTHS, RESTATEMENTS)]
+# The timeline is large, and no report reads it.
+LIVE_VIEWS = ("closed_months", "restatements", "gpu_timeline")
+_FROZEN_VIEWS = [view for view in MARTS if view.name not in LIVE_VIEWS]
 # One file per view, with the columns that it had then. So a new view or column needs no migration.
 _SNAPSHOTS = Table("closed_views", "A view's rows at a close", ())
 

@@ -10,7 +10,7 @@ import pytest
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.views import MARTS
 from gpuledger.pipelines import closing
-from gpuledger.pipelines.closed_books import use_closed_books
+from gpuledger.pipelines.closed_books import LIVE_VIEWS, use_closed_books
 from gpuledger.pipelines.closing import close_month, write_restatements
 from gpuledger.pipelines.store import Store
 from gpuledger.pipelines.warehouse import open_warehouse
@@ -62,8 +62,8 @@ def changes(scenario):
 def books(scenario, month=MARCH, revision=None):
     with open_warehouse(scenario.home) as warehouse:
         used = use_closed_books(warehouse, scenario.home, month, revision)
-        views = {view.name: warehouse.execute(f"from {view.name}").fetchall() for view in MARTS}
-        del views["restatements"], views["closed_months"]
+        names = {view.name for view in MARTS} - set(LIVE_VIEWS)
+        views = {name: warehouse.execute(f"from {name}").fetchall() for name in names}
         return used, views, chargeback_csv(warehouse, month)
 
 

@@ -146,6 +146,19 @@ def test_a_finished_month_is_its_own_forecast_and_a_currency_with_no_rate_stays_
     ) == [(None,), (None,), (1344,)]
 
 
+def test_a_provider_whose_bill_lags_is_forecast_and_not_taken_as_free(scenario):
+    rent(scenario, "vision", range(MARCH, MARCH + 20), 10)
+    rent(scenario, "speech", range(MARCH, MARCH + 8), 100, provider="slow")
+    scenario.run("unpriced", 25 * DAY, 26 * DAY, host="owned")
+    assert scenario.analyze().rows(
+        "select team, cost, forecast_low, forecast, forecast_high, days_left from budgets"
+    ) == [
+        ("speech", 800, *[3100] * 3, 11),
+        ("vision", 200, *[310] * 3, 11),
+        (None, 1000, *[3410] * 3, 11),
+    ]
+
+
 def test_chargeback_has_the_cost_centre_of_its_month_and_the_original_currency(quarter):
     def centres(month):
         return [

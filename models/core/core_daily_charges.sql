@@ -1,8 +1,8 @@
--- Grain: one row per invoice month, day, paying team, cost basis and part of the charge.
+-- Grain: one row per invoice month, day, provider, paying team, cost basis and part of the charge.
 -- Promise: sharing moves money between teams, and changes no total.
 with spend as (
     select
-        month, day, team, currency, cost_basis, part, is_cash,
+        month, day, provider, team, currency, cost_basis, part, is_cash,
         -- An idle owned cluster is not for the cloud's users to pay, nor the reverse.
         {'month': month, 'provider': provider, 'currency': currency, 'basis': cost_basis} as pool,
         case part when 'unallocated' then unallocated_policy when 'overhead' then overhead_policy
@@ -34,13 +34,13 @@ pooled as (
     from spend where policy = 'proportional' group by all
 ),
 charges as (
-    select month, day, if(policy = 'central', central_team, team) as team, currency, cost_basis,
-        part, is_cash, cost_units
+    select month, day, provider, if(policy = 'central', central_team, team) as team, currency,
+        cost_basis, part, is_cash, cost_units
     from spend
     -- A pool that nobody used stays with its owner.
     where policy <> 'proportional' or pool not in (select pool from users)
     union all
-    select month, day, team, currency, cost_basis, part, is_cash,
+    select month, day, provider, team, currency, cost_basis, part, is_cash,
         part_of(cost_units, weight, running_weight, total_weight)
     from pooled join shares using (pool)
 )

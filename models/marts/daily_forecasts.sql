@@ -24,17 +24,42 @@ daily as (
     from core_budget_spend join core_covered_months using (month)
     group by 1, 2, 3
 ),
+-- One provider's data may stop days short of another's. Those days are unknown, and not free.
+lagging as (
+    select
+        {'team': team, 'currency': currency} as payer, provider, ends,
+        least(7, ends - starts) as days_seen,
+        sum(cost_units) / to_units(days_seen) as paced,
+        sum(committed_units) / to_units(days_seen) as committed
+    from core_budget_spend as spend
+    join core_data_reach using (provider)
+    join core_covered_months using (month)
+    where spend.day between greatest(starts, ends - 7) and ends - 1
+        and ends >= least(data_ends - 7, date_trunc('month', data_ends))
+    group by payer, provider, starts, ends
+),
+unreported as (
+    select month, day, payer, sum(paced) as assumed, sum(committed) as assumed_committed
+    from calendar join lagging on day > ends
+    group by all
+),
 filled as (
     select
         month, day, payer, month_ends - day as days_left,
         coalesce(cost_units, 0) as cost_units,
         -- The data's last day may be a part of a day, so it sets no pace.
         day = data_ends and day < month_ends as may_be_part_day,
-        if(may_be_part_day, null, coalesce(paced, 0)) as paced_cost,
-        if(may_be_part_day, null, coalesce(committed, 0)) as committed_cost,
-        if(may_be_part_day, coalesce(paced, 0), null) as part_day_cost,
+        if(may_be_part_day, null, coalesce(paced, 0) + coalesce(assumed, 0)) as paced_cost,
+        if(may_be_part_day, null, coalesce(committed, 0) + coalesce(assumed_committed, 0))
+            as committed_cost,
+        if(may_be_part_day, coalesce(paced, 0) + coalesce(assumed, 0), null) as part_day_cost,
+        coalesce(sum(assumed) over month_so_far, 0) as assumed_so_far,
+        coalesce(sum(assumed_committed) over month_so_far, 0) as committed_so_far,
         coalesce(booked_ahead, 0) as booked_ahead
-    from calendar cross join series left join daily using (month, day, payer)
+    from calendar cross join series
+    left join daily using (month, day, payer)
+    left join unreported using (month, day, payer)
+    window month_so_far as (partition by payer, month order by day)
 ),
 paces as (
     select
@@ -54,12 +79,15 @@ paces as (
 projected as (
     select month, day, payer, cost, [
         case when days_left = 0 then cost when has_history then cost + round(
-            greatest(0, each_day * days_left - booked_ahead)
-            + greatest(0, each_day - coalesce(part_day_cost, each_day)), 2)::decimal(38, 2)
+            outlook[2] + greatest(0, outlook[1] * days_left - booked_ahead)
+            + greatest(0, outlook[1] - coalesce(part_day_cost, outlook[1])), 2)::decimal(38, 2)
         end
-        for each_day in [
-            least(committed_pace, pace), least(pace, greatest(extremes[1], committed_pace)),
-            pace, greatest(pace, extremes[2])
+        -- Each is a cost per day to come, and a cost of the days that are not reported yet.
+        for outlook in [
+            [least(committed_pace, pace), least(committed_so_far, assumed_so_far)],
+            [least(pace, greatest(extremes[1], committed_pace)), assumed_so_far],
+            [pace, assumed_so_far],
+            [greatest(pace, extremes[2]), assumed_so_far]
         ]
     ] as by_month_end
     from paces
