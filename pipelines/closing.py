@@ -103,7 +103,7 @@ def _doubts(warehouse: Connection, month: str) -> list[str]:
             doubts.append(f"No {bill['provider']} export is loaded for the invoice that you gave.")
         elif not bill["is_final"]:
             doubts.append(
-                f"The {bill['provider']} bill may not be final: it has no invoice id, and "
+                f"The {bill['provider']} bill may not be final: its export does not say so, and "
                 "[[finance.invoices]] has no total that it ties to."
             )
     days_left, provisional_hours = fetch_rows(

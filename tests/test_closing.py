@@ -1,17 +1,18 @@
 """Closed months keep their figures, and each later change is traced to its cause."""
 
-import io
 import json
 import shutil
 from datetime import UTC, datetime
 
 import pytest
+from typer.testing import CliRunner
 
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.views import MARTS
 from gpuledger.pipelines import closing
+from gpuledger.pipelines.cli import app
 from gpuledger.pipelines.closed_books import LIVE_VIEWS, use_closed_books
-from gpuledger.pipelines.closing import close_month, write_restatements
+from gpuledger.pipelines.closing import close_month
 from gpuledger.pipelines.store import Store
 from gpuledger.pipelines.warehouse import open_warehouse
 from gpuledger.reports.chargeback import chargeback_csv
@@ -50,6 +51,11 @@ def deliver_usage(scenario):
 
 def close(scenario, month=MARCH, **options):
     return close_month(scenario.home, month, scenario.messages, now=APRIL, **options)
+
+
+def command(scenario, *arguments):
+    arguments = [*arguments, "--home", str(scenario.home.folder)]
+    return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
 
 
 def changes(scenario):
@@ -167,17 +173,15 @@ def test_three_causes_at_once_each_get_their_own_part(closed):
     assert closed.rows(
         "select cause, cost_before, cost_after from restatements where team = 'vision'"
     ) == [("late_usage", 60, 150), ("changed_rules", 150, 180)]
-    listed = closed.cli("restatements", "--month", MARCH, "--format", "json")
-    assert sum(row["difference"] for row in json.loads(listed.stdout)) == 160
-    table = io.StringIO()
-    write_restatements(closed.home, None, "table", closed.messages, table)
-    assert len(table.getvalue().splitlines()) == 2 + 11
+    listed = command(closed, "restatements", "--month", MARCH, "--format", "json")
+    assert sum(row["difference"] for row in json.loads(listed)) == 160
+    assert len(command(closed, "restatements").splitlines()) == 2 + 11
 
 
 def test_hours_with_no_price_are_restated_as_hours_until_a_bill_prices_them(scenario):
     scenario.run("first", 0, 60, team="vision")
     scenario.ingest()
-    assert "revision 1" in scenario.cli("close", MARCH, "--early").stdout
+    assert "revision 1" in command(scenario, "close", MARCH, "--early")
     scenario.run("second", 60, 180, team="vision")
     assert changes(scenario.analyze()) == {("late_usage", "vision", "unobserved"): 2}
     scenario.machine(hours=3)
@@ -229,6 +233,4 @@ def test_real_files_clear_the_months_that_were_closed_on_simulated_data(closed, 
     with pytest.raises(GpuledgerError, match="no such snapshot"):
         books(closed)
     closed.build()
-    said = io.StringIO()
-    write_restatements(closed.home, None, "table", closed.messages, said)
-    assert said.getvalue().startswith("No month is closed")
+    assert command(closed, "restatements").startswith("No month is closed")

@@ -131,8 +131,9 @@ def test_budgets_have_a_forecast_a_floor_and_last_months_error(quarter):
     }
     assert april["vision"] == (2000, 720, 720, 2160, 2160, 2160, 0)
     assert april["speech"] == (None, 1200, 3600, 3600, 3600, 3600, 0)
-    # Its last seven whole days cost 5 x 40 and 2 x 82. On 10 March it was heading for 465, not 780.
-    assert april["search"] == (1200, 526, 526, 1326, 1566, 1914, -315)
+    # Its last 14 whole days cost 5 x 30, 7 x 40 and 2 x 82.
+    # On 10 March it was heading for 465, not 780.
+    assert april["search"] == (1200, 526, 526, 1126, 1566, 1914, -315)
     assert april[None][:2] == (9000, 720 + 1200 + 526)
 
 

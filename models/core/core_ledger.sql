@@ -1,17 +1,10 @@
 -- Grain: that of the `ledger` view. Adds the team, the overrides, and how the GPUs were bought.
-with billed as (
-    from core_billed_usage
-    union all by name
-    select null::varchar as instance_type, null::varchar as gpu_model,
-        null::varchar as purchase_option
-    where false
-),
 -- Hours that the bill has not reached are taken to be bought like the machine's latest ones.
-latest_terms as (
+with latest_terms as (
     select provider, resource_id, 'estimate' as cost_basis,
         arg_max_null(columns('^(instance_type|gpu_model|purchase_option)$'),
             (day, gpu_us, purchase_option, instance_type))
-    from billed
+    from core_billed_usage
     group by all
 ),
 unbilled as (
@@ -24,7 +17,7 @@ unbilled as (
 unowned_rows as (
     select row_number() over () as row_id, *
     from (
-        select *, 'bill' as cost_basis from billed
+        select *, 'bill' as cost_basis from core_billed_usage
         union all by name
         select *, 'bill' as cost_basis, 0 as gpu_us, false as is_estimated from core_other_money
         union all by name

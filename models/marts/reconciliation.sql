@@ -1,13 +1,10 @@
 with lines as (
     select
-        month, provider, currency, billed_cost, invoice_id,
+        month, provider, currency, billed_cost, is_final,
         case
-            when charge_type = 'Tax' then 'tax'
+            when line_kind in ('commitment_fee', 'unused_commitment') then 'commitment_fee'
             when role in ('machine', 'adjustment', 'overhead') then 'gpu'
-            when is_unused or charge_type in ('Fee', 'Purchase', 'SavingsPlanUpfrontFee')
-                then 'commitment_fee'
-            when charge_type = 'Credit' then 'credit'
-            when service ilike '%support%' then 'support'
+            when line_kind in ('tax', 'support', 'credit') then line_kind
             else 'other'
         end as step
     from stg_bill_lines
@@ -15,7 +12,7 @@ with lines as (
 exported as (
     select
         month, provider, currency,
-        bool_or(invoice_id is not null) as has_invoice_id,
+        bool_and(is_final) as is_closed_by_provider,
         sum(billed_cost) as export_total,
         sum(if(step = 'tax', 1, 0) * billed_cost) as tax,
         sum(if(step = 'support', 1, 0) * billed_cost) as support,
@@ -63,7 +60,7 @@ select
         when difference = 0 then 'tied'
         else 'differs'
     end as status,
-    coalesce(has_invoice_id, false) or status = 'tied' as is_final,
+    coalesce(is_closed_by_provider, false) or status = 'tied' as is_final,
     effective_gpu_cost - unused_commitment - billed_gpu_cost as amortisation
 from combined
 order by month, provider, currency

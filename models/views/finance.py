@@ -16,7 +16,7 @@ RECONCILIATION = Table(
             "tied, differs, export_only (no invoice total was given) or no_export (no billed "
             "cost was loaded)",
         ),
-        Column("is_final", "BOOLEAN", "The export has invoice ids, or ties to the invoice"),
+        Column("is_final", "BOOLEAN", "The provider has closed the month, or the export ties"),
         Column("invoice_total", MONEY, "The sum of the invoices under [[finance.invoices]]"),
         Column("difference", MONEY, "invoice_total less export_total, rounded as on an invoice"),
         Column("export_total", MONEY, "Billed cost of all lines: the sum of the next six columns"),
