@@ -124,7 +124,9 @@ def json_job(job_id, number, **fields):
     }
 
 
-@pytest.mark.parametrize("number", [int, lambda n: {"set": True, "infinite": False, "number": n}])
+@pytest.mark.parametrize(
+    "number", [int, float, lambda n: {"set": True, "infinite": False, "number": n}]
+)
 def test_json_arrays_parts_steps_and_summaries(scenario, number):
     total = [{"type": "gres", "name": "gpuutil", "count": 150}]
     step = {

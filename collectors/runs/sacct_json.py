@@ -162,6 +162,8 @@ def _text(value: Any, *path: str) -> str:
     found = _at(value, *path)
     if isinstance(found, dict):
         found = found.get("number") if found.get("set") and not found.get("infinite") else None
+    if isinstance(found, float) and found.is_integer():
+        found = int(found)
     return "" if found is None or found == _NO_VALUE else str(found)
 
 

@@ -18,7 +18,7 @@ def split_records(reading: Reading) -> Iterator[tuple[int, list[str]]]:
     free_text = layout.position(*_FREE_TEXT)
     header_start = layout.keys[:3]
     for line, cells, is_last in _join_lines(reading):
-        if [header_key(cell) for cell in cells[:3]] == header_start:
+        if not cells[0].isdigit() and [header_key(cell) for cell in cells[:3]] == header_start:
             continue
         if is_last and is_torn and len(cells) < len(layout.columns):
             reading.skip_torn_line()
