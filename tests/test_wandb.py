@@ -10,6 +10,7 @@ import pytest
 
 from gpuledger.collectors.runs.tracker_gpus import held_gpus
 from gpuledger.collectors.runs.tracker_runs import TrackerRun, attempts_and_samples
+from gpuledger.collectors.runs.wandb_values import take_names
 from gpuledger.models.errors import GpuledgerError, TransientError
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS, LOG_SIGNATURES
 from gpuledger.models.stored.samples import SAMPLES
@@ -314,3 +315,10 @@ def test_a_failed_pull_is_explained_and_loses_nothing(scenario, api, replies, ki
         scenario.collect("wb", moment(DAY))
     scenario.collect("wb", moment(2 * DAY))
     assert stored(scenario, ATTEMPT_RECORDS, "run_id") == [("abc",)]
+
+
+@pytest.mark.parametrize(("group", "experiment"), [("", None), ("lr", "lr")])
+def test_the_default_project_is_no_experiment(group, experiment):
+    run = TrackerRun("wandb", "r")
+    take_names(run, "uncategorized", group, "", [])
+    assert run.labels.get("experiment") == experiment

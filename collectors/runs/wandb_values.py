@@ -21,6 +21,7 @@ _GPU_KEY = re.compile(
 )
 _COLUMNS = {"gpu": "util_pct", "powerWatts": "power_w"}
 _INTERRUPT = re.compile(r"^(\[rank\d+\]: )?KeyboardInterrupt\b")
+_NO_PROJECT = "uncategorized"
 _LAST_LINES = 5
 _LONGEST_RUN_SECONDS = 10**8
 
@@ -95,7 +96,7 @@ def take_names(run: TrackerRun, project: str, group: str, sweep: str, tags: Iter
     """An entity is often a whole company, so the team comes from a tag such as `team:vision`."""
     teams = [tag[5:].strip() for tag in tags if tag.lower().startswith(("team:", "team="))]
     labels = {
-        "experiment": "/".join(filter(None, (project, group))),
+        "experiment": "/".join(name for name in (project, group) if name not in ("", _NO_PROJECT)),
         "sweep": sweep,
         "team": teams[0] if teams else None,
     }
