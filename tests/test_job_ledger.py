@@ -1,10 +1,10 @@
 """Slurm's summaries and W&B's folders, from files to the ledger."""
 
 import pytest
-
-from support.scenario import Scenario
 from test_slurm import jobstats, usage
 from test_wandb import OOM, events, metadata
+
+from support.scenario import Scenario
 
 
 def add_folder(scenario, run_id, minutes, log="", utils=(0, 96), **facts):
