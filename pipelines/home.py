@@ -1,5 +1,6 @@
 """The home folder: where things are in it, and its one-writer lock."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuledger.models.errors import GpuledgerError
 from gpuledger.pipelines.progress import Progress
 
 
@@ -79,9 +81,24 @@ class Home:
             shutil.rmtree(scratch, ignore_errors=True)  # left by a writer that was killed
             scratch.mkdir(parents=True)
             yield scratch
+        except Exception as error:
+            # Each library has an error of its own for this, and may call it a damaged file.
+            if not _is_disk_full(error):
+                raise
+            raise GpuledgerError(
+                f"Cannot write to {self.folder}: the disk is full. What was stored is unharmed. "
+                "Free some space, and run this again."
+            ) from None
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
             lock.release()
+
+
+def _is_disk_full(error: BaseException | None) -> bool:
+    signs = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+    return error is not None and (
+        any(sign in str(error) for sign in signs) or _is_disk_full(error.__context__)
+    )
 
 
 def move_into_place(finished: Path, destination: Path) -> None:

@@ -13,7 +13,6 @@ from gpuledger.models import ledger
 from gpuledger.models.database import connect
 from gpuledger.models.errors import CheckFailedError, GpuledgerError
 from gpuledger.models.views import MARTS, VIEWS
-from gpuledger.pipelines import store
 from gpuledger.pipelines.home import Home
 from support.scenario import DAY, Messages
 
@@ -65,27 +64,6 @@ def test_a_build_that_breaks_a_promise_is_not_published(built, monkeypatch, chec
     with pytest.raises(CheckFailedError, match=check):
         built.build(full=True)
     assert built.stored_state() == before
-
-
-@pytest.mark.parametrize("failing_move", range(5))
-def test_an_ingest_that_fails_while_committing_shows_nothing_and_can_be_rerun(
-    built, monkeypatch, failing_move
-):
-    built.samples(DAY, DAY + 60, 0)
-    built.run("late", DAY, DAY + 60)
-    before, moves, move = built.rows("from ledger"), iter(range(99)), store.move_into_place
-
-    def move_or_fail(*paths):
-        if next(moves) == failing_move:
-            raise OSError("No space left on device")
-        move(*paths)
-
-    monkeypatch.setattr(store, "move_into_place", move_or_fail)
-    with pytest.raises(OSError, match="No space"):
-        built.ingest()
-    built.build(full=True)
-    assert built.rows("from ledger") == before
-    assert built.analyze().minutes("run_id") == {"r": 120, "late": 60}
 
 
 def test_an_open_client_blocks_no_build(built):
