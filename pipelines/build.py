@@ -1,7 +1,9 @@
 """Brings the warehouse up to date with the record and the settings."""
 
 import shutil
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 
 import duckdb
@@ -28,7 +30,13 @@ class BuildResult:
     days_sliced: int
 
 
-def build(home: Home, progress: Progress, full: bool = False) -> BuildResult:
+def build(
+    home: Home,
+    progress: Progress,
+    full: bool = False,
+    before_publishing: Callable[[Connection], None] = lambda models: None,
+) -> BuildResult:
+    """`before_publishing` sees every model, and keeps the last warehouse by raising."""
     if not home.data.exists():
         raise GpuledgerError(
             f"Nothing has been loaded into {home.folder}. Run `gpuledger analyze FOLDER`, or name "
@@ -60,9 +68,26 @@ def build(home: Home, progress: Progress, full: bool = False) -> BuildResult:
                 "select subject, message from notices where is_warning"
             ).fetchall():
                 progress.warn(f"{subject}: {message}")
+            before_publishing(connection)
             publish(connection, home, store, fingerprint, scratch)
         store.sweep()
     return BuildResult(was_up_to_date=False, days_sliced=days_sliced)
+
+
+def slice_days(home: Home, days: Collection[date], progress: Progress) -> int:
+    """Does these days' slicing ahead of a build, and returns how many needed it."""
+    with home.writing(progress) as scratch, connect(scratch / "spill") as connection:
+        settings, store = load_settings(home.settings_file), Store(home)
+        _plan(connection, store, settings)
+        rules, folder = SliceRules.of(settings.thresholds), home.cache / "slices"
+        return refresh_slices(connection, store, rules, folder, scratch, progress, days)[1]
+
+
+def _plan(connection: Connection, store: Store, settings: Settings) -> None:
+    for table in STORED_TABLES:
+        if table is not SAMPLES:
+            connection.execute(f"create view {table.name} as {store.select(table)}")
+    ledger.plan(connection, settings)
 
 
 def make_ledger(
@@ -75,10 +100,7 @@ def make_ledger(
 ) -> int:
     """Creates the marts in `connection`, and returns how many days had to be sliced."""
     with progress.working("Matching hosts, runs and bill lines"):
-        for table in STORED_TABLES:
-            if table is not SAMPLES:
-                connection.execute(f"create view {table.name} as {store.select(table)}")
-        ledger.plan(connection, settings)
+        _plan(connection, store, settings)
     rules = SliceRules.of(settings.thresholds)
     slice_files, days_sliced = refresh_slices(
         connection, store, rules, home.cache / "slices", scratch, progress

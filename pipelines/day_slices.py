@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -67,6 +68,7 @@ def refresh_slices(
     folder: Path,
     scratch: Path,
     progress: Progress,
+    only_days: Collection[date] | None = None,
 ) -> tuple[list[Path], int]:
     """Every day's file of slices in `folder`, and how many of them had to be made."""
     tasks = {folder / task.file_name(): task for task in _plan_days(connection, store, rules)}
@@ -78,7 +80,11 @@ def refresh_slices(
         slice_to_file(tasks[path], scratch / path.name)
         (scratch / path.name).replace(path)
 
-    missing = [path for path in tasks if not path.exists()]
+    missing = [
+        path
+        for path, task in tasks.items()
+        if not path.exists() and (only_days is None or task.day in only_days)
+    ]
     with ThreadPoolExecutor(min(_MAX_WORKERS, os.cpu_count() or 1)) as pool:
         try:
             list(progress.track(pool.map(make, missing), len(missing), "Slicing GPU time"))

@@ -70,7 +70,7 @@ def _without_repeats(samples: pl.DataFrame) -> pl.DataFrame:
     is_repeat = pl.all_horizontal(pl.col(_READING).eq_missing(pl.col(_READING).shift()))
     if not samples.select(is_repeat.any()).item():
         return samples
-    preference = [pl.col("util_pct").is_null(), format_rank(), "format"]
+    preference: list[pl.Expr | str] = [pl.col("util_pct").is_null(), format_rank(), "format"]
     has_twin = is_repeat | is_repeat.shift(-1, fill_value=False)
     # One format's readings complete each other: a saved query answer holds a single metric.
     merged = (

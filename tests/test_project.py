@@ -30,10 +30,10 @@ MAY_IMPORT = {
 }
 
 
-def blocks(language):
+def blocks(language, *pages):
     return [
         block
-        for page in PAGES.values()
+        for page in pages or PAGES.values()
         for block in re.findall(f"```{language}\n(.*?)```", page, re.S)
     ]
 
@@ -83,8 +83,10 @@ def test_links_between_pages_lead_somewhere():
 
 def test_the_documented_settings_and_queries_run(scenario):
     write_exports(tell_story(1, days=2), scenario.folder, 300)
-    scenario.settings("\n".join(blocks("toml")))
-    assert load_settings(scenario.home.settings_file).rate_card
+    for block in blocks("toml"):
+        scenario.settings(block)
+        assert load_settings(scenario.home.settings_file) != Settings(), block
+    scenario.settings("\n".join(blocks("toml", PAGES[ROOT / "docs/finance.md"])))
     scenario.analyze()
     assert len(blocks("sql")) > 3
     assert [query for query in blocks("sql") if not scenario.rows(query)] == []

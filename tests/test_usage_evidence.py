@@ -54,6 +54,19 @@ def fleet(tmp_path_factory):
         attempt("watched", "watched"),
         tracker("outranked", "watched"),
         tracker("homeless", None),
+        attempt("plain-job", "quiet"),
+        attempt(
+            "no-metrics",
+            None,
+            1,
+            59,
+            "mlflow",
+            gpu_count=None,
+            inside_id="plain-job",
+            outcome="gpu_oom",
+        ),
+        attempt("cpu-only", "laptop", origin="mlflow", gpu_count=None, inside_id="other"),
+        attempt("three", "spare", raw_id="uid-6", gpu_share=0.25, **pod),
         attempt("command", "desk", origin="run", gpu_indices=[0]),
         attempt("its-tracker", "desk", 1, 59, "mlflow", gpu_indices=[0]),
         attempt("neighbour", "desk", 10, 50, "mlflow", gpu_indices=[1]),
@@ -64,6 +77,7 @@ def fleet(tmp_path_factory):
         use("pinned", 0, slurm_job_id="sABC", peak_mem_mib=300.0),
         use("partly", 2, slurm_job_id="half"),
         use("partly", 0, slurm_job_id="next-door"),
+        use("spare", 0, mig_slice="1", pod_uid="uid-6"),
         use("mig", 0, mig_slice="1", pod_uid="uid-1"),
         use("mig", 0, mig_slice="5", namespace="ns", pod="small"),
         use("mig", 0, mig_slice="6", pod_uid="uid-3"),
@@ -78,6 +92,7 @@ def fleet(tmp_path_factory):
         *readings("mig", 0, 90.0, mig_slice="1"),
         *readings("mig", 0, 0.0, mig_slice="5"),
         *readings("mig", 0, None, mig_slice="6"),
+        *readings("spare", 0, 90.0, mig_slice="1"),
         *readings("sampled", 0, 90.0),
         *readings("watched", 0, 90.0),
     ]
@@ -110,6 +125,8 @@ def fleet(tmp_path_factory):
         ("homeless", {("held_idle", "estimated"): 60}),
         ("command", {("no_telemetry", "measured"): 60}),
         ("its-tracker", {}),
+        ("plain-job", {("gpu_oom", "estimated"): 60}),
+        ("cpu-only", {}),
         ("neighbour", {("no_telemetry", "measured"): 40}),
     ],
 )
@@ -129,11 +146,19 @@ def test_trackers_speak_for_their_allocation_where_it_has_no_samples(fleet):
     ) == pytest.approx(119)
 
 
+def test_the_part_of_a_card_that_is_in_no_mig_slice_is_unallocated(fleet):
+    assert fleet.minutes(where="host = 'spare' and day = '2026-03-02'") == {
+        "no_waste_found": 15,
+        "unallocated": 45,
+    }
+
+
 def test_a_stand_in_for_a_trackers_readings_is_no_host(fleet):
     assert fleet.value("select count(*) from ledger where host like 'wandb%'") == 0
     assert fleet.rows("select run_id from runs where allocation_key is not null order by 1") == [
         ("first",),
         ("its-tracker",),
+        ("no-metrics",),
         ("outranked",),
         ("second",),
     ]

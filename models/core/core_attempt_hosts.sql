@@ -23,4 +23,4 @@ left join used using (attempt_id, host)
 join core_hosts as host
     on coalesce('host ' || host.host, only_attempt_id::varchar)
         = coalesce('host ' || held.host, attempt_id::varchar)
-where end_ms > start_ms
+where end_ms > start_ms and gpu_count > 0

@@ -31,6 +31,7 @@ merged as (
     from stg_attempts as own
     left join inside using (attempt_id)
     left join core_nested_runs using (attempt_id)
+    where own.gpu_count > 0 or allocation_id is not null
 ),
 -- A job is stopped at the two-minute warning, and a scheduler notices a lost node late.
 reclaimed as (

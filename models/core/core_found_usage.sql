@@ -4,14 +4,23 @@ with held_shares as (
     select gpu_id, start_ms, sum(to_parts(share)) / parts_per_gpu() as held_share
     from core_held_pieces group by all
 ),
--- Time that no run holds. Samples of a GPU that is partly held say nothing about its free part.
+-- Where each holder has a MIG slice that is read, and none is at work unheld, the rest stands empty.
+watched as (
+    select gpu_id, start_ms, true as is_watched
+    from core_held_pieces where holder_id in (select holder_id from core_hold_readings where is_mig)
+    group by all
+    having bool_and(is_mig) and max(busy_share) >= max(gpu_busy_share) - 0.05
+),
+-- Time that no run holds. Else the samples of a partly held GPU say nothing about its free part.
 free as (
     select
         span_id,
         round((end_ms - start_ms) * 1000 * (1 - coalesce(held_share, 0)))::bigint as gpu_us,
         signal is not null and held_share is null as is_sampled,
-        round(gpu_us * if(is_sampled, quiet_share, is_covered::integer))::bigint as idle_us
+        round(gpu_us * if(is_sampled, quiet_share, (is_covered or is_watched is not null)::integer))
+            ::bigint as idle_us
     from core_pieces left join held_shares using (gpu_id, start_ms)
+    left join watched using (gpu_id, start_ms)
     where is_known_gpu and coalesce(held_share, 0) < 0.999
         -- One tick reads its GPUs milliseconds apart, which is no reason to add hours.
         and (is_sampled or is_covered or is_billed or end_ms - start_ms >= 1000)

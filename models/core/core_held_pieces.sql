@@ -19,7 +19,7 @@ with_own as (
     asof left join core_hold_readings as own on own.holder_id = held.holder_id
         and own.gpu_id = held.gpu_id and own.start_ms <= held.start_ms
 )
-select *, false as adds_coverage from held anti join core_hold_readings using (holder_id)
+select *, false as adds_coverage, false as is_mig from held anti join core_hold_readings using (holder_id)
 union all by name
 select
     * exclude (own, is_own) replace (
@@ -29,5 +29,7 @@ select
         if(is_own, own.peak_5min_pct, peak_5min_pct) as peak_5min_pct,
         if(is_own, own.peak_memory_mib, peak_memory_mib) as peak_memory_mib
     ),
-    is_own and signal is null and own.signal is not null as adds_coverage
+    is_own and signal is null and own.signal is not null as adds_coverage,
+    is_own and own.is_mig and own.signal is not null as is_mig,
+    with_own.busy_share as gpu_busy_share
 from with_own

@@ -21,7 +21,8 @@ with records as (
     from stg_attempt_records as record
     join sources using (source_id)
     left join stg_host_names as names on names.name = record.host
-    where gpu_count > 0
+    -- A tracker run with no GPU metrics still tells of the job that it ran inside.
+    where gpu_count > 0 or gpu_count is null and inside_id is not null
 ),
 -- Records of one run that overlap in time are one attempt: its other hosts, or its other versions.
 starts as (
@@ -54,7 +55,8 @@ ranked as (
         row_number() over (order by
             outcome = 'running',
             if(outcome = 'running', recorded_end_ms, null) desc,
-            records.origin = 'slurm' and outcome = 'host_oom' desc,
+            outcome = 'unknown',
+            records.origin in ('slurm', 'wandb') and outcome in ('host_oom', 'gpu_oom') desc,
             ingest_number desc, source_id, outcome = 'completed', recorded_end_ms desc, records
         ) as preference
     from records

@@ -39,7 +39,8 @@ def explain_runs(warehouse: Connection, attempts: list[Row]) -> list[str]:
 
 def _attempt(warehouse: Connection, rules: Rules, attempt: Row) -> list[str]:
     start, end = attempt["started_at"], attempt["ended_at"]
-    gpus = counted(attempt["gpu_count"], f"{attempt['gpu_model'] or ''} GPU".strip())
+    noun = f"{attempt['gpu_model'] or ''} GPU".strip()
+    gpus = counted(attempt["gpu_count"], noun) if attempt["gpu_count"] else "GPUs not recorded"
     hosts = f" on {listed(attempt['hosts'])}" if attempt["hosts"] else ""
     saved_at = attempt["last_checkpoint_at"]
     lines = [
