@@ -54,6 +54,36 @@ def test_bills(scenario, samples, path, lines, gpu_lines, billed, effective):
     assert write_report(scenario.home).path.exists()
 
 
+def test_gcp_and_azure_bills(scenario, samples):
+    expected = {
+        "gcp-professional-services": ("gcp 2019 USD", 7, "130", "130"),
+        "koku/gcp": ("gcp 2022 USD", 9, "0.000012", "0.000012"),
+        "koku/azure/mca_camel.csv": ("azure 2023 USD", 4, "0.0000262412", "0.0000262412"),
+        "koku/azure/payg_legacy.csv": ("azure 2019 USD", 3, "0.00011016", "0.00011016"),
+        "opencost": ("azure 2021", 1, "4", "4"),
+        "finops-toolkit": ("azure 2023 USD amortised", 28, None, "16.296932136637"),
+        "focus-converters/sample-anonymous-ea-export-dataset.csv": (
+            "azure 2023 CAD",
+            27,
+            "1.261369265057",
+            "1.261369265057",
+        ),
+    }
+    scenario.analyze(*(samples / "billing" / path for path in expected))
+    assert set(
+        scenario.rows(
+            "select concat_ws(' ', provider, month[:4], currency, "
+            "if(billed_cost is null, 'amortised', null)), "
+            "count(*) filter (line_kind <> 'amortisation'), sum(billed_cost), sum(effective_cost) "
+            "from billing_lines where not is_gpu group by all"
+        )
+    ) == {
+        (name, lines, billed and Decimal(billed), Decimal(effective))
+        for name, lines, billed, effective in expected.values()
+    }
+    assert write_report(scenario.home).path.exists()
+
+
 def test_the_bill_with_an_impossible_hour_is_refused(scenario, samples):
     with pytest.raises(GpuledgerError, match="line 5, column ChargePeriodEnd"):
         scenario.ingest(samples / "billing/focus-spec/purchase_scenario_3.csv")

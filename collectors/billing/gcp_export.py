@@ -126,12 +126,9 @@ def _read(reading: Reading) -> None:
                 kind = 'adjustment' or coalesce(adjustment_id, adjustment_type) is not null
                     or coalesce(quantity < 0, cost < 0)
                     -- The row that replaces a negated one need not be marked.
-                    or coalesce(
-                        bool_or(quantity < 0) over same_charge
-                        and (month > usage_month
-                            or exported_at > min(exported_at) over same_charge),
-                        false
-                    ) as is_correction,
+                    or row_number() over newest_first <= count(*) filter (quantity < 0) over charge
+                        and coalesce(exported_at >= min(exported_at) filter (quantity < 0)
+                            over charge, true) as is_correction,
                 is_offset_fee or coalesce(
                     lower(system ->> '$."compute.googleapis.com/is_unused_reservation"') = 'true',
                     false
@@ -167,9 +164,11 @@ def _read(reading: Reading) -> None:
                     coalesce({_labels("labels")}, '{{}}')
                 )::varchar, '{{}}') as tags
             from parsed
-            window same_charge as (
-                partition by account, global_name, name, sku, description, started_at, month
-            )
+            window
+                charge as (
+                    partition by account, global_name, name, sku, description, started_at, month
+                ),
+                newest_first as (charge order by quantity < 0, exported_at desc, record desc)
         )
         select *, billed_cost as effective_cost
         from (

@@ -96,7 +96,14 @@ described as (
     )
     left join stg_bill_months as bill on bill.provider = line.provider and bill.month = line.month
         and bill.billing_account is not distinct from line.billing_account
-    left join stg_tag_sets as tag_set on tag_set.tags = line.tags and tag_set.format = line.format
+    left join (
+        select resource_key as polled_key, start_ms as from_ms, end_ms as to_ms, polled_tags
+        from stg_polled_tags
+    ) as polled on polled_key = lower(resource_id)
+        and from_ms <= epoch_ms(started_at) and epoch_ms(started_at) < to_ms
+    left join stg_tag_sets as tag_set on tag_set.format = line.format
+        and tag_set.tags is not distinct from line.tags
+        and tag_set.polled_tags is not distinct from polled.polled_tags
     left join stg_gpu_names as known on known.spelling = line.gpu_model
 ),
 gpu_machines as (

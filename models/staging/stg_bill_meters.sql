@@ -21,7 +21,7 @@ texts as (
 own_types as (
     select meter, arg_max(instance.instance_type, len(instance.instance_type)) as own_type
     from texts
-    join catalogue_instances as instance on lower(instance.provider) = texts.provider
+    join stg_catalogue_instances as instance on lower(instance.provider) = texts.provider
         and contains(' ' || words(text) || ' ', ' ' || words(instance.instance_type) || ' ')
     where texts.provider not in ('aws', 'azure')
     group by meter
@@ -63,7 +63,7 @@ in_catalogue as (
         ) filter (list_price_per_hour is not null and typed.instance_type not like 'ml.%')
             as list_price
     from typed
-    join catalogue_instances as instance
+    join stg_catalogue_instances as instance
         on lower(instance.instance_type) = regexp_replace(lower(typed.instance_type), '^ml\.', '')
     group by meter
 ),

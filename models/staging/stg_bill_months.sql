@@ -13,9 +13,10 @@ facts as (
         provider, billing_account, month, month_ends_at,
         bool_and(format = 'costs') as is_hand_kept,
         bool_or(format = 'aws_cur') as states_invoices,
-        count(invoice_id) filter (is_usage) > 0
-            and bool_and(invoice_id is not null) filter (is_usage and effective_cost <> 0) is not false
-            as is_invoiced,
+        coalesce(
+            bool_and(invoice_id is not null) filter (is_usage and effective_cost <> 0),
+            count(invoice_id) > 0
+        ) as is_invoiced,
         max(ended_at) filter (is_usage and effective_cost <> 0) as last_usage_at,
         max(greatest(started_at, exported_at)) filter (is_usage) as last_written_at
     from months
