@@ -1,20 +1,31 @@
 """Writes the report from the published warehouse."""
 
-import os
 import re
+import shutil
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.settings import load_settings
+from gpuledger.pipelines.closed_books import use_closed_books
 from gpuledger.pipelines.home import Home, move_into_place
+from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.warehouse import is_simulated, open_warehouse
+from gpuledger.reports.chargeback import chargeback_csv
+from gpuledger.reports.compose import compose
+from gpuledger.reports.document import Document
 from gpuledger.reports.figures import Figures, read_figures
 from gpuledger.reports.html import render_html
+from gpuledger.reports.pdf import PdfWriter
+from gpuledger.reports.team_files import TEAM_FOLDER, is_team_file
 
 
 @dataclass(frozen=True)
 class Report:
     path: Path
+    """Of report.html. The other files lie beside it."""
     figures: Figures
 
 
@@ -23,17 +34,89 @@ def check_month(month: str | None) -> None:
         raise GpuledgerError(f"--month {month} is not a month. Write it as YYYY-MM.")
 
 
-def write_report(home: Home, month: str | None = None, folder: Path | None = None) -> Report:
+def write_report(
+    home: Home,
+    month: str | None = None,
+    folder: Path | None = None,
+    progress: Progress | None = None,
+    revision: int | None = None,
+) -> Report:
     check_month(month)
+    pdf = _pdf_writer(home)
+    # An old revision must not take the place of the month's current report.
+    folder = folder or home.reports / (month or "") / (f"revision-{revision}" if revision else "")
+    folder = folder.resolve()
     with open_warehouse(home) as connection:
+        simulated = is_simulated(connection)
+        revision = use_closed_books(connection, home, month, revision)
         figures = read_figures(connection, month)
-        page = render_html(figures, is_simulated(connection))
-    path = (folder or home.reports / (month or "")).resolve() / "report.html"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".report-{os.getpid()}.html")
+        documents = compose(connection, figures, revision, simulated)
+        chargeback = chargeback_csv(connection, month)
+    _write_all_or_none(folder, _files(documents, chargeback, pdf))
+    if progress and (words := pdf.words_without_glyphs()):
+        progress.warn(
+            f"No font has all the characters of {', '.join(words)}, so the PDFs show boxes for "
+            "them. Install one that has, such as Noto Sans, or name its folder in "
+            f'{home.settings_file}: font_folders = ["/path/to/fonts"] under [report].'
+        )
+    return Report(folder / "report.html", figures)
+
+
+def _pdf_writer(home: Home) -> PdfWriter:
+    settings = load_settings(home.settings_file).report
+    folders = [home.folder / folder.expanduser() for folder in settings.font_folders]
+    for folder in folders:
+        if not folder.is_dir():
+            raise GpuledgerError(
+                f"{home.settings_file}: `report.font_folders` names {folder}, which is not a "
+                "folder. Name the folder that holds the .ttf, .otf or .ttc files."
+            )
+    return PdfWriter(folders, settings.use_system_fonts)
+
+
+def _files(
+    documents: dict[str, Document], chargeback: str, pdf: PdfWriter
+) -> Iterator[tuple[str, bytes]]:
+    yield "chargeback.csv", chargeback.encode()
+    for name, document in documents.items():
+        yield f"{name}.html", render_html(document).encode()
+        yield f"{name}.pdf", pdf.render(document)
+
+
+def _write_all_or_none(folder: Path, files: Iterable[tuple[str, bytes]]) -> None:
+    """A PDF from one run must never lie beside the CSV of another."""
     try:
-        draft.write_text(page, encoding="utf-8")
-        move_into_place(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
-    return Report(path, figures)
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".report-", dir=folder) as scratch:
+            drafts = {}
+            for position, (name, content) in enumerate(files):
+                drafts[folder / name] = Path(scratch, str(position))
+                drafts[folder / name].write_bytes(content)
+            _replace_all(drafts)
+        for path in (folder / TEAM_FOLDER).glob("*"):
+            if path not in drafts and is_team_file(path.name):
+                path.unlink(missing_ok=True)  # of a team that was renamed, or of another month
+    except OSError as error:
+        raise GpuledgerError(
+            f"Cannot write the report to {error.filename2 or error.filename or folder}: "
+            f"{error.strerror}. Close any program that has it open, or name another folder "
+            "with --out."
+        ) from None
+
+
+def _replace_all(drafts: dict[Path, Path]) -> None:
+    replaced = []
+    try:
+        for path, draft in drafts.items():
+            if path.exists():
+                shutil.copy2(path, draft.with_suffix(".old"))
+            move_into_place(draft, path)
+            replaced.append(path)
+    except BaseException:
+        for path in replaced:
+            earlier = drafts[path].with_suffix(".old")
+            if earlier.exists():
+                earlier.replace(path)
+            else:
+                path.unlink()
+        raise

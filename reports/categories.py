@@ -1,13 +1,15 @@
-"""What each category and reason is called, and its one colour."""
+"""What each category and reason is called, and its one colour and hatching."""
 
 from dataclasses import dataclass
+
+from gpuledger.reports.document import Fill
 
 
 @dataclass(frozen=True)
 class Category:
     name: str
     label: str
-    colour: str
+    fill: Fill
     meaning: str
     is_waste: bool = False
     needs: tuple[str, ...] = ()
@@ -21,7 +23,7 @@ CATEGORIES = {
         Category(
             "idle",
             "Idle",
-            "#d9480f",
+            Fill("#c8400c"),
             "Held by nobody, or held and doing no work",
             True,
             ("GPU samples",),
@@ -29,15 +31,15 @@ CATEGORIES = {
         Category(
             "over_provisioning",
             "Over-provisioning",
-            "#f2a33a",
-            "GPUs that a run held and never used",
+            Fill("#e8961e", "/"),
+            "More or larger GPUs than a run used",
             True,
             ("GPU samples",),
         ),
         Category(
             "oom_retry",
             "Out of memory",
-            "#8c1d40",
+            Fill("#7d1638", "x"),
             "Work lost when a run ran out of memory",
             True,
             ("job records",),
@@ -45,7 +47,7 @@ CATEGORIES = {
         Category(
             "interrupted",
             "Interrupted",
-            "#e377a0",
+            Fill("#d95f92", "|"),
             "Work lost to a crash, preemption, node failure or time limit",
             True,
             ("job records",),
@@ -53,7 +55,7 @@ CATEGORIES = {
         Category(
             "ablation_tax",
             "Ablation tax",
-            "#7048a8",
+            Fill("#6a42a3", "\\"),
             "Short trials that were thrown away and run again",
             True,
             ("job records",),
@@ -61,24 +63,27 @@ CATEGORIES = {
         Category(
             "unused_commitment",
             "Unused commitment",
-            "#8a6a3b",
+            Fill("#7d5f33", "."),
             "Savings plans and reservations that were paid for and not used",
             True,
             ("a bill",),
         ),
-        Category("productive", "Productive", "#33658a", "No waste was found"),
-        Category("exploration", "Exploration", "#6fa8cf", "Trials of a declared sweep"),
-        Category("headroom", "Headroom", "#5fa8a0", "Spare capacity of inference services"),
-        Category("overhead", "Overhead", "#6b7280", "Storage and transfer of GPU machines"),
-        Category("unobserved", "Not observed", "#cfd4da", "No evidence either way"),
+        Category("productive", "Productive", Fill("#9dbdd6"), "No waste was found"),
+        Category("exploration", "Exploration", Fill("#3f7cab", "-"), "Trials of a declared sweep"),
+        Category("headroom", "Headroom", Fill("#62b0a6", "."), "Spare capacity kept on purpose"),
+        Category("overhead", "Overhead", Fill("#2f3742"), "Storage and transfer of GPU machines"),
+        Category("unobserved", "Not observed", Fill("#e1e4e8"), "No evidence either way"),
     )
 }
 
-REASONS = {
+_REASONS = {
     "unallocated": "held by no recorded run",
     "held_idle": "held with no work",
     "hung": "hung",
     "stalled": "stalled",
+    "low_job_mean": "low mean utilisation",
+    "oversized_gpu": "a smaller GPU would do",
+    "override": "set by an override",
     "unused_gpu": "GPUs never used",
     "gpu_oom": "out of GPU memory",
     "host_oom": "out of host memory",
@@ -90,10 +95,22 @@ REASONS = {
     "timeout": "timed out",
 }
 
-OUTCOMES = {
+_OUTCOMES = {
     "gpu_oom": "out of GPU memory",
     "host_oom": "out of host memory",
     "node_failure": "node failed",
     "timeout": "timed out",
     "running": "still running",
 }
+
+PLAIN = Fill("#1d4468")
+"""For amounts that are no category."""
+PLAIN_LIGHT = Fill("#8794a1", "/")
+
+
+def reason_label(reason: str) -> str:
+    return _REASONS.get(reason, reason.replace("_", " "))
+
+
+def outcome_label(outcome: str) -> str:
+    return _OUTCOMES.get(outcome, outcome.replace("_", " "))

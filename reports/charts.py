@@ -1,148 +1,113 @@
-"""The report's Plotly figures. Amounts become floats here only to be drawn."""
+"""The report's charts. Amounts become floats here only to be drawn."""
 
-from datetime import date
-from html import escape
-from typing import Any
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import date, timedelta
+from decimal import Decimal
 
-import plotly.graph_objects as go
-
-from gpuledger.models.database import Row
 from gpuledger.reports import formats
-from gpuledger.reports.categories import CATEGORIES
-from gpuledger.reports.figures import Part, Split
+from gpuledger.reports.categories import CATEGORIES, PLAIN, PLAIN_LIGHT
+from gpuledger.reports.document import Chart, Fill, Series
+from gpuledger.reports.figures import Split
 from gpuledger.reports.formats import Unit
 
-SAMPLED_COLOUR = "#3f7d58"
+_BARS_SHOWN = 10
+_DAYS_SHOWN = 100
+_GRID_LINES = 5
 
-_BARS_SHOWN = 12
-_LABEL_CHARS = 36
-_BAR_PX = 30
-_DAYS_LABELLED = 8
-_GRID = "#e8eaed"
+Layer = tuple[str, Fill, Sequence[Decimal]]
 
 
-def by_category(part: Part) -> go.Figure:
-    amounts = part.whole.by_category
-    shown = sorted((CATEGORIES[name] for name in amounts), key=lambda each: -amounts[each.name])
-    bars = go.Bar(
-        x=[float(amounts[category.name]) for category in shown],
-        y=[category.label for category in shown],
-        orientation="h",
-        marker_color=[category.colour for category in shown],
-        customdata=[part.unit.cell(amounts[category.name]) for category in shown],
-        hovertemplate="%{y}: %{customdata}<extra></extra>",
-    )
-    return _figure([bars], _height_for(len(shown)), _amount_axis(part.unit), _label_axis())
-
-
-def by_label(splits: list[Split], unit: Unit) -> go.Figure:
-    shown = splits
+def ranked(title: str, splits: Sequence[Split], unit: Unit) -> Chart:
+    """A bar for each of the first few, by category once anything has been judged."""
     if len(splits) > _BARS_SHOWN + 1:
-        rest = splits[_BARS_SHOWN:]
-        shown = [*splits[:_BARS_SHOWN], Split.of_all(f"{len(rest):,} others", rest)]
-    positions = list(range(len(shown)))
-    labels = _label_axis(tickvals=positions, ticktext=[_as_text(split.label) for split in shown])
-    bars = [
-        go.Bar(x=amounts, y=positions, orientation="h", **style)
-        for amounts, style in _stacks(shown, unit)
+        title += f": the {_BARS_SHOWN} largest of {len(splits):,}"
+        splits = splits[:_BARS_SHOWN]
+    labels = [split.label for split in splits]
+    return stacked(title, labels, _by_category(splits, unit), unit, is_horizontal=True)
+
+
+def by_day(title: str, days: Sequence[Split], unit: Unit) -> Chart:
+    found = {date.fromisoformat(split.label): split for split in days}
+    dates, remark = calendar(sorted(found))
+    layers = _by_category([found.get(day, Split("")) for day in dates], unit)
+    return stacked(title + remark, day_labels(dates), layers, unit, has_totals=False)
+
+
+def calendar(days: Sequence[date]) -> tuple[list[date], str]:
+    """The days to draw, and what the title must then say."""
+    span_days = (days[-1] - days[0]).days + 1
+    if span_days <= _DAYS_SHOWN:
+        return [days[0] + timedelta(days=offset) for offset in range(span_days)], ""
+    if len(days) <= _DAYS_SHOWN:
+        return list(days), " (days with none are left out)"
+    return list(days[-_DAYS_SHOWN:]), f" (the last {_DAYS_SHOWN} days with any)"
+
+
+def day_labels(days: Sequence[date]) -> list[str]:
+    if days[0].year != days[-1].year:
+        return [formats.day(day) for day in days]
+    return [f"{day.day} {day:%b}" for day in days]
+
+
+def stacked(
+    title: str,
+    labels: Sequence[str],
+    layers: Sequence[Layer],
+    unit: Unit,
+    is_horizontal: bool = False,
+    has_totals: bool = True,
+) -> Chart:
+    """Credits stack below the axis, and charges above it."""
+    tops, bottoms = [0.0] * len(labels), [0.0] * len(labels)
+    series = []
+    for name, fill, amounts in layers:
+        values, bases = [float(amount) for amount in amounts], []
+        for position, value in enumerate(values):
+            ends = tops if value >= 0 else bottoms
+            bases.append(ends[position])
+            ends[position] += value
+        series.append(Series(name, fill, values, list(map(unit.cell, amounts)), bases))
+    sums = [sum(column, Decimal(0)) for column in zip(*(each for *_, each in layers), strict=True)]
+    largest = max(map(abs, sums))
+    figures = [unit.figure(amount, beside=largest) for amount in sums]
+    totals = list(zip(tops, figures, strict=True)) if has_totals else []
+    ticks, is_plain = _ticks([*tops, *bottoms], unit), [each.fill for each in series] == [PLAIN]
+    return Chart(title, is_horizontal, labels, series, ticks, totals, has_legend=not is_plain)
+
+
+def changes(title: str, effects: Sequence[tuple[str, Decimal]], unit: Unit) -> Chart:
+    """A bar for each effect, and a last one for their sum."""
+    labels, amounts = zip(*effects, strict=True)
+    net, none = sum(amounts, Decimal(0)), Decimal(0)
+    layers = [
+        ("Effect", PLAIN_LIGHT, [*amounts, none]),
+        ("Sum", PLAIN, [*(none for _ in amounts), net]),
     ]
-    return _figure(bars, _height_for(len(shown)), _amount_axis(unit), labels)
+    chart = stacked(title, [*labels, "Net change"], layers, unit, is_horizontal=True)
+    totals = [(max(0.0, float(amount)), unit.change(amount)) for amount in (*amounts, net)]
+    return replace(chart, totals=totals, has_legend=False)
 
 
-def by_day(part: Part) -> go.Figure:
-    days = [split.label for split in part.days]
-    bars = [go.Bar(x=days, y=amounts, **style) for amounts, style in _stacks(part.days, part.unit)]
-    return _figure(bars, 300, _day_axis(days), _amount_axis(part.unit))
-
-
-def coverage(days: list[Row]) -> go.Figure:
-    dates = [str(day["day"]) for day in days]
-    sampled = [day["sampled_gpu_hours"] for day in days]
-    rest = [day["gpu_hours"] - day["sampled_gpu_hours"] for day in days]
-    bars = [
-        go.Bar(
-            x=dates,
-            y=gpu_hours,
-            marker_color=colour,
-            hovertemplate=f"%{{x}}<br>{label}: %{{y:,.1f}} GPU-hours<extra></extra>",
-        )
-        for label, gpu_hours, colour in (
-            ("With samples", sampled, SAMPLED_COLOUR),
-            ("Without", rest, CATEGORIES["unobserved"].colour),
-        )
+def _by_category(splits: Sequence[Split], unit: Unit) -> list[Layer]:
+    if Split.of_all("", splits).waste is None or not any(split.total for split in splits):
+        return [(unit.noun, PLAIN, [split.total for split in splits])]
+    return [
+        (category.label, category.fill, amounts)
+        for category in CATEGORIES.values()
+        if any(amounts := [split.by_category.get(category.name, Decimal(0)) for split in splits])
     ]
-    return _figure(bars, 220, _day_axis(dates), _amount_axis(Unit(is_money=False)))
 
 
-def is_sparse(days: list[str]) -> bool:
-    """Whether a calendar axis would be mostly empty, with bars too thin to read."""
-    span_days = (date.fromisoformat(days[-1]) - date.fromisoformat(days[0])).days + 1
-    return span_days > len(days) * (1 if len(days) <= _DAYS_LABELLED else 3)
-
-
-def _stacks(splits: list[Split], unit: Unit) -> list[tuple[list[float | None], dict[str, Any]]]:
-    stacks = []
-    for category in CATEGORIES.values():
-        amounts = [split.by_category.get(category.name) for split in splits]
-        if any(amounts):
-            style = {
-                "name": category.label,
-                "marker_color": category.colour,
-                "customdata": [
-                    f"{_as_text(split.label)}<br>{category.label}: {escape(unit.cell(amount))}"
-                    if amount
-                    else ""
-                    for split, amount in zip(splits, amounts, strict=True)
-                ],
-                "hovertemplate": "%{customdata}<extra></extra>",
-            }
-            stacks.append(([float(amount) if amount else None for amount in amounts], style))
-    return stacks
-
-
-def _as_text(label: str) -> str:
-    """Plotly reads tags in its labels, and a team may well be called `<b>`."""
-    short = label if len(label) <= _LABEL_CHARS else label[: _LABEL_CHARS - 1] + "…"
-    return escape(short, quote=False)
-
-
-def _height_for(bars: int) -> int:
-    return 50 + _BAR_PX * bars
-
-
-def _amount_axis(unit: Unit) -> dict[str, Any]:
-    return {
-        "tickprefix": escape(unit.prefix),
-        "title": None if unit.is_money else {"text": "GPU-hours", "font": {"size": 12}},
-        "tickformat": ",~f",
-        "gridcolor": _GRID,
-    }
-
-
-def _label_axis(**ticks: Any) -> dict[str, Any]:
-    return {"autorange": "reversed", "ticklabelstandoff": 6, "zeroline": False, **ticks}
-
-
-def _day_axis(days: list[str]) -> dict[str, Any]:
-    if len(days) <= _DAYS_LABELLED or is_sparse(days):
-        ticks = days[:: -(-len(days) // _DAYS_LABELLED)]
-        names = [formats.day(date.fromisoformat(day)) for day in ticks]
-        return {"type": "category", "tickvals": ticks, "ticktext": names}
-    return {"type": "date", "tickformat": "%-d %b" if days[0][:4] == days[-1][:4] else "%-d %b %Y"}
-
-
-def _figure(bars: list[go.Bar], height: int, x: dict[str, Any], y: dict[str, Any]) -> go.Figure:
-    common = {"automargin": True, "fixedrange": True, "showgrid": False}
-    return go.Figure(
-        bars,
-        {
-            "template": "none",
-            "barmode": "relative",
-            "height": height,
-            "showlegend": False,
-            "margin": {"l": 8, "r": 16, "t": 8, "b": 28},
-            "font": {"family": "system-ui, sans-serif", "size": 13, "color": "#1f2933"},
-            "xaxis": common | {"showgrid": "gridcolor" in x} | x,
-            "yaxis": common | {"showgrid": "gridcolor" in y} | y,
-        },
-    )
+def _ticks(ends: Sequence[float], unit: Unit) -> list[tuple[float, str]]:
+    low, high = min(0.0, *ends), max(0.0, *ends)
+    rough = max(high - low, 0.05) / _GRID_LINES
+    power = 10.0 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    first = math.floor(low / step)
+    places = 0 if step >= 1 else 2
+    return [
+        (count * step, f"{formats.MINUS * (count < 0)}{unit.prefix}{abs(count * step):,.{places}f}")
+        for count in range(first, max(math.ceil(high / step), first + 1) + 1)
+    ]

@@ -4,16 +4,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
+from typing import Any
 
 from gpuledger.models.database import Connection, Row, fetch_rows
 from gpuledger.models.errors import GpuledgerError
+from gpuledger.reports import formats
 from gpuledger.reports.categories import CATEGORIES
 from gpuledger.reports.formats import Unit
 
-NO_MACHINE = "no instance named"
-
-_RUNS_SHOWN = 15
-_IN_MONTH = "($month is null or month = $month)"
+UNOWNED = "unowned"
+IN_MONTH = "($month is null or month = $month)"
+IN_SCOPE = f"{IN_MONTH} and currency is not distinct from $currency"
+ON_MACHINES = "(from spend where category not in ('unused_commitment', 'overhead'))"
 
 
 @dataclass
@@ -52,7 +54,7 @@ class Split:
 
 @dataclass(frozen=True)
 class Bill:
-    billed: Decimal
+    billed: Decimal | None
     effective: Decimal
     in_ledger: Decimal
     non_gpu: Decimal
@@ -67,15 +69,18 @@ class Part:
     bill: Bill | None
     by_basis: dict[str, Decimal]
     estimated_by_category: dict[str, Decimal]
+    waste_by_kind: dict[str, Split]
+    """Under `cash` and `capacity`."""
     reasons: list[Split]
     months: list[Split]
     days: list[Split]
     teams: list[Split]
-    machines: list[Split]
+    gpu_models: list[Split]
     outcomes: list[Split]
-    wasteful_runs: list[Row]
     lost_work: Row
     """`assumed` and `at_most`, for attempts that gave no checkpoint time."""
+    waste_range: Row
+    """`low` and `high`: the waste on a strict and on a loose reading."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,8 @@ class Figures:
     month: str | None
     first_day: date | None
     last_day: date | None
+    cut_off: date | None
+    """The last day with GPU time. A fee may be dated after it."""
     parts: list[Part]
     coverage_by_day: list[Row]
     sources: set[str]
@@ -90,6 +97,10 @@ class Figures:
     files: list[Row]
     notices: list[Row]
     thresholds: list[Row]
+    actions: list[Row]
+    """Those of the period's last month that has any, the best first."""
+    earlier_actions: list[Row]
+    """Those of the month before that."""
 
     def coverage(self, column: str) -> float:
         return float(sum(day[column] for day in self.coverage_by_day))
@@ -109,151 +120,171 @@ def read_figures(connection: Connection, month: str | None = None) -> Figures:
     scope = {"month": month}
     units = fetch_rows(
         connection,
-        f"select cost is not null as is_money, currency from ledger where {_IN_MONTH} "
+        f"select cost is not null as is_money, currency from ledger where {IN_MONTH} "
         "group by all order by is_money desc, sum(gpu_hours) desc, currency",
         scope,
     )
     (span,) = fetch_rows(
         connection,
         "select coalesce(min(day) filter (category <> 'non_gpu'), min(day)) as first_day, "
-        "coalesce(max(day) filter (category <> 'non_gpu'), max(day)) as last_day "
-        f"from ledger where {_IN_MONTH}",
+        "coalesce(max(day) filter (category <> 'non_gpu'), max(day)) as last_day, "
+        "coalesce(max(day) filter (gpu_hours > 0), last_day) as cut_off "
+        f"from ledger where {IN_MONTH}",
         scope,
     )
     files = fetch_rows(
         connection,
-        "select upper(label[1]) || label[2:] || 's' as label, "
+        "select label, "
         "list_sort(list_distinct(flatten(list(gives)))) as gives, count(*) as files, "
         "sum(rows_read) as rows_read, "
         "sum(rows_skipped) as rows_skipped from loaded_files where is_current "
         "group by all order by label",
     )
+    actions = _read_actions(connection, month)
     return Figures(
         month=month,
         **span,
-        parts=[_read_part(connection, month, Unit(**unit)) for unit in units],
+        parts=[_read_part(Scope(connection, month, Unit(**unit))) for unit in units],
         coverage_by_day=fetch_rows(
             connection,
             "select day, sum(columns('.*gpu_hours')) from daily_coverage "
-            f"where {_IN_MONTH} group by day order by day",
+            f"where {IN_MONTH} group by day order by day",
             scope,
         ),
         sources={source for row in files for source in row["gives"]},
         files=files,
         notices=fetch_rows(
             connection,
-            "select kind, message, list(subject order by subject) as subjects from notices "
+            "select kind, message, list(subject order by subject) as subjects, "
+            "bool_or(is_warning) as is_warning from notices "
             "group by kind, message order by kind <> 'file', kind, message",
         ),
         thresholds=fetch_rows(connection, "from thresholds"),
+        actions=actions,
+        earlier_actions=_read_actions(connection, formats.month_before(actions_month))
+        if (actions_month := actions[0]["month"] if actions else month)
+        else [],
     )
 
 
-def _read_part(connection: Connection, month: str | None, unit: Unit) -> Part:
-    scope = {"month": month, "currency": unit.currency}
-    in_scope = f"{_IN_MONTH} and currency is not distinct from $currency"
-    rows = f"""(
-        select *, {"cost" if unit.is_money else "gpu_hours::decimal(38, 12)"} as amount from ledger
-        where {in_scope} and (cost is not null) = {unit.is_money} and category <> 'non_gpu'
-    )"""
+def _read_actions(connection: Connection, month: str | None) -> list[Row]:
+    return fetch_rows(
+        connection,
+        """
+        from recommendations
+        where month = coalesce($month, (select max(month) from recommendations))
+        -- Amounts in two currencies cannot be ranked, so the main currency's come first.
+        order by monthly_saving is null, count(*) over (partition by currency) desc, currency,
+            monthly_saving desc, waste_cost desc nulls last, title, team
+        """,
+        {"month": month},
+    )
 
-    def splits(label: str, source: str = rows) -> list[Split]:
-        found = connection.execute(
+
+@dataclass(frozen=True)
+class Scope:
+    """The rows of one period and one unit."""
+
+    connection: Connection
+    month: str | None
+    unit: Unit
+
+    def rows(self, query: str) -> list[Row]:
+        """The query may use `IN_SCOPE`, and `spend`: the ledger's GPU rows.
+
+        Their `amount` is in the unit.
+        """
+        amount = "cost" if self.unit.is_money else "gpu_hours::decimal(38, 12)"
+        return fetch_rows(
+            self.connection,
             f"""
-            select label, list(category), list(amount), coalesce(sum(gpu_hours), 0)
+            with spend as not materialized (
+                select *, {amount} as amount from ledger
+                where {IN_SCOPE}
+                    and (cost is not null) = {self.unit.is_money} and category <> 'non_gpu'
+            )
+            from ({query})
+            """,
+            {"month": self.month, "currency": self.unit.currency},
+        )
+
+    def splits(self, label: str, source: str = "spend") -> list[Split]:
+        """In the order of their labels."""
+        return self.splits_by("null", label, source).get(None, [])
+
+    def splits_by(self, key: str, label: str, source: str = "spend") -> dict[Any, list[Split]]:
+        found: dict[Any, list[Split]] = {}
+        for row in self.rows(
+            f"""
+            select key, label, list(category) as names, list(amount) as amounts,
+                coalesce(sum(gpu_hours), 0) as gpu_hours
             from (
-                select {label} as label, category, sum(amount) as amount,
+                select {key} as key, {label} as label, category, sum(amount) as amount,
                     sum(gpu_hours) as gpu_hours
                 from {source} group by all
             )
-            where label is not null group by label order by label
-            """,
-            scope,
-        ).fetchall()
-        return [
-            Split(str(label), dict(zip(names, amounts, strict=True)), gpu_hours)
-            for label, names, amounts, gpu_hours in found
-        ]
+            where label is not null group by key, label order by label
+            """
+        ):
+            amounts = dict(zip(row["names"], row["amounts"], strict=True))
+            split = Split(str(row["label"]), amounts, row["gpu_hours"])
+            found.setdefault(row["key"], []).append(split)
+        return found
 
-    def largest_first(found: list[Split]) -> list[Split]:
-        return sorted(found, key=lambda split: -split.total)
 
-    named_rows = f"""(
-        select * from {rows} left join (
-            select resource_id, max(name) as name, max(instance_type) as instance_type
-            from monthly_by_instance group by resource_id
-        ) using (resource_id)
-        where category <> 'unused_commitment'
-    )"""
-    months = splits("month")
-    confidences = {split.label: split for split in splits("confidence")}
+def largest_first(splits: Iterable[Split]) -> list[Split]:
+    return sorted(splits, key=lambda split: -split.total)
+
+
+def _read_part(scope: Scope) -> Part:
+    measure = "cost" if scope.unit.is_money else "gpu_hours"
+    months = scope.splits("month")
+    confidences = {split.label: split for split in scope.splits("confidence")}
     return Part(
-        unit=unit,
+        unit=scope.unit,
         whole=Split.of_all("All", months),
-        bill=_read_bill(connection, in_scope, scope) if unit.is_money else None,
-        by_basis={split.label: split.total for split in splits("cost_basis")},
+        bill=_read_bill(scope) if scope.unit.is_money else None,
+        by_basis={split.label: split.total for split in scope.splits("cost_basis")},
         estimated_by_category=confidences.get("estimated", Split("")).by_category,
-        reasons=largest_first(splits("reason")),
-        months=months,
-        days=splits("day"),
-        teams=largest_first(splits("team")),
-        machines=largest_first(
-            splits(
-                "coalesce(coalesce(name, host, resource_id) "
-                f"|| coalesce(' · ' || instance_type, ''), '{NO_MACHINE}')",
-                named_rows,
+        waste_by_kind={
+            split.label: split
+            for split in scope.splits(
+                "if(is_cash, 'cash', 'capacity')", "(from spend where is_waste)"
             )
-        ),
-        outcomes=largest_first(splits("outcome")),
-        wasteful_runs=fetch_rows(
-            connection,
-            f"""
-            select run_id, name, experiment, team, outcome, started_at, gpu_count, spend.*
-            from (
-                select attempt_key, sum(amount) as total, sum(amount) filter (is_waste) as waste,
-                    arg_max(reason, (amount, reason)) filter (is_waste) as reason,
-                    arg_max(category, (amount, reason)) filter (is_waste) as category,
-                    bool_or(is_waste and is_estimated) as is_estimated
-                from (
-                    select attempt_key, category, reason, is_waste, sum(amount) as amount,
-                        bool_or(confidence = 'estimated') as is_estimated
-                    from {rows} group by all
-                )
-                group by attempt_key
-            ) as spend
-            join runs using (attempt_key)
-            where waste > 0
-            order by waste desc, attempt_key
-            limit {_RUNS_SHOWN}
-            """,
-            scope,
-        ),
-        lost_work=fetch_rows(
-            connection,
-            f"""
+        },
+        reasons=largest_first(scope.splits("reason")),
+        months=months,
+        days=scope.splits("day"),
+        teams=largest_first(scope.splits("team")),
+        gpu_models=largest_first(scope.splits("coalesce(gpu_model, 'not known')", ON_MACHINES)),
+        outcomes=largest_first(scope.splits("outcome")),
+        lost_work=scope.rows(
+            """
             select sum(amount) filter (category in ('oom_retry', 'interrupted')) as assumed,
                 sum(amount) as at_most, count(distinct attempt_key) as attempts
-            from {rows}
+            from spend
             where attempt_key in (select attempt_key from runs where is_lost_work_assumed)
-            """,
-            scope,
+            """
+        )[0],
+        waste_range=scope.rows(
+            f"select sum(low_{measure})::decimal(38, 12) as low, "
+            f"sum(high_{measure})::decimal(38, 12) as high from waste_range where {IN_SCOPE} "
+            f"and (waste_cost is not null) = {scope.unit.is_money}"
         )[0],
     )
 
 
-def _read_bill(connection: Connection, in_scope: str, scope: Row) -> Bill | None:
-    (row,) = fetch_rows(
-        connection,
+def _read_bill(scope: Scope) -> Bill | None:
+    (row,) = scope.rows(
         f"""
         from (
             select sum(billed_cost) as billed, sum(effective_cost) as effective
-            from billing_lines where {in_scope}
+            from billing_lines where {IN_SCOPE}
         ), (
             select sum(cost) as in_ledger,
                 coalesce(sum(cost) filter (category = 'non_gpu'), 0) as non_gpu
-            from ledger where {in_scope} and cost_basis = 'bill'
+            from ledger where {IN_SCOPE} and cost_basis = 'bill'
         )
-        """,
-        scope,
+        """
     )
-    return None if row["billed"] is None else Bill(**row)
+    return None if row["effective"] is None else Bill(**row)

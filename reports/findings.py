@@ -5,7 +5,8 @@ from decimal import Decimal
 
 from gpuledger.reports import formats
 from gpuledger.reports.categories import CATEGORIES
-from gpuledger.reports.figures import NO_MACHINE, Figures, Part, Split
+from gpuledger.reports.figures import UNOWNED, Figures, Part, Split
+from gpuledger.reports.formats import Unit
 
 
 def period(figures: Figures) -> str:
@@ -19,7 +20,10 @@ def period(figures: Figures) -> str:
 
 
 def headline(part: Part) -> str:
-    unit, whole = part.unit, part.whole
+    return spend_and_waste(part.unit, part.whole)
+
+
+def spend_and_waste(unit: Unit, whole: Split) -> str:
     if not whole.by_category:
         return "No GPU spend was found on this bill"
     total = unit.phrase(whole.total)
@@ -32,7 +36,7 @@ def headline(part: Part) -> str:
     share = formats.percent(whole.waste, whole.total)
     if unit.is_money:
         return f"{opening} {bound}{unit.phrase(whole.waste)} of that ({share}) was waste"
-    return f"{opening} {bound}{unit.cell(whole.waste)} ({share}) were waste"
+    return f"{opening} {bound}{unit.figure(whole.waste)} ({share}) were waste"
 
 
 def categories(part: Part) -> str:
@@ -40,29 +44,31 @@ def categories(part: Part) -> str:
         name: amount for name, amount in part.whole.by_category.items() if CATEGORIES[name].is_waste
     }
     if not any(wasted.values()):
-        return f"{part.unit.noun} by category"
+        if part.whole.waste is None:
+            return f"There is no evidence yet of how this {part.unit.noun} was used"
+        return "No waste was found in what could be observed"
     name = max(wasted, key=lambda name: wasted[name])
     return (
         f"The largest waste is {CATEGORIES[name].label.lower()}: {part.unit.phrase(wasted[name])}"
     )
 
 
-def leader(part: Part, splits: list[Split], noun: str) -> str:
-    """Which team or instance has the most waste or, with next to none found, the most spend."""
-    first = max(splits, key=lambda split: (split.waste or Decimal(0), split.total))
-    is_compared = (first.waste or 0) > part.whole.total / 100 and len(splits) > 1
-    if not is_compared:
-        first = max(splits, key=lambda split: split.total)
+def teams(part: Part) -> str:
+    """Which team spent the most and, where enough was found to compare, which wasted the most."""
+    unit, first = part.unit, part.teams[0]
     share = formats.percent(first.total, part.whole.total)
-    wasted = part.unit.phrase(first.waste or Decimal(0))
-    if first.label in ("unowned", NO_MACHINE):
-        if is_compared:
-            return f"{wasted} of the waste belongs to no {noun}"
-        return f"{share} of {part.unit.noun} has no {noun}"
-    name = f"{noun.capitalize()} {first.label.partition(' · ')[0]}"
-    if is_compared:
-        return f"{name} has the most waste: {wasted}"
-    return f"{name} accounts for {share} of {part.unit.noun}"
+    if first.label == UNOWNED:
+        return f"{share} of {unit.noun} has no owner"
+    opening = f"Team {first.label} accounts for {share} of {unit.noun}"
+    worst = max(part.teams, key=lambda split: split.waste or Decimal(0))
+    if not worst.waste or worst.waste <= part.whole.total / 100 or len(part.teams) == 1:
+        return opening
+    wasted = unit.phrase(worst.waste)
+    if worst is first:
+        return f"{opening}, and the most waste: {wasted}"
+    if worst.label == UNOWNED:
+        return f"{opening}; {wasted} of waste has no owner"
+    return f"{opening}; {worst.label} has the most waste, {wasted}"
 
 
 def days(part: Part) -> str:
@@ -73,20 +79,13 @@ def days(part: Part) -> str:
     return f"Daily {part.unit.noun} peaked on {when}, at {part.unit.phrase(peak.total)}"
 
 
-def wasteful_runs(part: Part) -> str:
-    wasted = sum(run["waste"] for run in part.wasteful_runs)
-    share = formats.percent(wasted, part.whole.waste or 0)
-    verb = "holds" if len(part.wasteful_runs) == 1 else "hold"
-    return f"{formats.counted(len(part.wasteful_runs), 'run')} {verb} {share} of the waste"
-
-
 def outcomes(part: Part) -> str:
     stopped = sum(
         (split.total for split in part.outcomes if split.label in ("cancelled", "timeout")),
         Decimal(0),
     )
     if not stopped:
-        return "How the runs ended"
+        return "No run was cancelled or timed out"
     share = formats.percent(stopped, part.whole.total)
     return f"Runs that were cancelled or timed out took {share} of {part.unit.noun}"
 

@@ -1,8 +1,10 @@
 """Numbers as people read them. Money is rounded here, for display, and nowhere earlier."""
 
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from decimal import ROUND_HALF_UP, Decimal
+
+MINUS = "\N{MINUS SIGN}"
 
 _SYMBOLS = {"USD": "$", "EUR": "€", "GBP": "£"}
 
@@ -22,29 +24,37 @@ class Unit:
     def prefix(self) -> str:
         return _SYMBOLS.get(self.currency or "", f"{self.currency} " if self.currency else "")
 
+    @property
+    def column(self) -> str:
+        return "Spend" if self.is_money else "GPU-hours"
+
+    @property
+    def name(self) -> str:
+        return (self.currency or "currency not stated") if self.is_money else "hours with no price"
+
     def cell(self, amount: Decimal) -> str:
         """For a column whose heading gives the unit."""
         if not self.is_money:
             return hours(amount)
-        cents = _to_cents(abs(amount))
-        if amount and not cents:
-            return f"under {self.prefix}0.01"
-        return f"{'-' if amount < 0 else ''}{self.prefix}{cents:,}"
+        cents = to_cents(abs(amount))
+        if amount > 0 and not cents:
+            return f"<{self.prefix}0.01"
+        return f"{MINUS if amount < 0 and cents else ''}{self.prefix}{cents:,}"
 
-    def step(self, before: Decimal, after: Decimal) -> str:
-        """The change between two totals as they are shown, so that a bridge adds up by hand."""
-        return self.cell(_to_cents(after) - _to_cents(before))
+    def figure(self, amount: Decimal, beside: Decimal = Decimal(0)) -> str:
+        """For a chart or a heading, where decimals are noise on a large sum, or beside one."""
+        if max(abs(amount), beside) < 1000 or abs(amount) < 1:
+            return self.cell(amount)
+        return f"{MINUS * (amount < 0)}{self.prefix}{abs(amount).quantize(1, ROUND_HALF_UP):,}"
+
+    def change(self, amount: Decimal) -> str:
+        return "+" * (to_cents(amount) > 0) + self.cell(amount)
 
     def phrase(self, amount: Decimal) -> str:
-        """For a sentence, where cents on a large sum are noise."""
-        if not self.is_money:
-            return f"{hours(amount)} GPU-hours"
-        if abs(amount) < 1000:
-            return self.cell(amount)
-        return f"{'-' if amount < 0 else ''}{self.prefix}{abs(amount).quantize(1, ROUND_HALF_UP):,}"
+        return self.figure(amount) + ("" if self.is_money else " GPU-hours")
 
 
-def _to_cents(amount: Decimal) -> Decimal:
+def to_cents(amount: Decimal) -> Decimal:
     return amount.quantize(Decimal("0.01"), ROUND_HALF_UP)
 
 
@@ -58,7 +68,8 @@ def percent(part: Decimal | float, whole: Decimal | float) -> str:
     share = 100 * float(part) / float(whole)
     if 0 < share < 0.1:
         return "<0.1%"
-    return f"{share:.1f}%" if 0 < share < 10 or 99 < share < 99.95 else f"{share:.0f}%"
+    places = 1 if 0 < abs(share) < 9.95 or 99 < share < 99.95 else 0
+    return f"{MINUS if share < 0 else ''}{abs(share):,.{places}f}%"
 
 
 def day(value: date) -> str:
@@ -67,6 +78,19 @@ def day(value: date) -> str:
 
 def month(text: str) -> str:
     return f"{date.fromisoformat(text + '-01'):%B %Y}"
+
+
+def short_month(text: str) -> str:
+    return f"{date.fromisoformat(text + '-01'):%b %Y}"
+
+
+def month_before(text: str) -> str:
+    return (date.fromisoformat(text + "-01") - timedelta(days=1)).isoformat()[:7]
+
+
+def sentence_case(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves GPU in capitals."""
+    return text[:1].upper() + text[1:]
 
 
 def counted(number: int, noun: str) -> str:

@@ -88,10 +88,10 @@ def _part(part: Part) -> str:
         lines.append(_columns([*rows, ("Total", unit.cell(whole.total), "", "")], left={0, 3}))
     if part.bill:
         verdict = "equals" if part.bill.in_ledger == part.bill.effective else "DIFFERS FROM"
+        billed = "" if part.bill.billed is None else f" ({unit.cell(part.bill.billed)} billed)"
         lines.append(
-            f"The ledger {verdict} the bill: {unit.cell(part.bill.effective)} effective "
-            f"({unit.cell(part.bill.billed)} billed), of which {unit.cell(part.bill.non_gpu)} "
-            "is not GPUs."
+            f"The ledger {verdict} the bill: {unit.cell(part.bill.effective)} effective{billed}, "
+            f"of which {unit.cell(part.bill.non_gpu)} is not GPUs."
         )
     for basis, meaning in (("rate_card", "the rate card"), ("estimate", "hours not yet billed")):
         if basis in part.by_basis:

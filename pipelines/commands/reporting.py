@@ -1,7 +1,7 @@
 """The report command."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -16,15 +16,22 @@ app = typer.Typer()
 
 @app.command()
 def report(
-    context: typer.Context, month: Month = None, out: Out = None, home: HomeOption = None
+    context: typer.Context,
+    month: Month = None,
+    out: Out = None,
+    revision: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="A closed month's revision. Default: its latest."),
+    ] = None,
+    home: HomeOption = None,
 ) -> None:
-    """Write report.html from the warehouse."""
+    """Write report.html, report.pdf, chargeback.csv and the teams' pages."""
     from gpuledger.pipelines.freshness import is_up_to_date
 
     place, progress = Home.at(home or context.obj), console_progress()
     if place.warehouse.exists() and not is_up_to_date(place):
         progress.warn("The warehouse is behind the data or the settings. Run `gpuledger build`.")
-    report_and_summarise(place, month, out, progress)
+    report_and_summarise(place, month, out, progress, revision=revision)
 
 
 def report_and_summarise(
@@ -33,12 +40,15 @@ def report_and_summarise(
     out: Path | None,
     progress: "ConsoleProgress",
     next_step: str = "",
+    revision: int | None = None,
 ) -> None:
     from gpuledger.pipelines.report import write_report
     from gpuledger.reports import terminal
 
     with progress.working("Writing the report"):
-        written = write_report(home, month, out)
+        written = write_report(home, month, out, progress, revision)
     print(f"\n{terminal.summary(written.figures)}\n")
-    print(f"Report:    {written.path}\nWarehouse: {home.warehouse}")
+    print(f"Report:    {written.path}")
+    print("           with report.pdf, chargeback.csv and a page for each team beside it")
+    print(f"Warehouse: {home.warehouse}")
     print(next_step or terminal.next_step(written.figures))

@@ -1,0 +1,1 @@
+"""The pages of the report: figures in, sections of a document out."""

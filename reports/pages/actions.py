@@ -1,0 +1,117 @@
+"""What to do, and whether last month's actions worked."""
+
+from collections.abc import Iterator, Sequence
+
+from gpuledger.models.database import Row
+from gpuledger.reports import formats
+from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
+from gpuledger.reports.figures import Figures
+from gpuledger.reports.finance_figures import in_unit, total_of
+from gpuledger.reports.formats import Unit
+from gpuledger.reports.pages import elements as put
+from gpuledger.reports.privacy import Withhold
+
+_ACTIONS_SHOWN = 10
+
+
+def section(figures: Figures, withhold: Withhold) -> Section:
+    shown = figures.actions[:_ACTIONS_SHOWN]
+    blocks: list[Block] = [why_none(figures)]
+    if shown:
+        rest = len(figures.actions) - len(shown)
+        more = f" `gpuledger advise` lists {rest:,} more." if rest else ""
+        blocks = [
+            table(shown, withhold, has_detail=True),
+            Text(
+                f"Based on {formats.month(shown[0]['month'])}. The savings do not overlap. Cash "
+                f"lowers a bill; capacity is already paid for, and is freed for other work.{more}",
+                "note",
+            ),
+        ]
+    blocks += _follow_up(figures.earlier_actions[:_ACTIONS_SHOWN], withhold)
+    return Section("Actions", finding(shown), blocks)
+
+
+def finding(actions: Sequence[Row]) -> str:
+    if not actions:
+        return "There is no action to propose yet"
+    opening, currency = formats.counted(len(actions), "action"), actions[0]["currency"]
+    unit = Unit(True, currency)
+    comparable = in_unit(list(actions), unit)
+    cash = total_of([row for row in comparable if row["is_cash"]], "monthly_saving")
+    capacity = total_of(comparable, "monthly_saving") - cash
+    gains = [f"save {unit.phrase(cash)} in cash"] if cash else []
+    gains += [f"free {unit.phrase(capacity)} of capacity"] if capacity else []
+    if not gains:
+        return f"{opening} would cut waste, by an amount not yet known"
+    has_others = any(row["monthly_saving"] and row["currency"] != currency for row in actions)
+    return f"{opening} would {' and '.join(gains)} a month" + (
+        ", and more in other currencies" if has_others else ""
+    )
+
+
+def why_none(figures: Figures) -> Text:
+    lacking = [source for source in ("GPU samples", "job records") if source not in figures.sources]
+    if lacking:
+        return Text(f"Finding savings needs {' and '.join(lacking)}.", "callout")
+    return Text("No waste in this period was large or regular enough to act on.", "callout")
+
+
+def table(actions: Sequence[Row], withhold: Withhold, has_detail: bool = False) -> Table:
+    lines = []
+    for row in actions:
+        detail = [row["evidence"], row["fix"]] if has_detail else []
+        if has_detail and row["missing_input"]:
+            detail.append(f"To put a figure on it: {row['missing_input']}")
+        title = Cell(
+            withhold(row["title"]),
+            prose=[withhold(text) for text in detail if text],
+            is_strong=has_detail,
+        )
+        confidence = Cell(row["confidence"] or "")
+        lines.append(Line([title, Cell(row["team"] or ""), confidence, saving(row)]))
+    columns = [
+        put.words("Action", 4.5),
+        put.words("Owner"),
+        Column("Confidence", is_number=False, is_minor=True),
+        Column("Saving a month"),
+    ]
+    return Table(columns, lines, is_sortable=has_detail)
+
+
+def saving(action: Row) -> Cell:
+    kind = "cash" if action["is_cash"] else "capacity"
+    unit = Unit(True, action["currency"])
+    return put.amount(unit, action["monthly_saving"], put.absent("not priced"), kind)
+
+
+def _follow_up(earlier: Sequence[Row], withhold: Withhold) -> Iterator[Block]:
+    compared = [row for row in earlier if row["waste_cost"]]
+    if not compared:
+        return
+    lines, results = [], []
+    for row in compared:
+        unit, before, after = (
+            Unit(True, row["currency"]),
+            row["waste_cost"],
+            row["next_month_waste_cost"],
+        )
+        if after is None:
+            later, result = put.absent("not known yet"), put.BLANK
+        else:
+            results.append(after < before)
+            way = "down" if after < before else "up"
+            change = f"{way} {formats.percent(abs(after - before), before)}"
+            later = put.amount(unit, after, put.absent("none found"))
+            result = Cell("the same" if after == before else change, float(after / before))
+        names = [Cell(withhold(row["title"])), Cell(row["team"] or "")]
+        lines.append(Line([*names, put.amount(unit, before), later, result]))
+    month = formats.month(earlier[0]["month"])
+    yield Heading(
+        f"Waste fell for {sum(results)} of {month}'s {formats.counted(len(compared), 'action')}"
+        if results
+        else f"It is too early to judge the actions of {month}"
+    )
+    columns = [put.words("Action", 3.5), put.words("Owner", is_minor=True)]
+    yield Table([*columns, *map(Column, ("Waste then", "A month later", "Change"))], lines)
+    yield Text("A fall may also come from less work, and not from the action.", "note")

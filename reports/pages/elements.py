@@ -1,0 +1,116 @@
+"""The cells and tables that several pages share."""
+
+from collections.abc import Callable, Sequence
+from datetime import date
+from decimal import Decimal
+
+from gpuledger.reports import formats
+from gpuledger.reports.categories import CATEGORIES, Category
+from gpuledger.reports.document import Cell, Column, Line, Table
+from gpuledger.reports.figures import Figures, Split
+from gpuledger.reports.formats import Unit
+
+DASH = Cell("\N{EN DASH}")
+BLANK = Cell()
+
+
+def words(title: str, width: float = 1, is_minor: bool = False) -> Column:
+    return Column(title, width, is_number=False, is_minor=is_minor)
+
+
+def minor(title: str) -> Column:
+    return Column(title, is_minor=True)
+
+
+def absent(text: str) -> Cell:
+    return Cell(text, is_absent=True)
+
+
+def amount(unit: Unit, value: Decimal | None, otherwise: Cell = DASH, note: str = "") -> Cell:
+    return Cell(unit.cell(value), float(value), note) if value else otherwise
+
+
+def hours(value: float | None) -> Cell:
+    return Cell(formats.hours(value), value) if value else DASH
+
+
+def count(value: int | None) -> Cell:
+    return Cell(f"{value:,}", value) if value else DASH
+
+
+def share(part: Decimal | float | None, whole: Decimal | float | None) -> Cell:
+    if not part or not whole or whole <= 0:
+        return DASH
+    return Cell(formats.percent(part, whole), float(part) / float(whole))
+
+
+def month(text: str) -> Cell:
+    return Cell(formats.short_month(text), int(text.replace("-", "")))
+
+
+def day(value: date | None) -> Cell:
+    return Cell(formats.day(value), value.toordinal()) if value else DASH
+
+
+def known_amount(unit: Unit, value: Decimal | None, otherwise: str) -> Cell:
+    """For the few amounts whose zero is a fact, such as an invoice's."""
+    return absent(otherwise) if value is None else Cell(unit.cell(value), float(value))
+
+
+def waste_amount(unit: Unit, value: Decimal | None) -> Cell:
+    return amount(unit, value, absent("not measured" if value is None else "none found"))
+
+
+def why_none(figures: Figures, whole: Split, category: Category) -> Cell:
+    """Finding none of a kind of waste means something only where it could have been seen."""
+    if figures.lacks_source_for(category.name):
+        return absent("needs " + " or ".join(category.needs))
+    if category.name == "unused_commitment":
+        return absent("none found")
+    is_unseen = "GPU samples" in category.needs and not figures.coverage("sampled_gpu_hours")
+    return absent("not measured" if whole.waste is None or is_unseen else "none found")
+
+
+def category_bar(category: Category, whole: Split) -> Cell:
+    value = whole.by_category.get(category.name, 0)
+    if value <= 0:
+        return BLANK
+    return Cell(fill=category.fill, bar=float(value / max(whole.by_category.values())))
+
+
+def category_name(name: str) -> Cell:
+    return Cell(CATEGORIES[name].label, fill=CATEGORIES[name].fill)
+
+
+def split_table(
+    title: str,
+    splits: Sequence[Split],
+    unit: Unit,
+    name: Callable[[str], Cell] = Cell,
+    most: int | None = None,
+) -> Table:
+    def line(split: Split, label: Cell) -> list[Cell]:
+        return [
+            label,
+            *([hours(split.gpu_hours)] if unit.is_money else []),
+            amount(unit, split.total),
+            waste_amount(unit, split.waste),
+            share(split.waste, split.total),
+            share(split.unobserved, split.total),
+        ]
+
+    lines = [Line(line(split, name(split.label))) for split in splits[:most]]
+    if rest := splits[len(lines) :]:
+        others = Cell(formats.counted(len(rest), "other"))
+        lines.append(Line(line(Split.of_all("", rest), others), "rest"))
+    if len(splits) > 1:
+        lines.append(Line(line(Split.of_all("", splits), Cell("Total")), "sum"))
+    columns = [
+        words(title),
+        *([minor("GPU-hours")] if unit.is_money else []),
+        Column(unit.column),
+        Column("Of which waste"),
+        Column("Waste share"),
+        minor("Not observed"),
+    ]
+    return Table(columns, lines)

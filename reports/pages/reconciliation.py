@@ -1,0 +1,202 @@
+"""From the invoice to the export, to GPU spend, to the cent."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+
+from gpuledger.models.database import Row
+from gpuledger.reports import formats
+from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
+from gpuledger.reports.figures import Part
+from gpuledger.reports.finance_figures import total_of
+from gpuledger.reports.formats import Unit, to_cents
+from gpuledger.reports.pages import elements as put
+
+_PROVIDERS = {"aws": "AWS", "gcp": "Google Cloud", "azure": "Azure", "oci": "Oracle Cloud"}
+_STATUSES = {
+    "tied": "Ties",
+    "differs": "Does not tie",
+    "export_only": "Tied to export only",
+    "no_export": "No billed cost loaded",
+}
+_NOT_GPUS = {
+    "tax": "Less tax",
+    "support": "Less support plans",
+    "credits": "Add back credits that belong to no GPU machine",
+    "commitment_fees": "Less commitment fees, as paid",
+    "other_services": "Less other services",
+}
+_ESTIMATES = {
+    "estimate": "Add hours not yet billed (an estimate, to accrue)",
+    "rate_card": "Add owned hardware at the rate card (internal, on no invoice)",
+}
+
+WITHOUT_A_BILL = Section(
+    "Reconciliation",
+    "No bill was loaded, so nothing ties to one",
+    [Text("This needs a bill: an AWS, Google Cloud, Azure or FOCUS export.", "callout")],
+)
+
+
+def section(unit: Unit, invoices: list[Row], part: Part | None) -> Section:
+    """An invoice may be given in a currency that has no part."""
+    blocks: list[Block] = [_invoices(unit, invoices)]
+    if any(row["status"] == "export_only" for row in invoices):
+        blocks.append(
+            Text(
+                "To tie an export to its invoice, give the invoice's total under "
+                "`[[finance.invoices]]` in `gpuledger.toml`.",
+                "note",
+            )
+        )
+    if part:
+        blocks += _bridge(part, invoices)
+    return Section("Reconciliation", finding(unit, invoices), blocks)
+
+
+def finding(unit: Unit, invoices: list[Row]) -> str:
+    tied, differing, unloaded = _by_status(invoices)
+    if differing:
+        gap = unit.cell(sum((abs(row["difference"]) for row in differing), Decimal(0)))
+        if len(differing) == 1:
+            return f"The {_name(differing[0])} invoice differs from its export by {gap}"
+        return f"{len(differing):,} invoices differ from their exports, by {gap} in all"
+    if unloaded:
+        return f"The {_name(unloaded[0])} invoice has no billed cost to compare with"
+    if not tied:
+        return "The ledger ties to the export only: no invoice total was given"
+    if len(tied) < len(invoices):
+        return (
+            f"{len(tied):,} of {len(invoices):,} bills tied to an invoice; the rest have none given"
+        )
+    return f"The ledger ties to {'the invoice' if len(tied) == 1 else 'every invoice'}, to the cent"
+
+
+def verdict(unit: Unit, invoices: list[Row]) -> tuple[str, str]:
+    """For the summary: a word or two, and a line under them."""
+    tied, differing, unloaded = _by_status(invoices)
+    if not invoices:
+        return "No bill", "all amounts are estimates"
+    if differing or unloaded:
+        return "Does not tie", finding(unit, invoices)
+    if not tied:
+        return "Export only", "ties to the export; no invoice total was given"
+    if len(tied) < len(invoices):
+        return f"{len(tied):,} of {len(invoices):,} tied", "the rest tie to the export only"
+    invoiced = unit.cell(total_of(tied, "invoice_total"))
+    return "Ties to the cent", f"{formats.counted(len(tied), 'invoice')}, of {invoiced}"
+
+
+def _by_status(invoices: list[Row]) -> list[list[Row]]:
+    given = [row for row in invoices if row["invoice_total"] is not None]
+    return [
+        [row for row in given if row["status"] == status]
+        for status in ("tied", "differs", "no_export")
+    ]
+
+
+def _provider(row: Row) -> str:
+    return str(_PROVIDERS.get(row["provider"], row["provider"] or "unnamed"))
+
+
+def _name(row: Row) -> str:
+    return f"{formats.month(row['month'])} {_provider(row)}"
+
+
+def _invoices(unit: Unit, invoices: list[Row]) -> Table:
+    lines = [
+        Line(
+            [
+                put.month(row["month"]),
+                Cell(_provider(row)),
+                put.known_amount(unit, row["invoice_total"], "not given"),
+                put.known_amount(unit, row["export_total"], "not loaded"),
+                put.amount(
+                    unit, row["difference"], Cell("none") if row["status"] == "tied" else put.DASH
+                ),
+                Cell(
+                    _STATUSES.get(row["status"]) or row["status"],
+                    note="" if row["is_final"] else "not known to be final",
+                    is_strong=row["status"] == "differs",
+                ),
+            ]
+        )
+        for row in invoices
+    ]
+    columns = [
+        Column("Month", is_number=False),
+        put.words("Provider"),
+        *map(Column, ("Invoice", "Export", "Difference")),
+        put.words("Result", 1.3, is_minor=True),
+    ]
+    return Table(columns, lines)
+
+
+class _Bridge:
+    """Lines that add up by hand: a cent that rounding loses gets a line of its own."""
+
+    def __init__(self, unit: Unit) -> None:
+        self.lines: list[Line] = []
+        self._unit, self._shown = unit, Decimal(0)
+
+    def step(self, label: str, amount: Decimal) -> None:
+        if cents := to_cents(amount):
+            self.lines.append(Line([Cell(label), put.amount(self._unit, cents)]))
+            self._shown += cents
+
+    def total(self, label: str, amount: Decimal) -> None:
+        if self.lines:
+            gap = to_cents(amount) - self._shown
+            self.step("Rounding" if abs(gap) < 1 else "Not explained", gap)
+        self._shown = to_cents(amount)
+        self.lines.append(Line([Cell(label), put.amount(self._unit, self._shown)], "sum"))
+
+    def table(self, title: str) -> Table:
+        return Table([put.words(title), Column("Amount")], self.lines, is_sortable=False)
+
+
+def _bridge(part: Part, invoices: list[Row]) -> Iterator[Block]:
+    unit, bridge = part.unit, _Bridge(part.unit)
+    exported = [row for row in invoices if row["export_total"] is not None]
+    amortised_only = [row for row in invoices if row["export_total"] is None]
+    if given := [row for row in invoices if row["invoice_total"] is not None]:
+        bridge.total("Invoiced", total_of(given, "invoice_total"))
+        bridge.step("Difference not explained", -total_of(given, "difference"))
+        bridge.step("Less invoices with no export", -total_of(amortised_only, "invoice_total"))
+        unchecked = [row for row in exported if row["invoice_total"] is None]
+        bridge.step("Add exports with no invoice total", total_of(unchecked, "export_total"))
+    if exported:
+        bridge.total("Billed, as in the export", total_of(exported, "export_total"))
+        for column, label in _NOT_GPUS.items():
+            bridge.step(label, -total_of(exported, column))
+        bridge.total("Billed for GPUs", total_of(exported, "billed_gpu_cost"))
+        bridge.step("Add commitments, as used by GPUs", total_of(exported, "amortisation"))
+        bridge.step(
+            "Add commitments for GPUs that went unused", total_of(exported, "unused_commitment")
+        )
+    bridge.step(
+        "GPU cost in exports that give no billed cost",
+        total_of(amortised_only, "effective_gpu_cost"),
+    )
+    on_bills = total_of(invoices, "effective_gpu_cost")
+    if part.by_basis.keys() & _ESTIMATES:
+        bridge.total("Effective cost of GPUs on the bill", on_bills)
+        for basis, label in _ESTIMATES.items():
+            bridge.step(label, part.by_basis.get(basis, Decimal(0)))
+    bridge.total("GPU spend, at effective cost", part.whole.total)
+    effective = total_of(invoices, "effective_total")
+    yield Heading(
+        f"GPUs are {formats.percent(on_bills, effective)} of the bill's effective cost"
+        if 0 < on_bills <= effective
+        else "From the bill to GPU spend"
+    )
+    yield bridge.table("From the bill to GPU spend")
+    charged = _Bridge(unit)
+    charged.step("GPUs on the bill", on_bills)
+    charged.step("The rest of the bill", total_of(invoices, "effective_non_gpu_cost"))
+    charged.total("Effective cost of the whole bill", effective)
+    yield charged.table("What is charged back to teams")
+    yield Text(
+        "Effective cost moves each prepayment to the hours that used it, so in any one month it "
+        "may differ from what was billed.",
+        "note",
+    )

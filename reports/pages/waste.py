@@ -1,0 +1,131 @@
+"""Where the money went: the categories, how sure they are, and the spend by outcome and GPU."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+
+from gpuledger.reports import findings, formats
+from gpuledger.reports.categories import CATEGORIES, Category, outcome_label, reason_label
+from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
+from gpuledger.reports.figures import Figures, Part, Split
+from gpuledger.reports.pages import elements as put
+
+_MODELS_SHOWN = 12
+
+
+def section(figures: Figures, part: Part) -> Section:
+    blocks = [
+        _categories(figures, part),
+        *_certainty(part),
+        *_outcomes(figures, part),
+        *_gpu_models(part),
+    ]
+    topic = "Where the money went" if part.unit.is_money else "Where the time went"
+    return Section(topic, findings.categories(part), blocks)
+
+
+def _categories(figures: Figures, part: Part) -> Table:
+    unit, whole = part.unit, part.whole
+
+    def amounts(total: Decimal | None, estimated: Decimal | None, otherwise: Cell) -> list[Cell]:
+        measured = None if estimated is None or total is None else total - estimated
+        return [
+            put.amount(unit, total, otherwise),
+            put.share(total, whole.total) if total else put.BLANK,
+            *(
+                put.amount(unit, each) if total and estimated is not None else put.BLANK
+                for each in (measured, estimated)
+            ),
+        ]
+
+    def lines(category: Category) -> Iterator[Line]:
+        total = whole.by_category.get(category.name)
+        estimated = part.estimated_by_category.get(category.name, Decimal(0))
+        if total or (category.is_waste and (unit.is_money or category.name != "unused_commitment")):
+            name = Cell(category.label, fill=category.fill)
+            meaning = Cell(note=category.meaning)
+            otherwise = put.why_none(figures, whole, category)
+            cells = amounts(total, estimated if category.is_waste else None, otherwise)
+            yield Line([name, meaning, *cells])
+        reasons = {
+            split.label: amount
+            for split in part.reasons
+            if (amount := split.by_category.get(category.name))
+        }
+        if category.name in ("idle", "over_provisioning") and len(reasons) > 1:
+            for reason, amount in reasons.items():
+                cells = amounts(amount, None, put.DASH)
+                yield Line([put.BLANK, Cell(reason_label(reason)), *cells], "detail")
+
+    wastes = [category for category in CATEGORIES.values() if category.is_waste]
+    rows = [line for category in wastes for line in lines(category)]
+    estimated = sum(
+        (part.estimated_by_category.get(each.name, Decimal(0)) for each in wastes), Decimal(0)
+    )
+    all_waste = amounts(whole.waste, estimated, put.waste_amount(unit, whole.waste))
+    rows.append(Line([Cell("All waste"), put.BLANK, *all_waste], "sum"))
+    rows += [line for each in CATEGORIES.values() if not each.is_waste for line in lines(each)]
+    rows.append(Line([Cell("Total"), put.BLANK, *amounts(whole.total, None, put.DASH)], "sum"))
+    columns = [
+        put.words("Category", 1.2),
+        put.words("What it is", 1.8),
+        Column(unit.column),
+        Column("Share"),
+        put.minor("Measured"),
+        put.minor("Estimated"),
+    ]
+    return Table(columns, rows, is_sortable=False)
+
+
+def _certainty(part: Part) -> Iterator[Block]:
+    unit, low, high = part.unit, part.waste_range["low"], part.waste_range["high"]
+    if high and low != high:
+        strict = f"would be {unit.phrase(low)}" if low else "would be none"
+        yield Text(
+            f"On a strict reading, waste {strict}; on a loose one, {unit.phrase(high)}. The strict "
+            "reading counts only what was measured, and needs idle spells twice as long. The loose "
+            "one adds every short pause, and all of a failed run that recorded no checkpoint."
+        )
+    if part.lost_work["assumed"]:
+        yield Text(
+            f"{formats.counted(part.lost_work['attempts'], 'attempt')} lost work and recorded no "
+            f"checkpoint. The loss is taken as {unit.phrase(part.lost_work['assumed'])}; if "
+            f"nothing was saved, it is {unit.phrase(part.lost_work['at_most'])}.",
+            "note",
+        )
+
+
+def _outcomes(figures: Figures, part: Part) -> Iterator[Block]:
+    if not part.outcomes:
+        yield Heading("Cancelled and timed-out runs cannot be shown")
+        has_records = "job records" in figures.sources
+        yield Text(
+            "No recorded run is tied to these machines. `gpuledger status` says why."
+            if has_records
+            else "This needs job records: `sacct` output, Kubernetes pods or a runs file.",
+            "callout",
+        )
+        return
+    yield Heading(findings.outcomes(part))
+    yield put.split_table(
+        "How the run ended",
+        part.outcomes,
+        part.unit,
+        lambda outcome: Cell(formats.sentence_case(outcome_label(outcome))),
+    )
+    yield Text(
+        "Only time held by a recorded run. A long run that was cancelled or timed out may have "
+        "been useful, so that alone is not called waste.",
+        "note",
+    )
+
+
+def _gpu_models(part: Part) -> Iterator[Block]:
+    known = [split for split in part.gpu_models if split.label != "not known"]
+    if not known:
+        return
+    unit, first = part.unit, known[0]
+    share = formats.percent(first.total, part.whole.total)
+    yield Heading(f"{first.label} machines took {share} of {unit.noun}")
+    yield put.split_table("GPU model", part.gpu_models, unit, most=_MODELS_SHOWN)
+    if Split.of_all("", part.gpu_models).total != part.whole.total:
+        yield Text("Overhead and unused commitments are left out.", "note")
