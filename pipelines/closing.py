@@ -21,6 +21,7 @@ from gpuledger.pipelines.query import run_query
 from gpuledger.pipelines.store import Store, write_parquet
 from gpuledger.pipelines.warehouse import open_warehouse, published_fingerprint
 from gpuledger.reports.formats import Unit
+from gpuledger.reports.restatements import write_restatement_table
 
 
 def close_month(
@@ -64,15 +65,13 @@ def write_restatements(
     scope = f"where month = {literal(month)}" if month else ""
     with open_warehouse(home) as warehouse:
         closed = fetch_value(warehouse, f"select count(*) from closed_months {scope}")
-        changes = fetch_value(warehouse, f"select count(*) from restatements {scope}")
+        changes = fetch_rows(warehouse, f"from restatements {scope}")
     if not is_up_to_date(home):
         progress.warn("The warehouse is behind the data or the settings. Run `gpuledger build`.")
     if output_format != "table":
         run_query(home, f"from restatements {scope}", output_format, out)
     elif changes:
-        rounded = "round(columns('^(cost_before|cost_after|difference|unpriced_gpu_hours)$'), 2)"
-        names = "month, revision, team, category, cause, currency"
-        run_query(home, f"select {names}, {rounded} from restatements {scope}", "table", out)
+        write_restatement_table(changes, out)
     elif closed:
         out.write(f"Nothing has changed in {month or 'any month'} since it was closed.\n")
     else:

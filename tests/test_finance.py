@@ -48,6 +48,8 @@ def quarter(tmp_path_factory):
     rent(scenario, "search", range(MARCH + 10, end - 3), 20, "EUR")
     rent(scenario, "search", range(end - 3, end), 41, "EUR")
     rent(scenario, "tokyo", [MARCH], "1000.4", "JPY")
+    rent(scenario, "london", [MARCH, MARCH + 1, MARCH + 2], "0.333333333337", "GBP")
+    rent(scenario, "london", [APRIL], "0.777777777771", "GBP")
     scenario.settings("""
         teams.aliases = { cv = "vision" }
         [finance]
@@ -85,6 +87,7 @@ def test_each_export_is_tied_to_its_invoices(quarter):
     ) == [
         ("2026-02", "cloud", "USD", "tied", 0, True),
         ("2026-03", "cloud", "EUR", "export_only", None, False),
+        ("2026-03", "cloud", "GBP", "export_only", None, False),
         ("2026-03", "cloud", "JPY", "tied", 0, True),
         ("2026-03", "cloud", "USD", "differs", Decimal("0.01"), False),
         ("2026-03", "other", None, "no_export", None, False),
@@ -118,7 +121,7 @@ def test_the_effects_add_up_in_every_currency_also_when_spend_stops(quarter):
         "select month, currency, cost - previous_cost - days_effect - volume_effect - mix_effect "
         "- price_effect - other_effect from spend_changes "
         "where currency <> 'USD' and previous_cost is not null"
-    ) == [("2026-04", "EUR", 0), ("2026-04", "JPY", 0)]
+    ) == [("2026-04", "EUR", 0), ("2026-04", "GBP", 0), ("2026-04", "JPY", 0)]
 
 
 def test_budgets_have_a_forecast_a_floor_and_last_months_error(quarter):
@@ -140,7 +143,7 @@ def test_budgets_have_a_forecast_a_floor_and_last_months_error(quarter):
 def test_a_finished_month_is_its_own_forecast_and_a_currency_with_no_rate_stays_apart(quarter):
     assert quarter.rows(
         "select currency, cost, forecast_low, forecast_high, days_left from budgets "
-        "where month = '2026-03' and team is null order by currency"
+        "where month = '2026-03' and team is null and currency <> 'GBP' order by currency"
     ) == [("JPY", *[Decimal("1000.4")] * 3, 0), ("USD", *[5952 + 780] * 3, 0)]
     assert quarter.rows(
         "select forecast from daily_forecasts where team = 'vision' and day <= '2026-02-03'"
@@ -160,6 +163,14 @@ def test_a_provider_whose_bill_lags_is_forecast_and_not_taken_as_free(scenario):
     ]
 
 
+def test_no_view_loses_a_digit_of_the_ledger(quarter):
+    views = {"budgets": "cost", "spend_changes": "cost", "chargeback": "total"}
+    for view, column in views.items():
+        assert quarter.value(
+            f"select max({column}) from {view} where month = '2026-03' and currency = 'GBP'"
+        ) == Decimal("1.000000000011")
+
+
 def test_chargeback_has_the_cost_centre_of_its_month_and_the_original_currency(quarter):
     def centres(month):
         return [
@@ -169,6 +180,7 @@ def test_chargeback_has_the_cost_centre_of_its_month_and_the_original_currency(q
 
     assert centres("2026-03") == [
         ("search", "EUR", "520.00", "", "6400"),
+        ("london", "GBP", "1.00", "", "6400"),
         ("tokyo", "JPY", "1000.40", "", "6400"),
         ("speech", "USD", "3720.00", "", "6400"),
         ("vision", "USD", "2232.00", "0410", "6400"),
@@ -225,14 +237,21 @@ def shared(tmp_path_factory):
 
 
 def with_settings(scenario, text=""):
-    scenario.settings(f'rate_card = [{{ hosts = "owned", per_gpu_hour = 2.5 }}]\n{text}')
+    scenario.settings(f"""
+        rate_card = [{{ hosts = "owned", per_gpu_hour = 2.5 }}]
+        finance.invoices = [{{ month = "2026-03", provider = "aws", total = 109.03 }}]
+        {text}
+    """)
     scenario.build()
     return scenario
 
 
 def test_the_bridge_goes_from_the_export_to_effective_cost(shared):
-    (bridge,) = rows(with_settings(shared), "select * exclude (month) from reconciliation")
+    (bridge,) = rows(with_settings(shared), "from reconciliation")
+    assert bridge["status"] == "tied"
     assert {name: value for name, value in bridge.items() if isinstance(value, Decimal)} == {
+        "invoice_total": Decimal("109.03"),
+        "difference": 0,
         "export_total": Decimal("109.025"),
         "tax": Decimal("7.005"),
         "support": 4,
@@ -296,8 +315,8 @@ def test_the_suggested_rules_claim_the_unowned_spend(shared):
 def test_pools_are_shared_by_use_or_go_to_a_central_team(shared):
     with_settings(
         shared,
-        '[finance.shared_cost]\nunallocated = "proportional"\noverhead = "central"\n'
-        'central_team = "IT"',
+        'finance.shared_cost = { unallocated = "proportional", overhead = "central", '
+        'central_team = "IT" }',
     )
     paid = csv_rows(shared)
     # The 46 of unallocated capacity follows 44 of direct cost. The owned host is its own pool.

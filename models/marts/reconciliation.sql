@@ -52,8 +52,9 @@ combined as (
 )
 select
     *,
-    invoice_total - if(currency in ('JPY', 'KRW', 'CLP', 'ISK', 'VND'),
-        round(export_total, 0), round(export_total, 2)) as difference,
+    -- Subtracted inside the branches, since `if` gives two decimals the coarser of their scales.
+    if(currency in ('JPY', 'KRW', 'CLP', 'ISK', 'VND') and invoice_total = round(invoice_total),
+        invoice_total - round(export_total), invoice_total - round(export_total, 2)) as difference,
     case
         when export_total is null then 'no_export'
         when invoice_total is null then 'export_only'
