@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
@@ -68,6 +69,10 @@ class AwsAccount:
             return self._session.client(
                 service, region, endpoint_url=self._access.endpoint_url, config=config, **keys
             )
+
+
+def as_stored_time(moment: datetime) -> datetime:
+    return moment.astimezone(UTC).replace(tzinfo=None)
 
 
 def error_code(error: BaseException | None) -> str:

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
-from gpuledger.collectors.aws import AwsAccount, aws_errors, error_code
+from gpuledger.collectors.aws import AwsAccount, as_stored_time, aws_errors, error_code
 from gpuledger.collectors.collector import Pull
 from gpuledger.models.errors import GpuledgerError, TransientError
 from gpuledger.models.settings.aws_access import AwsAccess
@@ -104,7 +104,7 @@ class _S3Bucket(Bucket):
                         entry["Key"].removeprefix(self._prefix),
                         entry["Size"],
                         entry["ETag"],
-                        entry["LastModified"].astimezone(UTC).replace(tzinfo=None),
+                        as_stored_time(entry["LastModified"]),
                     )
 
     def _copy(self, listed: StoredObject, stream: IO[bytes]) -> None:
@@ -156,7 +156,7 @@ class _Folder(Bucket):
             status = path.stat()
         except FileNotFoundError:
             return None
-        modified_at = datetime.fromtimestamp(status.st_mtime, UTC).replace(tzinfo=None)
+        modified_at = as_stored_time(datetime.fromtimestamp(status.st_mtime, UTC))
         etag = f"{status.st_size}-{status.st_mtime_ns}"
         return StoredObject(key, status.st_size, etag, modified_at) if path.is_file() else None
 

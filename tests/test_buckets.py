@@ -6,7 +6,6 @@ from gpuledger.collectors.buckets import ObjectChangedError, open_bucket
 from gpuledger.collectors.collector import Pull
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings.aws_access import AwsAccess
-from support.aws import aws, moto_url  # noqa: F401
 
 
 def bucket_at(location, folder, **access):
@@ -15,7 +14,7 @@ def bucket_at(location, folder, **access):
 
 
 @pytest.fixture(params=["s3", "folder"])
-def bucket_and_put(request, tmp_path, aws):  # noqa: F811
+def bucket_and_put(request, tmp_path, aws):
     if request.param == "s3":
         s3 = aws.client("s3")
         s3.create_bucket(Bucket="bills")
@@ -55,6 +54,6 @@ def test_only_the_version_that_was_listed_is_fetched(bucket_and_put, tmp_path):
         ("absent", {}, "is not a folder"),
     ],
 )
-def test_a_wrong_setting_is_named(aws, tmp_path, location, access, message):  # noqa: F811
+def test_a_wrong_setting_is_named(aws, tmp_path, location, access, message):
     with pytest.raises(GpuledgerError, match=message):
         bucket_at(location, tmp_path, endpoint_url=aws.url, **access).list()

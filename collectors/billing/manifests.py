@@ -1,16 +1,22 @@
-"""AWS manifests, which say which of a month's files make up its current delivery."""
+"""AWS and Azure manifests, which say which of a month's files make up its current delivery."""
 
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import PurePath, PurePosixPath
+from typing import Any
 
 from gpuledger.collectors.files import READ_ERRORS, InputFile
 from gpuledger.models.errors import GpuledgerError
 
-_FOLDER_TIME = re.compile(r"(\d{4})-?(\d\d)-?(\d\d)T(\d\d)[:_-]?(\d\d)[:_-]?(\d\d)")
+_TIME = re.compile(
+    r"(\d{4})-?(\d\d)-?(\d\d)T(\d\d)[:_-]?(\d\d)[:_-]?(\d\d)"
+    # Azure's folder, which its run's own follows. An AWS account id has twelve digits too.
+    r"|/(20\d{10})/[0-9a-f-]{36}$"
+)
 
 
 @dataclass(frozen=True)
@@ -35,29 +41,51 @@ def is_manifest(file: InputFile) -> bool:
 
 def read_manifests(files: Sequence[InputFile]) -> list[Manifest]:
     """The current manifests. The frozen copy inside each delivery's own folder gives way."""
-    listed = {file: keys for file in files if is_manifest(file) and (keys := _listed_keys(file))}
-    paths = {file.path for file in listed}
+    contents = {file.path: (file, read_content(file)) for file in files if is_manifest(file)}
+    listing = [path for path, (_, content) in contents.items() if listed_parts(content)]
     return [
-        _locate_parts(file, keys, files)
-        for file, keys in listed.items()
-        if file.path.parent.parent / file.path.name not in paths
+        _locate_parts(*contents[path], files)
+        for path in listing
+        if path.parent.parent / path.name not in listing
     ]
 
 
-def _listed_keys(file: InputFile) -> list[str]:
+def read_content(file: InputFile) -> dict[str, Any]:
+    """Empty for another program's file of the same name."""
     try:
         with file.open() as stream:
             content = json.load(stream)
     except (ValueError, *READ_ERRORS):
         if file.path.name.endswith("-Manifest.json"):
             raise GpuledgerError(f"{file} is not a readable manifest. Copy it again.") from None
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+def listed_parts(content: dict[str, Any]) -> list[str]:
+    entries = content.get("reportKeys") or content.get("dataFiles") or content.get("blobs")
+    if not isinstance(entries, list):
         return []
-    keys = isinstance(content, dict) and (content.get("reportKeys") or content.get("dataFiles"))
-    return [str(key) for key in keys] if isinstance(keys, list) else []
+    keys = (entry.get("blobName") if isinstance(entry, dict) else entry for entry in entries)
+    return [key for key in keys if isinstance(key, str) and key]
 
 
-def _locate_parts(manifest: InputFile, keys: list[str], files: Sequence[InputFile]) -> Manifest:
+def _exported_at(content: dict[str, Any]) -> datetime | None:
+    """Azure states it, in UTC. Otherwise a delivery's folder may be named for it."""
+    run = content.get("runInfo")
+    stated = run.get("submittedTime") if isinstance(run, dict) else None
+    for text in (str(stated), str(PurePosixPath(listed_parts(content)[0]).parent)):
+        for found in _TIME.finditer(text):
+            with suppress(ValueError):
+                return datetime.strptime("".join(found.groups("")).ljust(14, "0"), "%Y%m%d%H%M%S")
+    return None
+
+
+def _locate_parts(
+    manifest: InputFile, content: dict[str, Any], files: Sequence[InputFile]
+) -> Manifest:
     """Keys start at the bucket's root, which a local copy need not have, so match their ends."""
+    keys = listed_parts(content)
     folder = manifest.path.parent
     if "metadata" in folder.parts[-3:]:  # CUR 2.0 keeps data/ beside metadata/
         folder = PurePath(*("data" if part == "metadata" else part for part in folder.parts))
@@ -81,8 +109,6 @@ def _locate_parts(manifest: InputFile, keys: list[str], files: Sequence[InputFil
     if missing:
         raise GpuledgerError(
             f"{manifest} lists {len(keys)} files, but only {len(keys) - len(missing)} are present. "
-            f"Missing: {missing[0]}. AWS may still be writing this export. Copy the folder again."
+            f"Missing: {missing[0]}. The export may be unfinished. Copy the folder again."
         )
-    time = _FOLDER_TIME.search(str(PurePosixPath(keys[0]).parent))
-    exported_at = datetime.strptime("".join(time.groups()), "%Y%m%d%H%M%S") if time else None
-    return Manifest(manifest, frozenset(parts), folder, exported_at)
+    return Manifest(manifest, frozenset(parts), folder, _exported_at(content))

@@ -1,22 +1,24 @@
 -- Grain: one row per polled machine and span with one set of tags.
--- Promise: a machine's spans cover all time. Tags count from the poll that first saw them, and
--- the first set also reaches back.
+-- Promise: a machine's spans cover all time. Tags count from the poll that first saw them, or
+-- from a launch since the poll before. The first set also reaches back.
 with polls as (
     select lower(resource_id) as resource_key, epoch_ms(observed_at) as seen_ms,
-        max(tags) as polled_tags
+        max(tags) as polled_tags, epoch_ms(max(launched_at)) as launched_ms
     from instance_records
     -- A terminated machine may be listed without its tags.
     where is_running or tags <> '{}'
     group by all
 ),
 changes as (
-    select * from polls
-    qualify polled_tags is distinct from
-        lag(polled_tags) over (partition by resource_key order by seen_ms)
+    select *, if(launched_ms > lag(seen_ms) over by_time, least(launched_ms, seen_ms), seen_ms)
+        as changed_ms
+    from polls
+    window by_time as (partition by resource_key order by seen_ms)
+    qualify polled_tags is distinct from lag(polled_tags) over by_time
 )
 select
     resource_key, polled_tags, nullif(trim(polled_tags ->> 'Name'), '') as polled_name_tag,
-    if(row_number() over by_time = 1, 0, seen_ms) as start_ms,
-    lead(seen_ms, 1, never_ms()) over by_time as end_ms
+    if(row_number() over by_time = 1, 0, changed_ms) as start_ms,
+    lead(changed_ms, 1, never_ms()) over by_time as end_ms
 from changes
 window by_time as (partition by resource_key order by seen_ms)

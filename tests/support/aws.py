@@ -1,24 +1,25 @@
-"""moto's server on loopback. Import `aws` and `moto_url` into a test module to use them."""
+"""moto's server on loopback, and a relay in front of it for the faults that moto lacks."""
 
 import logging
 import os
+import time
+from types import SimpleNamespace
 
 import pytest
 import requests
 
-_servers = []
+from support.loopback import Loopback, Reply
 
 
 @pytest.fixture(scope="session")
 def moto_url():
-    # Each module that imports a fixture gets its own copy, so the server is kept here.
-    if not _servers:
-        from moto.server import ThreadedMotoServer
+    from moto.server import ThreadedMotoServer
 
-        logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        _servers.append(ThreadedMotoServer("127.0.0.1", 0, verbose=False))
-        _servers[0].start()
-    return f"http://127.0.0.1:{_servers[0].get_host_and_port()[1]}"
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    server.stop()
 
 
 class Aws:
@@ -48,3 +49,39 @@ def aws(moto_url, monkeypatch):
         monkeypatch.setenv(name, value)
     requests.post(f"{moto_url}/moto-api/reset", timeout=30).raise_for_status()
     return Aws(moto_url)
+
+
+@pytest.fixture
+def relay(aws, monkeypatch):
+    """A Loopback that passes on to moto whatever is not scripted. boto3 retries without waiting."""
+
+    def forward(request):
+        reply = requests.request(
+            request.method,
+            aws.url + request.path,
+            params=request.query,
+            data=request.body,
+            headers={name: value for name, value in request.headers.items() if name != "Host"},
+            timeout=30,
+        )
+        kept = {name: reply.headers[name] for name in ("ETag",) if name in reply.headers}
+        return Reply(reply.content, reply.status_code, kept)
+
+    monkeypatch.setattr(
+        "botocore.endpoint.time", SimpleNamespace(sleep=lambda seconds: None, time=time.time)
+    )
+    with Loopback() as server:
+        server.forward = forward
+        server.route("*", forward)
+        yield server
+
+
+def aws_error(code, status, service):
+    """As each service's protocol writes it. Real messages can quote a key."""
+    error = f"<Error><Code>{code}</Code><Message>a secret</Message></Error>"
+    bodies = {
+        "s3": error,
+        "ec2": f"<Response><Errors>{error}</Errors></Response>",
+        "sts": f"<ErrorResponse>{error}</ErrorResponse>",
+    }
+    return Reply(bodies.get(service, {"__type": code, "message": "a secret"}), status)
