@@ -1,5 +1,6 @@
 """boto3 clients, and their failures put in words that say what to do."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -10,6 +11,7 @@ from gpuledger.models.errors import GpuledgerError, TransientError
 from gpuledger.models.settings.aws_access import AwsAccess
 
 _DEFAULT_REGION = "us-east-1"
+_TRIES = 5
 _DENIED = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation", "AllAccessDisabled"}
 _EXPIRED = {"ExpiredToken", "ExpiredTokenException", "RequestExpired", "TokenRefreshRequired"}
 _REJECTED = {
@@ -62,9 +64,10 @@ class AwsAccount:
     def _client(self, service: str, region: str, **keys: str) -> Any:
         from botocore.config import Config
 
-        # The standard mode backs off on each service's own throttling errors. How often it tries
-        # stays with AWS_MAX_ATTEMPTS and the profile.
-        config = Config(retries={"mode": "standard"}, connect_timeout=10, read_timeout=60)
+        # The standard mode backs off on each service's own throttling errors.
+        tries = {} if os.environ.get("AWS_MAX_ATTEMPTS") else {"total_max_attempts": _TRIES}
+        retries = {"mode": "standard", **tries}
+        config = Config(retries=retries, connect_timeout=10, read_timeout=60)
         with aws_errors("any permission", f"{service} in {region}"):
             return self._session.client(
                 service, region, endpoint_url=self._access.endpoint_url, config=config, **keys

@@ -108,6 +108,11 @@ def billed(tmp_path_factory):
         records.append(seen("ubuntu", machine, 0, 60))
     scenario.run("twins", 0, 60, host="ubuntu")
 
+    for machine, tags in (("i-team-billed", {"user_team": "billed"}), ("i-team-polled", {})):
+        scenario.add("cur.csv", one_gpu(0, machine, tags=tags), one_gpu(60, machine, tags=tags))
+        instances.append(polled(machine, 0, 30, tags={"Team": "before"}))
+        instances.append(polled(machine, 0, 50, tags={"Team": "after"}))
+
     store(scenario, HOST_RECORDS, *records)
     store(scenario, INSTANCE_RECORDS, *instances)
     return scenario.analyze()
@@ -207,6 +212,22 @@ def test_a_polled_machine_is_estimated_until_its_bill_arrives(unbilled, resource
         f"round(sum(cost), 3)::double from ledger where resource_id = '{resource_id}' "
         "group by cost_basis, category order by all"
     )
+
+
+def test_polled_tags_give_an_unbilled_machine_its_team_from_when_they_were_seen(unbilled):
+    assert unbilled.totals("resource_id, team", "team <> 'unowned'", "gpu_hours") == {
+        ("i-idle", "vision"): 3,
+        ("i-dark", "speech"): 1,
+        ("i-dark", "robots"): 1,
+    }
+
+
+def test_billed_tags_win_and_polled_tags_fill_in(billed):
+    assert billed.totals("resource_id, team", "resource_id like 'i-team%'") == {
+        ("i-team-billed", "billed"): 120,
+        ("i-team-polled", "before"): 60,
+        ("i-team-polled", "after"): 60,
+    }
 
 
 def test_a_type_with_no_price_is_named(unbilled):

@@ -38,7 +38,7 @@ def _pull(source: AwsBillSource, pull: Pull) -> Iterator[Batch]:
         known = cursor.get(month)
         if month < (source.since or "") or (known and known == export.state(key, known["parts"])):
             continue
-        files = []
+        files: list[InputFile] = []
         with failures.kept():
             files, cursor[month] = export.fetch(key, known)
         if files:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from gpuledger.collectors import http
 from gpuledger.collectors.aws import AwsAccount, as_stored_time, aws_errors
 from gpuledger.collectors.collector import Batch, Collector, Pull, Rows
 from gpuledger.collectors.failures import Failures
@@ -22,6 +23,7 @@ _TRANSITION_TIME = re.compile(r"\((\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) (?:GMT|UTC)\)
 _GPU_FAMILY = re.compile(r"(p|g|gr)\d")
 _TRAIL_REACH = timedelta(days=90)
 _TRAIL_DELAY = timedelta(hours=1)
+_TRAIL_PAUSE_SECONDS = 0.5  # it allows two calls a second
 
 
 def _pull(source: AwsInventorySource, pull: Pull) -> Iterator[Batch]:
@@ -126,13 +128,15 @@ def _evictions(trail: Any, place: str, read_until: str | None, now: datetime) ->
             StartTime=start.replace(tzinfo=UTC),
             EndTime=now.replace(tzinfo=UTC),
         )
-        return [
-            _taken(instance_id, as_stored_time(event["EventTime"]))
-            for event in pages.search("Events[]")
-            if event
-            for details in [json.loads(event["CloudTrailEvent"]).get("serviceEventDetails") or {}]
-            for instance_id in details.get("instanceIdSet", [])
-        ]
+        found = []
+        for page in pages:
+            for event in page.get("Events", []):
+                details = json.loads(event["CloudTrailEvent"]).get("serviceEventDetails") or {}
+                moment = as_stored_time(event["EventTime"])
+                found += [_taken(each, moment) for each in details.get("instanceIdSet", [])]
+            if page.get("NextToken"):
+                http.sleep(_TRAIL_PAUSE_SECONDS)
+        return found
 
 
 def _capacity_blocks(ec2: Any, place: str) -> list[Row]:

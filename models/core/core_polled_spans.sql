@@ -8,13 +8,13 @@ with last_billed as (
     from core_billed_periods as period left join core_period_hosts using (period_id)
     group by resource_key
 ),
--- An invoiced month is complete, and a line with no resource id may be any machine's.
+-- A final month is complete, and a line with no resource id may be any machine's.
 settled as (
     select provider, account, max(if(
-        invoice_id is null, end_ms, epoch_ms(strptime(month, '%Y-%m') + interval 1 month)
+        is_final, epoch_ms(strptime(month, '%Y-%m') + interval 1 month), end_ms
     )) as settled_ms
     from stg_bill_lines
-    where role = 'machine' and (invoice_id is not null or resource_key is null)
+    where role = 'machine' and (is_final or resource_key is null)
     group by provider, account
 ),
 bounded as (

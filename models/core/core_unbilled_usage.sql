@@ -40,11 +40,12 @@ polled as (
     left join machine_rates as rate using (resource_key, instance_type)
 ),
 polled_tags as (
-    select resource_key, start_ms, end_ms, null::bigint as polled_set_id from stg_polled_tags
+    select resource_key, start_ms, end_ms, tag_set_id as polled_set_id
+    from stg_polled_tags join (from stg_tag_sets where format is null) using (polled_tags)
 ),
 invoiced as (
     select distinct provider, account, month, true as is_invoiced
-    from stg_bill_lines where invoice_id is not null and role = 'machine'
+    from stg_bill_lines where is_final and role = 'machine'
 ),
 billed_estimates as (
     select
