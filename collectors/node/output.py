@@ -1,0 +1,151 @@
+"""Passes a job's output on unchanged, and keeps its end in memory to tell why it failed."""
+
+from __future__ import annotations
+
+import fcntl
+import mmap
+import os
+import select
+import socket
+import stat
+import termios
+from contextlib import suppress
+from pathlib import Path
+
+from gpuledger.collectors.node.failure_signatures import find_signature
+from gpuledger.collectors.node.helpers import fork_helper
+
+_TAIL_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 16
+_COUNTER_BYTES = 8
+
+
+class Output:
+    """The job's stdout and stderr. Where they go to one place they share a relay, and an order."""
+
+    def __init__(self) -> None:
+        self.redirections: dict[int, int] = {}
+        self._relays: list[_Relay] = []
+        self._file_starts: dict[int, int] = {}
+
+    def watch(self, is_merged: bool = False) -> None:
+        """`is_merged` is for a job whose stdout will go wherever its stderr does."""
+        is_shared = is_merged or os.path.sameopenfile(1, 2)
+        for descriptor in (2,) if is_shared else (1, 2):
+            status = os.fstat(descriptor)
+            if stat.S_ISREG(status.st_mode):  # needs no relay, since it can be read afterwards
+                self._file_starts[descriptor] = status.st_size
+            else:
+                self._relays.append(_Relay(descriptor))
+                for target in (1, 2) if is_shared else (descriptor,):
+                    self.redirections[target] = self._relays[-1].inlet
+
+    def hand_over(self) -> None:
+        """The job has its ends, and the relays must see them close."""
+        for relay in self._relays:
+            os.close(relay.inlet)
+
+    def tend(self) -> None:
+        for relay in self._relays:
+            with suppress(OSError):
+                relay.tend()
+
+    def drain(self, timeout_s: float | None) -> None:
+        """Waits until what the job wrote has been passed on."""
+        for relay in self._relays:
+            with suppress(OSError):
+                relay.drain(timeout_s)
+
+    def signature(self) -> str | None:
+        """A cause from either stream beats a plain traceback from the other."""
+        tails = [relay.tail.read() for relay in self._relays]
+        for descriptor, start in self._file_starts.items():
+            with suppress(OSError), Path(f"/proc/self/fd/{descriptor}").open("rb") as file:
+                file.seek(max(start, os.fstat(descriptor).st_size - _TAIL_BYTES))
+                tails.append(file.read(_TAIL_BYTES))
+        found = (find_signature(tail.decode(errors="replace").splitlines()) for tail in tails)
+        return next((each[0] for each in found if each and each[0] != "traceback"), None)
+
+
+class _Tail:
+    """A ring in memory that is shared with the relay's process."""
+
+    def __init__(self) -> None:
+        self._ring, self._counter = mmap.mmap(-1, _TAIL_BYTES), mmap.mmap(-1, _COUNTER_BYTES)
+
+    @property
+    def _count(self) -> int:
+        return int.from_bytes(self._counter[:], "little")
+
+    def add(self, chunk: bytes) -> None:
+        start = self._count % _TAIL_BYTES
+        first, rest = chunk[: _TAIL_BYTES - start], chunk[_TAIL_BYTES - start :]
+        self._ring[start : start + len(first)] = first
+        self._ring[: len(rest)] = rest
+        self._counter[:] = (self._count + len(chunk)).to_bytes(_COUNTER_BYTES, "little")
+
+    def read(self) -> bytes:
+        end = self._count % _TAIL_BYTES
+        return (self._ring[end:] if self._count >= _TAIL_BYTES else b"") + self._ring[:end]
+
+
+class _Relay:
+    """A process that copies until the last writer closes, even if that outlives the job or us."""
+
+    def __init__(self, destination: int) -> None:
+        self._destination, self.tail = destination, _Tail()
+        self._is_terminal = os.isatty(destination)
+        self._outlet, self.inlet = os.openpty() if self._is_terminal else os.pipe()
+        if self._is_terminal:
+            modes = termios.tcgetattr(destination)
+            modes[1] &= ~termios.OPOST  # the real terminal turns line ends, and must do so once
+            termios.tcsetattr(self.inlet, termios.TCSANOW, modes)
+        self._start()
+        self.tend()
+
+    def tend(self) -> None:
+        """Follows the window's size, and the end of the relay's process."""
+        if not self._pid:
+            return
+        has_ended, status = os.waitpid(self._pid, os.WNOHANG)
+        if has_ended and os.WIFSIGNALED(status):
+            self._start()
+        elif has_ended:  # if our reader has gone, the job must now find that out for itself
+            self._pid = 0
+            os.close(self._outlet)
+        elif self._is_terminal:
+            size = fcntl.ioctl(self._destination, termios.TIOCGWINSZ, bytes(8))
+            fcntl.ioctl(self._outlet, termios.TIOCSWINSZ, size)
+
+    def drain(self, timeout_s: float | None) -> None:
+        self._control.shutdown(socket.SHUT_WR)
+        select.select([self._control], [], [], timeout_s)
+
+    def _start(self) -> None:
+        self._control, theirs = socket.socketpair()
+        with theirs:
+            kept = (self._outlet, self._destination, theirs.fileno())
+            self._pid: int = fork_helper(lambda: self._copy_all(theirs), kept)
+
+    def _copy_all(self, control: socket.socket) -> None:
+        while control not in select.select([self._outlet, control], [], [])[0]:
+            self._copy_chunk()
+        # The job has ended. A child that it left may write for ever, but a pipe holds only so much.
+        left_bytes = _TAIL_BYTES
+        while left_bytes > 0 and select.select([self._outlet], [], [], 0)[0]:
+            left_bytes -= self._copy_chunk()
+        control.close()
+        while True:
+            self._copy_chunk()
+
+    def _copy_chunk(self) -> int:
+        chunk = unsent = os.read(self._outlet, _CHUNK_BYTES)
+        if not chunk:
+            raise EOFError
+        self.tail.add(chunk)
+        while unsent:
+            try:
+                unsent = unsent[os.write(self._destination, unsent) :]
+            except BlockingIOError:
+                select.select([], [self._destination], [])
+        return len(chunk)
