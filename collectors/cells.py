@@ -69,7 +69,7 @@ class Cells:
 
     `blank` is SQL for "this cell means no value", with `{0}` for the cell. With `is_utc`, times
     without a zone are UTC by the format's own definition, whatever --timezone says.
-    `usual_date_order` is the format's own, and holds unless the file's dates contradict it.
+    With `is_month_first`, dates are month-first by definition, unless the file suggests otherwise.
     """
 
     def __init__(
@@ -80,12 +80,12 @@ class Cells:
         blank: str = "{0} in ('NULL', 'null')",
         is_utc: bool = False,
         has_quotes: bool = True,
-        usual_date_order: Literal["dmy", "mdy"] | None = None,
+        is_month_first: bool = False,
     ) -> None:
         self._reading = reading
         self._rows = Rows(reading, has_quotes)
         self._is_utc = is_utc
-        self._usual_date_order = usual_date_order
+        self._is_month_first = is_month_first
         self._decimal_mark = conversions.decimal_mark_of(
             reading.layout.separator, reading.head.lines
         )
@@ -273,6 +273,9 @@ class Cells:
                 bool_or(parts.first::int > 12 or parts.mark = '.') as has_day_first,
                 bool_or(parts.second::int > 12) as has_month_first,
                 min(text) filter (parts.first::int <> parts.second::int) as unclear,
+                -- With the month first, this would be the same day of several months.
+                count(distinct parts.first::int) > 1 and count(distinct parts.second::int) = 1
+                    as has_one_day,
                 count(*) as dates
             from (
                 select text, regexp_extract(text, $pattern, ['first', 'mark', 'second']) as parts
@@ -282,12 +285,9 @@ class Cells:
             """,
             {"pattern": conversions.DAY_AND_MONTH_FIRST},
         )
-        if (
-            found["dates"]
-            and self._usual_date_order
-            and not (found["has_day_first"] or found["has_month_first"])
-        ):
-            return self._usual_date_order
+        is_shown = found["has_day_first"] or found["has_month_first"]
+        if found["dates"] and self._is_month_first and not (is_shown or found["has_one_day"]):
+            return "mdy"
         if found["unclear"] and found["has_day_first"] == found["has_month_first"]:
             raise GpuledgerError(
                 f"{self._reading.file}: dates such as {found['unclear']!r} could have the day or "

@@ -110,3 +110,9 @@ def test_a_missing_date_column_is_named(scenario):
     line = {name: cell for name, cell in azure_line().items() if name != "Date"}
     with pytest.raises(GpuledgerError, match="has no column Date"):
         scenario.ingest(scenario.write("costs.csv", [line]))
+
+
+def test_dates_that_look_resaved_with_the_day_first_are_refused(scenario):
+    lines = [azure_line(Date=f"0{day}/03/2026") for day in (2, 3, 4)]
+    with pytest.raises(GpuledgerError, match="could have the day or the month first"):
+        scenario.ingest(scenario.write("costs.csv", lines))

@@ -88,7 +88,7 @@ def _cost_type_in_lines(cells: Cells) -> str | None:
 
 
 def _read(reading: Reading) -> None:
-    cells = Cells(reading, _FIELDS, is_utc=True, usual_date_order="mdy")
+    cells = Cells(reading, _FIELDS, is_utc=True, is_month_first=True)
     cells.refuse_bad_rows()
     warn_of_gaps(reading, cells)
     cost_type = (

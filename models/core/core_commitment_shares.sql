@@ -13,7 +13,8 @@ totals as (
     select
         commitment_id, month,
         coalesce(sum(cost_units) filter (is_use), 0) as used_units,
-        coalesce(sum(cost_units) filter (is_use and role in ('machine', 'adjustment')), 0) as gpu_units
+        coalesce(sum(cost_units) filter (is_use and role in ('machine', 'adjustment')), 0)
+            as gpu_units
     from months
     group by all
 )

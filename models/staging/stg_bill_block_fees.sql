@@ -18,7 +18,8 @@ purchases as (
     from fees
     -- A fee with no id is for the next block of its type that no other fee names.
     left join (
-        select *, reservation_id in (select reservation_id from fees) is true as is_named from stated
+        select *, reservation_id in (select reservation_id from fees) is true as is_named
+        from stated
     ) as stated on coalesce(
         stated.reservation_id = fees.reservation_id,
         not is_named and stated.instance_type = machine_type and stated.ended_at > fees.started_at

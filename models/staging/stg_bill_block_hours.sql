@@ -43,7 +43,9 @@ candidates as (
 chosen as (
     select * from candidates
     where priority is not null
-    qualify rank() over (partition by line_id order by priority, if(priority = 3, -bought_on, 0)) = 1
+    qualify rank() over (
+        partition by line_id order by priority, if(priority = 3, -bought_on, 0)
+    ) = 1
 )
 select
     block_id, line_id, start_ms, end_ms, is_listing,

@@ -19,7 +19,8 @@ days as (
         if(reach_ms is null, from_ms, greatest(from_ms, least(to_ms, greatest(reach_ms, last_ms))))
             ::bigint as reached_ms,
         machines * (reached_ms - from_ms) - coalesce(listed_ms, 0) as unused_ms
-    from (select *, unnest(days_of(start_ms, end_ms)) as day from blocks where fee_units <> 0) as block
+    from (select *, unnest(days_of(start_ms, end_ms)) as day from blocks where fee_units <> 0)
+        as block
     left join listed_days using (block_id, day)
     left join stg_bill_months as bill on bill.provider = 'aws'
         and bill.billing_account is not distinct from block.billing_account
@@ -31,7 +32,8 @@ weighted as (
     from hours
     union all
     -- Quantities are rounded, so a few seconds are not unused time.
-    select block_id, fee_line_id, block_month, from_ms, reached_ms, 'unused', round(unused_ms)::bigint
+    select block_id, fee_line_id, block_month, from_ms, reached_ms, 'unused',
+        round(unused_ms)::bigint
     from days where unused_ms > minute_ms()
     union all
     select block_id, fee_line_id, null, reached_ms, to_ms, 'prepaid',

@@ -61,7 +61,8 @@ used as (
 weighted as (
     select *, false as is_unused from used
     union all
-    select fee_id, fee_id, greatest(1, round(1e9 * bought)::hugeint - coalesce(sum(weight), 0)), true
+    select fee_id, fee_id,
+        greatest(1, round(1e9 * bought)::hugeint - coalesce(sum(weight), 0)), true
     from fees left join used using (fee_id)
     group by fee_id, bought
     -- Credits are rounded, so a thousandth is not unused.

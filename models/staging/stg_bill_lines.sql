@@ -11,8 +11,8 @@ with amortised as (
 stated as (
     select
         line.* replace (
-            coalesce(amortised.commitment_id, line.commitment_id, if(is_unused, reservation_id, null))
-                as commitment_id,
+            coalesce(amortised.commitment_id, line.commitment_id,
+                if(is_unused, reservation_id, null)) as commitment_id,
             coalesce(amortised.commitment_kind, line.commitment_kind,
                 if(is_unused and line.commitment_id is null, 'capacity_reservation', null))
                 as commitment_kind,
@@ -62,8 +62,7 @@ described as (
             when charge_type = 'Credit' then 'credit'
             when charge_type = 'Refund' then 'refund'
             when charge_type like '%Discount' then 'discount'
-            when regexp_matches(service, '(?i)^(AWS ?)?(\w* ?)?Support\b|^OCBPremiumSupport|^AWSSupport')
-                then 'support'
+            when service ilike '%support%' then 'support'
             when charge_type in ('RIFee', 'SavingsPlanRecurringFee', 'SavingsPlanUpfrontFee')
                 or usage_type like '%CapacityBlockFee%'
                 or charge_type in ('Fee', 'Purchase') and commitment_kind is not null

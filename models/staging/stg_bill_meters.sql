@@ -99,8 +99,8 @@ measured as (
             ) then 'other'
             when format = 'azure' and meter.service not ilike 'Virtual Machines' then 'other'
             when provider = 'gcp' and regexp_matches(meter.description,
-                '(?i)Instance (Core|Ram)|\b(Core|Ram)\b.* (running )?in |mCPU|Pod Memory|Premium for'
-                || '|GPU Premium|management fee') then 'machine_part'
+                '(?i)Instance (Core|Ram)|\b(Core|Ram)\b.* (running )?in |mCPU|Pod Memory'
+                || '|Premium for|GPU Premium|management fee') then 'machine_part'
             when hours_per_unit is null then 'other'
             when regexp_matches(unit, '\bgpus?\b') or provider = 'gcp'
                 and regexp_matches(meter.description,

@@ -27,7 +27,7 @@ select
     case
         when is_hand_kept then null
         when is_invoiced or states_invoices then is_invoiced
-        -- Google and Azure have closed a month a week after its end, and put later usage on the next.
+        -- Google and Azure close a month within a week, and put later usage on the next.
         else coalesce(
             last_usage_at >= month_ends_at and max(last_written_at)
                 over (partition by provider, billing_account) >= month_ends_at + interval 7 day,

@@ -10,7 +10,8 @@ with lines as (
         epoch_ms(ended_at) as end_ms,
         provider = 'aws' and charge_type <> 'Tax' and effective_cost <> 0 and coalesce(
             usage_type like '%CapacityBlockFee%'
-            or charge_type in ('Fee', 'Purchase', 'Refund') and description ilike '%capacity block%',
+            or charge_type in ('Fee', 'Purchase', 'Refund')
+                and description ilike '%capacity block%',
             false
         ) as is_block_fee
     from bill_lines as line
@@ -27,5 +28,7 @@ with lines as (
             or (covered_quantity > 0 or covered_cost > 0) and not is_correction
         )
 )
-select row_number() over (order by start_ms, resource_id, description, quantity, line_key) as line_id, *
+select
+    row_number() over (order by start_ms, resource_id, description, quantity, line_key) as line_id,
+    *
 from lines
