@@ -100,7 +100,7 @@ shapes as (
 options as (
     select
         holder_id, shape.new_gpu_model, new_instance_type, new_gpus_per_machine, new_machines,
-        new_per_hour, loses_bf16,
+        new_per_hour, new_usable_mib, loses_bf16,
         1 - busy_share + busy_share * kernel_slowdown as slowdown,
         new_per_hour * slowdown / price_per_gpu as cost_in_gpus,
         if(is_smaller, round(1 - cost_in_gpus / run.working_gpus, 6), null) as smaller_share,
@@ -143,5 +143,8 @@ select
     price_per_gpu is not null as is_priced,
     coalesce(fires or held_gpus > working_gpus and cost_in_gpus < held_gpus, false)
         as has_cheaper_machine,
+    concat(nullif(new_machines, 1) || ' x ', new_instance_type, ' (',
+        gpus_text(new_gpus_per_machine, new_gpu_model), ', ', money_text(new_per_hour, currency),
+        ' an hour at list price)') as new_machine_text,
     best.* exclude (holder_id, fires, best_smaller_share)
 from priced left join best using (holder_id)

@@ -1,12 +1,15 @@
 """What right-sizing and the advice need: their settings, and which GPU can stand in for which."""
 
+from importlib.resources import files
+
 from gpuledger.models.database import Connection, create_table
 from gpuledger.models.machines import MIB_PER_GIB, known_gpus
 from gpuledger.models.schema import TEXT
 from gpuledger.models.settings import Settings
 
 
-def _load_variables(connection: Connection, settings: Settings) -> None:
+def _load_macros_and_variables(connection: Connection, settings: Settings) -> None:
+    connection.execute((files("gpuledger.models") / "advice_macros.sql").read_text("utf-8"))
     for name, value in settings.advice:
         connection.execute(f"set variable {name} = ?::double", [value])
 
@@ -40,4 +43,4 @@ def _load_gpu_swaps(connection: Connection, settings: Settings) -> None:
     )
 
 
-LOADERS = (_load_variables, _load_gpu_swaps)
+LOADERS = (_load_macros_and_variables, _load_gpu_swaps)

@@ -1,6 +1,7 @@
 """The commands that say what to change, before a launch and after."""
 
 import json
+import sys
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
@@ -10,7 +11,7 @@ import typer
 
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.preflight.job import Attention, Job, Method, Precision, Sharding
-from gpuledger.pipelines.commands.options import HomeOption, console_progress
+from gpuledger.pipelines.commands.options import HomeOption, OutputFormat, console_progress
 from gpuledger.pipelines.home import Home
 
 app = typer.Typer()
@@ -25,6 +26,29 @@ class VerdictFormat(StrEnum):
 
 def _count(help_text: str) -> Any:
     return typer.Option(min=1, max=10**9, metavar="N", help=help_text)
+
+
+@app.command()
+def advise(
+    context: typer.Context,
+    month: Annotated[
+        str | None,
+        typer.Option(metavar="YYYY-MM", help="Default: the latest with a week or more of data."),
+    ] = None,
+    team: Annotated[str | None, typer.Option(metavar="NAME", help="One team's actions.")] = None,
+    output_format: Annotated[OutputFormat, typer.Option("--format")] = OutputFormat.table,
+    home: HomeOption = None,
+) -> None:
+    """Rank what to change, with the evidence and the monthly saving."""
+    from gpuledger.pipelines.advise import write_advice
+    from gpuledger.pipelines.freshness import is_up_to_date
+
+    place = Home.at(home or context.obj)
+    if place.warehouse.exists() and not is_up_to_date(place):
+        console_progress().warn(
+            "The warehouse is behind the data or the settings. Run `gpuledger build`."
+        )
+    write_advice(place, month, team, output_format, sys.stdout)
 
 
 @app.command()
