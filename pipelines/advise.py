@@ -34,7 +34,7 @@ def _chosen(warehouse: Connection, column: str, wanted: str) -> str:
     if matches := [value for value in known if value.lower() == wanted.lower()]:
         return wanted if wanted in matches else matches[0]
     raise GpuledgerError(
-        f"--{column} {wanted}: the ledger has no such {column}. It has: {formats.listed(known, 24)}."
+        f"--{column} {wanted}: there is no such {column}. There are: {formats.listed(known, 24)}."
     )
 
 

@@ -66,3 +66,27 @@ def test_the_rule_fires_only_where_a_smaller_rentable_card_would_have_done(fleet
         ("unrecorded", "over_provisioning"),
         ("service", "headroom"),
     }
+
+
+@pytest.mark.parametrize(
+    ("run_id", "machine", "words"),
+    [
+        ("finetune", "g6.xlarge", "would take 2.2 times as long and cost 92% less"),
+        ("spike", "g6e.xlarge", "holds its peak of 29 GiB"),
+        ("margin", "g6e.xlarge", "rents no smaller card"),
+        ("busy", "g6e.xlarge", "is slower and would cost more"),
+        ("starved", "g6e.xlarge", "is slower and would cost more"),
+        ("brief", "g6.xlarge", "too short"),
+        ("blind", "g6e.xlarge", "peak memory is unknown"),
+        ("pair", "g7e.12xlarge", "It used 2 of its 8 GPUs"),
+        ("all-eight", None, "rents no smaller card"),
+        ("oom", None, "ran out of GPU memory"),
+        ("neocloud", None, "no list price"),
+    ],
+)
+def test_each_run_is_told_why_and_which_machine_to_rent(fleet, run_id, machine, words):
+    ((named, finding),) = fleet.rows(
+        f"select new_instance_type, finding from right_sizing where run_id = '{run_id}'"
+    )
+    assert named == machine
+    assert words in finding

@@ -72,7 +72,7 @@ select
     if(is_loss_known, null, 'checkpoint times in the run records') as missing_input,
     if(is_loss_known, least(gain, lost_cost), null) as saving,
     lost_cost as waste_cost,
-    interruptions > 1 as is_worth_saying
+    interruptions > 1 and (not is_loss_known or present_minutes > best_minutes) as is_worth_saying
 from intervals
 union all by name
 select
@@ -89,7 +89,9 @@ select
             if(on_demand_cost >= cost, 'saved ', 'lost '),
             money_text(abs(on_demand_cost - cost), currency), '.'))) as evidence,
     case when on_demand_cost is null then 'Add the on-demand price under `[[catalogue.instances]]`.'
-        when on_demand_cost >= cost then 'Nothing to change. This saving is already in the bill.'
+        when on_demand_cost >= cost then concat('This saving is already in the bill.',
+            ' At this rate of interruptions, checkpoint at least every '
+            || round(best_minutes)::bigint || ' minutes.')
         else 'Checkpoint more often, or move this work to on-demand machines.' end as fix,
     'medium' as confidence,
     if(is_listed, null, 'the on-demand price of these machines in their region') as missing_input,
@@ -97,3 +99,5 @@ select
     on_demand_cost - cost as realised_saving,
     true as is_worth_saying
 from spot
+left join (select month, team, provider, currency, best_minutes from intervals where is_spot)
+    using (month, team, provider, currency)

@@ -25,7 +25,8 @@ completions as (
     group by all
 )
 select payer_id as attempt_id, count(*) as failures,
-    arg_max({'chain': chain, 'failed': setup, 'fitted': fitted}, (repeated.start_ms, attempt_id))
-        as last_failure
-from repeated asof left join completions using (chain, start_ms)
+    arg_max({'chain': repeated.chain, 'failed': setup, 'fitted': fitted},
+        (repeated.start_ms, attempt_id)) as last_failure
+from repeated asof left join completions on completions.chain = repeated.chain
+    and completions.start_ms > repeated.start_ms
 group by payer_id
