@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from gpuledger.collectors.files import InputFile
-from gpuledger.collectors.reader import ReadOptions
+from gpuledger.collectors.reader import Reading, ReadOptions
 from gpuledger.models.errors import GpuledgerError
 
 _CLOCK_TIME = re.compile(
@@ -21,19 +22,25 @@ _NOT_SPACE = re.compile(r"\S")
 
 def time_in_name(file: InputFile, options: ReadOptions) -> datetime | None:
     """The UTC time in a name such as `pods-20260302T1200Z.json`, or in its folder's."""
+    moment = _time_as_written(file)
+    zone = ZoneInfo(options.timezone or "UTC")
+    return as_utc(moment.replace(tzinfo=moment.tzinfo or zone)) if moment else None
+
+
+def take_time_in_name(reading: Reading) -> datetime | None:
+    moment = _time_as_written(reading.file)
+    reading.assumed_utc = bool(moment and not moment.tzinfo and not reading.options.timezone)
+    return time_in_name(reading.file, reading.options)
+
+
+def _time_as_written(file: InputFile) -> datetime | None:
     for name in (file.path.name, file.path.parent.name):
         if match := _CLOCK_TIME.search(name):
-            try:
-                year, month, day, hour, minute, second, offset = match.groups("")
-                moment = datetime.fromisoformat(
-                    f"{year}{month}{day}T{hour}{minute}{second}{offset}"
-                )
-            except ValueError:
-                continue
-            zone = moment.tzinfo or ZoneInfo(options.timezone or "UTC")
-            return as_utc(moment.replace(tzinfo=zone))
+            year, month, day, hour, minute, second, offset = match.groups("")
+            with suppress(ValueError):
+                return datetime.fromisoformat(f"{year}{month}{day}T{hour}{minute}{second}{offset}")
         if match := _EPOCH_SECONDS.search(name):
-            return as_utc(datetime.fromtimestamp(int(match[0]), UTC))
+            return datetime.fromtimestamp(int(match[0]), UTC)
     return None
 
 

@@ -139,10 +139,9 @@ def test_equal_requests_cost_the_same_but_waste_differently(fleet):
 
 
 def test_each_mig_slice_is_judged_by_its_own_engine_activity(fleet):
-    held = fleet.totals("run_id, category", "host = 'mig' and run_id is not null")
-    expected = {("busy-slice", "productive"): 60 * 3 / 7, ("quiet-slice", "idle"): 60 * 2 / 7}
-    assert held == pytest.approx(expected, abs=1e-4)
-    assert by_run(fleet, "mig", "host") == {"mig": 60}
+    sevenths = {("busy-slice", "productive"): 3, ("quiet-slice", "idle"): 2, (None, "idle"): 2}
+    expected = {key: 60 * units / 7 for key, units in sevenths.items()}
+    assert by_run(fleet, "mig", "run_id, category") == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_mig_slice_with_no_profiling_metric_is_never_idle(fleet):

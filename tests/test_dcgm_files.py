@@ -129,7 +129,7 @@ def test_the_host_of_a_series(labels, host):
 def test_equal_scrapes_are_placed_by_their_names_lines_or_last_change(scenario):
     for minute in range(3):
         scenario.write(f"node-20260302T010{minute}.prom", SCRAPE)
-    scenario.write("timed.prom", f"{SCRAPE} {epoch(3)}000\n{SCRAPE} {epoch(4)}\n{SCRAPE[:40]}")
+    scenario.write("timed.prom", f"{SCRAPE} {epoch(3)}000\n{SCRAPE} {epoch(4)}\n{SCRAPE} 1772")
     os.utime(scenario.write("metrics.txt", f"{SCRAPE}\n"), (epoch(5), epoch(5)))
     assert scenario.ingest(timezone="Europe/Oslo").rows_skipped == 1
     scenario.build()

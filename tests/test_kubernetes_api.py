@@ -52,7 +52,8 @@ def api(scenario):
 def test_pages_and_logs_are_read_through_failures_and_no_text_is_kept(api, scenario):
     pods = [
         pod("done", state=terminated(0, 20)),
-        pod("oom", state=terminated(0, 20, 1)),
+        pod("oom", state=terminated(0, 20, 1), node="flaky"),
+        pod("same-node", state=terminated(0, 20, 1), node="flaky"),
         pod("looping", state=BACKING_OFF, last=terminated(0, 20, 1)),
         pod("crash", state=terminated(0, 20, 1)),
         pod("cpu", state=terminated(0, 20, 1), limits={"cpu": "1"}),
@@ -68,6 +69,7 @@ def test_pages_and_logs_are_read_through_failures_and_no_text_is_kept(api, scena
     assert dict(scenario.rows("select run_id, outcome from runs")) == {
         "done": "completed",
         "oom": "gpu_oom",
+        "same-node": "gpu_oom",
         "looping": "gpu_oom",
         "crash": "failed",
     }
@@ -78,6 +80,7 @@ def test_pages_and_logs_are_read_through_failures_and_no_text_is_kept(api, scena
         ("looping", "true"),
         ("crash", "false"),
         ("oom", "false"),
+        ("same-node", "false"),
     ]
     assert api.waits == [3, 2]
     assert {got.headers["Authorization"] for got in api.requests} == {"Bearer s3cret-token"}
@@ -99,6 +102,19 @@ def test_free_gpus_are_idle_only_between_close_listings_that_lost_no_pod(api, sc
     scenario.build()
     assert scenario.minutes() == {"unallocated": 2 * 10 + 3 * 10, "no_telemetry": 240 - 50}
     assert attempts(scenario, "goes") == [(0, 10, "unknown")]
+
+
+def test_a_pod_whose_request_is_not_read_keeps_gpus_from_looking_free(api, scenario):
+    claiming = pod("claiming", limits={"cpu": "1"})
+    claiming["spec"]["resourceClaims"] = [{"name": "device"}]
+    api.route(PODS, paged([claiming]))
+    scenario.machine(1, gpus=4)
+    scenario.ingest()
+    for minute in (0, 10):
+        scenario.collect("prod", moment(minute))
+    scenario.build()
+    assert scenario.minutes() == {"no_telemetry": 240}
+    assert scenario.messages.has("resource claim (DRA)")
 
 
 def test_a_namespace_role_is_enough_and_shows_nothing_as_free(api, scenario):

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from gpuledger.collectors.runs.kubernetes_gpus import gpus_of_node, request_of
 from gpuledger.models.errors import GpuledgerError
@@ -203,6 +204,14 @@ def test_listings_with_no_time_end_at_their_last_change(scenario):
     scenario.write("appended.json", "\n".join(documents))
     assert attempts(scenario.analyze(), "long") == [(0, 45, "running")]
     assert scenario.messages.has("does not say when it was saved")
+
+
+def test_a_yaml_listing_is_read_and_a_manifest_is_not(scenario):
+    listing = {"apiVersion": "v1", "kind": "List", "items": [pod("saved"), node()]}
+    scenario.write("pods-2026-03-02_0045.yaml", yaml.safe_dump(listing))
+    scenario.write("manifest.yaml", "apiVersion: v1\nkind: Pod\nmetadata: {{ .Values.name }}\n")
+    assert attempts(scenario.analyze(), "saved") == [(0, 45, "running")]
+    assert scenario.messages.has("taken as UTC")
 
 
 def test_real_pods_and_nodes(scenario, samples):

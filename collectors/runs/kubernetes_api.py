@@ -31,7 +31,6 @@ LOG_TAIL_LINES = 500
 LONGEST_COVERED_GAP = timedelta(minutes=15)
 
 _READ_SECONDS = 120.0
-_LOG_BYTES = 4 << 20
 _FORBIDDEN, _EXPIRED = 403, 410
 # Most of a large cluster's pods need not be kept in memory.
 _MENTIONS_GPUS = re.compile("gpu|/mig-|resourceClaims")
@@ -128,6 +127,7 @@ class _Logs:
     def __init__(self, api: _Api, pull: Pull, is_wanted: bool, done: list[str]) -> None:
         self._api, self._pull, self._is_wanted, self._done_before = api, pull, is_wanted, set(done)
         self._forbidden: set[str] = set()
+        self._unreachable: set[str] = set()
         self.done: set[str] = set()
         self.pods_read_now: set[str] = set()
 
@@ -135,7 +135,8 @@ class _Logs:
         if failure.key in self._done_before:
             self.done.add(failure.key)
             return ""
-        if not self._is_wanted or failure.namespace in self._forbidden:
+        is_blocked = failure.namespace in self._forbidden or failure.host in self._unreachable
+        if is_blocked or not self._is_wanted:
             return ""
         ask = partial(
             self._api.body,
@@ -146,13 +147,13 @@ class _Logs:
             container=failure.container,
             previous=failure.is_previous,
             tail_lines=LOG_TAIL_LINES,
-            limit_bytes=_LOG_BYTES,
         )
         log = b""
         try:
             # The API passes this on to the node, which may be gone. The next pull tries again.
             log = ask()
         except TransientError:
+            self._unreachable.add(failure.host)
             return ""
         except RefusedError as error:
             if error.status == _FORBIDDEN:
@@ -202,7 +203,7 @@ def _pull(source: KubernetesSource, pull: Pull) -> Iterator[Batch]:
             raise
         listing = _list_cluster(api, source, pull, logs)
     pods = listing.tables[POD_SIGHTINGS]
-    is_whole = not (source.namespaces or listing.faults or listing.pods_with_claims)
+    is_whole = not (source.namespaces or listing.faults or listing.pods_unread)
     # A pod that vanished held its GPUs for an unknown part of the gap.
     none_vanished = {pod["pod_uid"] for pod in pods}.issuperset(before.get("running", ()))
     if is_whole and none_vanished and before.get("whole_at"):

@@ -50,6 +50,12 @@ def request_of(pod: Object) -> GpuRequest | None:
     return largest or _request_in_annotations(part(pod, "metadata", "annotations"))
 
 
+def has_unread_request(pod: Object) -> bool:
+    spec, annotations = part(pod, "spec"), part(pod, "metadata", "annotations")
+    asks = spec.get("resourceClaims") or annotations.get("gpu-memory")
+    return bool(asks and spec.get("nodeName") and not request_of(pod))
+
+
 def gpus_of_node(node: Object) -> NodeGpus | None:
     labels = part(node, "metadata", "labels")
     capacity = gpu_resources(part(node, "status", "capacity"))
@@ -77,7 +83,7 @@ def gpus_of_node(node: Object) -> NodeGpus | None:
         node, "metadata", "annotations"
     ):
         count = 0  # HAMi offers each card many times over
-    return NodeGpus(shares or {"nvidia.com/gpu": 1.0}, count or None, model)
+    return NodeGpus(shares, count or None, model)
 
 
 def _quantities(container: Object) -> Object:

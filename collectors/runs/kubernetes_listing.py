@@ -1,4 +1,4 @@
-"""Turns a listing of pods and nodes into rows, and reads the JSON that kubectl saves."""
+"""Turns a listing of pods and nodes into rows, and reads what kubectl saves."""
 
 import re
 from collections import defaultdict
@@ -10,11 +10,12 @@ from typing import Any
 from gpuledger.collectors.files import InputFile
 from gpuledger.collectors.layouts import Head
 from gpuledger.collectors.reader import Reader, Reading, ReadOptions
-from gpuledger.collectors.runs.kubernetes_gpus import gpus_of_node
+from gpuledger.collectors.runs.kubernetes_gpus import gpus_of_node, has_unread_request
 from gpuledger.collectors.runs.kubernetes_pods import LogReader, sight_pod
 from gpuledger.collectors.runs.kubernetes_values import Object, latest_time, parse_time, part
-from gpuledger.collectors.saved_answers import json_documents, time_in_name
+from gpuledger.collectors.saved_answers import json_documents, take_time_in_name, time_in_name
 from gpuledger.models.database import Row
+from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import Table
 from gpuledger.models.stored.hosts import HOST_RECORDS
 from gpuledger.models.stored.kubernetes import CONTAINER_SIGHTINGS, NODE_SIGHTINGS, POD_SIGHTINGS
@@ -22,8 +23,9 @@ from gpuledger.models.stored.kubernetes import CONTAINER_SIGHTINGS, NODE_SIGHTIN
 FORMAT = "kubernetes"
 LABEL = "Kubernetes listing"
 
-_KIND = re.compile(r'"kind"\s*:\s*"(Pod|Node|PodList|NodeList|List)"')
-_CORE_API = re.compile(r'"apiVersion"\s*:\s*"v1"')
+_JSON_SIGNS = (r'"apiVersion"\s*:\s*"v1"', r'"kind"\s*:\s*"(Pod|Node|PodList|NodeList|List)"')
+# A manifest that somebody wrote has no uid.
+_YAML_SIGNS = (r"\A(---\n)?apiVersion: v1\n", r"(?m)^ *kind: (Pod|Node)$", r"(?m)^ +uid: \w")
 # What an object of another shape than the API's raises on its way through.
 _MALFORMED = (AttributeError, KeyError, TypeError, ValueError, OverflowError)
 
@@ -35,7 +37,7 @@ class Listing:
     tables: defaultdict[Table, list[Row]] = field(default_factory=lambda: defaultdict(list))
     faults: list[str] = field(default_factory=list)
     """One for each object that could not be read."""
-    pods_with_claims: int = 0
+    pods_unread: int = 0
 
     def add(self, kind: str, item: Object, listed_at: datetime | None) -> None:
         try:
@@ -53,10 +55,10 @@ class Listing:
     def warnings(self) -> list[str]:
         skipped = f"skipped {len(self.faults):,} of its objects, such as"
         warnings = [f"{skipped} {fault}." for fault in self.faults[:1]]
-        if self.pods_with_claims:
+        if self.pods_unread:
             warnings.append(
-                f"resource claims (DRA) are not read, and {self.pods_with_claims:,} of its pods "
-                "have them. DCGM's pod labels or the agent can show their GPUs."
+                f"{self.pods_unread:,} of its pods ask for devices by resource claim (DRA) or "
+                "`gpu-memory`, which are not read. DCGM's labels or the agent can show their GPUs."
             )
         return warnings
 
@@ -64,8 +66,8 @@ class Listing:
         if sighting := sight_pod(pod, listed_at, self.read_log):
             self.tables[POD_SIGHTINGS].append({**sighting.pod, "cluster": self.cluster})
             self.tables[CONTAINER_SIGHTINGS] += sighting.containers
-        elif part(pod, "spec").get("resourceClaims"):
-            self.pods_with_claims += 1
+        elif has_unread_request(pod):
+            self.pods_unread += 1
 
     def _add_node(self, node: Object, listed_at: datetime) -> None:
         gpus = gpus_of_node(node)
@@ -85,6 +87,8 @@ class Listing:
             {
                 **row,
                 "origin": "kubernetes",
+                # GPUs that are offered under an unknown name may be held by pods that are not read.
+                "cluster": self.cluster if gpus.shares else None,
                 "resource_id": str(part(node, "spec").get("providerID") or "") or None,
                 "is_observed": True,
                 "valid_from": parse_time(node["metadata"].get("creationTimestamp")) or listed_at,
@@ -106,6 +110,21 @@ def _objects_in(document: Any, kind: str = "") -> Iterator[tuple[str, Object]]:
             yield kind, document
 
 
+def _is_json(text: str) -> bool:
+    return bool(re.match(r"\s*[{[]", text))
+
+
+def _yaml_documents(text: str, where: object) -> Iterator[Any]:
+    import yaml
+
+    try:
+        yield from yaml.load_all(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    except (yaml.YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f" at line {mark.line + 1}" if mark else ""
+        raise GpuledgerError(f"{where} is not YAML{place}. Save it again.") from None
+
+
 def _latest_time_or_none(item: Object) -> datetime | None:
     try:
         return latest_time(item)
@@ -115,9 +134,10 @@ def _latest_time_or_none(item: Object) -> datetime | None:
 
 def _read(reading: Reading) -> None:
     listing = Listing()
-    named_time = time_in_name(reading.file, reading.options)
+    named_time = take_time_in_name(reading)
     text = reading.snapshot.path.read_text(encoding="utf-8")
-    documents = [list(_objects_in(each)) for each in json_documents(text, reading.file)]
+    parse = json_documents if _is_json(text) else _yaml_documents
+    documents = [list(_objects_in(each)) for each in parse(text, reading.file)]
     for objects in documents:
         # A listing does not say when it was made, but it cannot be older than its last change.
         times = [_latest_time_or_none(item) for _, item in objects]
@@ -138,7 +158,7 @@ def _read(reading: Reading) -> None:
 
 def _sniffs(head: Head) -> bool:
     text = "\n".join(head.lines)
-    return text.lstrip()[:1] in ("{", "[") and bool(_KIND.search(text) and _CORE_API.search(text))
+    return all(re.search(sign, text) for sign in (_JSON_SIGNS if _is_json(text) else _YAML_SIGNS))
 
 
 def _saved_at(file: InputFile, options: ReadOptions) -> str | None:

@@ -33,7 +33,15 @@ _STOP_REASONS = {
     "NodeLost": "node_failure",
     "DeadlineExceeded": "timeout",
 }
-_WORST_FIRST = ("gpu_oom", "host_oom", "failed", "running", "completed")
+_WORST_FIRST = (
+    "gpu_oom",
+    "host_oom",
+    *_STOP_REASONS.values(),
+    "cancelled",
+    "failed",
+    "running",
+    "completed",
+)
 _KIND_LABELS = {
     "interactive": (
         "notebook-name",
@@ -56,6 +64,7 @@ class Failure:
     namespace: str
     pod: str
     pod_uid: str
+    host: str
     container: str
     started_at: datetime | None
     is_previous: bool
@@ -89,7 +98,7 @@ def sight_pod(pod: Object, listed_at: datetime, read_log: LogReader) -> PodSight
     stop = _stop_of(pod)
     containers, current = [], []
     for container, is_init in _working_containers(pod):
-        starts = list(_starts(container, (namespace, name, uid), stop, read_log))
+        starts = list(_starts(container, (namespace, name, uid, host), stop, read_log))
         containers += [{**start, "pod_uid": uid} for start in starts if start["started_at"]]
         current += [
             start for start in starts[-1:] if not (is_init and start["outcome"] == "completed")
@@ -172,7 +181,7 @@ def _working_containers(pod: Object) -> Iterator[tuple[Object, bool]]:
 
 
 def _starts(
-    container: Object, pod: tuple[str, str, str], stop: _Stop | None, read_log: LogReader
+    container: Object, pod: tuple[str, str, str, str], stop: _Stop | None, read_log: LogReader
 ) -> Iterator[Row]:
     """The one or two starts that a container's status shows, the earlier first."""
     previous = part(container, "lastState", "terminated")
@@ -209,11 +218,13 @@ def _outcome_of(state: Object, stop: _Stop | None, failure: Failure, read_log: L
         return stop.outcome
     if state.get("exitCode") == 0:
         return "completed"
-    for read in (lambda: state.get("message") or "", lambda: read_log(failure)):
-        signature = find_signature(read().splitlines())
-        if signature and signature[0] == "gpu_oom":
-            return "gpu_oom"
-    return "failed"
+    is_oom = _shows_gpu_oom(state.get("message") or "") or _shows_gpu_oom(read_log(failure))
+    return "gpu_oom" if is_oom else "failed"
+
+
+def _shows_gpu_oom(text: str) -> bool:
+    signature = find_signature(text.splitlines())
+    return signature is not None and signature[0] == "gpu_oom"
 
 
 def _finished_at(pod: Object) -> datetime | None:
@@ -233,7 +244,7 @@ def _latest_outcome(current: list[Row], stop: _Stop | None, phase: object) -> Ro
     ]
     return min(
         ends,
-        key=lambda end: _WORST_FIRST.index(end["outcome"]) if end["outcome"] in _WORST_FIRST else 2,
+        key=lambda end: _WORST_FIRST.index(end["outcome"]),
         default={"outcome": going_on},
     )
 

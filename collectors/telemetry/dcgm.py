@@ -20,7 +20,7 @@ FORMAT = "dcgm"
 
 _MIB = 1 / (1 << 20)
 # Each measure's metrics with their factors. The second name is that of dcgm-exporter 4.9.
-_MEASURES = {
+_MEASURES: dict[str, dict[str, float]] = {
     "util": {"DEV_GPU_UTIL": 1, "DEV_GPU_UTIL_RATIO": 100},
     "engine": {"PROF_GR_ENGINE_ACTIVE": 100, "PROF_GR_ENGINE_UTIL_RATIO": 100},
     "sm": {"PROF_SM_ACTIVE": 100, "PROF_SM_UTIL_RATIO": 100},

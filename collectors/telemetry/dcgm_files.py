@@ -11,7 +11,7 @@ import polars as pl
 from gpuledger.collectors.files import InputFile
 from gpuledger.collectors.layouts import Head
 from gpuledger.collectors.reader import Reader, Reading, ReadOptions
-from gpuledger.collectors.saved_answers import time_in_name
+from gpuledger.collectors.saved_answers import take_time_in_name, time_in_name
 from gpuledger.collectors.telemetry.dcgm import (
     FORMAT,
     METRICS,
@@ -29,8 +29,7 @@ _METRIC_LINE = re.compile(r"\s*(DCGM_\w+)(\{.*\})\s+(\S+)(?:\s+(\d+(?:\.\d+)?))?
 _RESULT_TYPE = re.compile(r'"resultType"\s*:\s*"(matrix|vector)"|"metric"\s*:\s*\{')
 _DCGM_LABEL = re.compile(r'"(DCGM_FI_\w+|UUID|modelName)"')
 # The text format's times are milliseconds, and OpenMetrics' are seconds.
-_FIRST_MILLISECOND = 1e11
-_LAST_MILLISECOND = 1e13
+_MS_PER_UNIT_BY_DIGITS = {13: 1, 10: 1000}
 
 
 def _read_answer(reading: Reading) -> None:
@@ -66,7 +65,7 @@ def _read_scrape(reading: Reading) -> None:
                     labels.append({**family.samples[0].labels, "__name__": match[1]})
                     positions[name] = len(positions)
                 ms = _time_ms(match[4], saved_ms)
-            except (ValueError, IndexError):
+            except (ValueError, LookupError):
                 bad_lines.append(number)
                 continue
             if not match[4] and name in untimed:
@@ -74,7 +73,8 @@ def _read_scrape(reading: Reading) -> None:
                     f"{reading.file} holds several scrapes with no times (line {number} repeats a "
                     "series). Save each under a name with its time, such as 20260302T1200Z.prom."
                 )
-            untimed |= set() if match[4] else {name}
+            if not match[4]:
+                untimed.add(name)
             points.append((positions[name], ms, value))
     if bad_lines:
         reading.skip_rows(
@@ -86,14 +86,12 @@ def _read_scrape(reading: Reading) -> None:
 def _time_ms(text: str | None, saved_ms: Callable[[], int]) -> int:
     if not text:
         return saved_ms()
-    if float(text) > _LAST_MILLISECOND:
-        raise ValueError(text)
-    return round(float(text) * (1 if float(text) >= _FIRST_MILLISECOND else 1000))
+    return round(float(text) * _MS_PER_UNIT_BY_DIGITS[len(text.partition(".")[0])])
 
 
 def _saved_ms(reading: Reading) -> int:
     remedy = "Put the time in its name, as in node1-20260302T1200Z.prom."
-    if moment := time_in_name(reading.file, reading.options):
+    if moment := take_time_in_name(reading):
         return round(moment.replace(tzinfo=UTC).timestamp() * 1000)
     if not Path(reading.file.path).is_file():
         raise GpuledgerError(f"{reading.file} does not say when it was scraped. {remedy}")

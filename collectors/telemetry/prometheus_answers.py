@@ -35,7 +35,9 @@ def parse_answers(body: bytes, where: object) -> Answer:
     documents = list(json_documents(outline, where))
     try:
         results = [result for document in documents for result in _results(document, where)]
-        labels = [{key: str(text) for key, text in each["metric"].items()} for each in results]
+        labels = [
+            {key: str(text or "") for key, text in each["metric"].items()} for each in results
+        ]
         points = _points([texts[each["points"]] if "points" in each else "" for each in results])
         warnings = [str(text) for each in documents for text in each.get("warnings") or ()]
     except (AttributeError, KeyError, TypeError, IndexError, ValueError):
