@@ -50,7 +50,7 @@ def test_actual_gives_billed_cost_and_amortised_effective_cost(scenario):
 
 
 def test_equal_exports_are_told_apart_by_manifest_or_name(scenario):
-    manifest = {"exportConfig": {"type": "AmortizedCost"}}
+    manifest = {"exportConfig": {"type": "AmortizedCost"}, "blobs": [{"blobName": "one/part.csv"}]}
     scenario.write("one/manifest.json", json.dumps(manifest))
     scenario.write("one/part.csv", [azure_line()])
     scenario.write("two/part.csv", [azure_line()])

@@ -84,6 +84,11 @@ def test_gcp_and_azure_bills(scenario, samples):
     assert write_report(scenario.home).path.exists()
 
 
+def test_the_azure_manifest_with_no_data_file_is_refused(scenario, samples):
+    with pytest.raises(GpuledgerError, match=r"Missing: .*000001\.csv"):
+        scenario.ingest(samples / "billing/koku/azure/manifest.json")
+
+
 def test_the_bill_with_an_impossible_hour_is_refused(scenario, samples):
     with pytest.raises(GpuledgerError, match="line 5, column ChargePeriodEnd"):
         scenario.ingest(samples / "billing/focus-spec/purchase_scenario_3.csv")
