@@ -1,6 +1,5 @@
 """Closes a month: stores its figures in the record, as a new numbered revision."""
 
-import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TextIO
@@ -10,6 +9,7 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.lineage import all_models
 from gpuledger.models.parameters.closings import rule_digests
 from gpuledger.models.settings import Settings, load_settings
+from gpuledger.models.settings.finance import is_month
 from gpuledger.models.stored.closings import CLOSED_ENTRIES, CLOSINGS
 from gpuledger.models.stored.sources import SOURCES
 from gpuledger.pipelines.build import build
@@ -20,7 +20,7 @@ from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.query import run_query
 from gpuledger.pipelines.store import Store, write_parquet
 from gpuledger.pipelines.warehouse import open_warehouse, published_fingerprint
-from gpuledger.reports.formats import Unit
+from gpuledger.reports.formats import Unit, counted
 from gpuledger.reports.restatements import write_restatement_table
 
 
@@ -80,7 +80,7 @@ def write_restatements(
 
 
 def _check_month(month: str) -> None:
-    if not re.fullmatch(r"[0-9]{4}-(0[1-9]|1[0-2])", month):
+    if not is_month(month):
         raise GpuledgerError(f"{month} is not a month. Write it as YYYY-MM.")
 
 
@@ -112,7 +112,7 @@ def _doubts(warehouse: Connection, month: str) -> list[str]:
         {"month": month},
     )[0].values()
     if days_left and days_left > 0:
-        doubts.append(f"The data ends {days_left} days before {month} does.")
+        doubts.append(f"The data ends {counted(days_left, 'day')} before {month} does.")
     if provisional_hours:
         doubts.append(f"{provisional_hours:,.1f} GPU-hours are not yet billed, or still running.")
     return doubts

@@ -74,7 +74,7 @@ def quarter(tmp_path_factory):
         ]
         cost_centres = [
             { team = "vision", code = "0410", valid_to = 2026-04-01 },
-            { team = "vision", code = "0420", ledger_code = "6410" },
+            { team = "vision", code = "0420", ledger_code = 6410 },
         ]
     """)
     return scenario.analyze()

@@ -10,13 +10,18 @@ from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 from gpuledger.models.settings.base import Currency, Dated, Name, Price, Section
 
 
+def is_month(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9]{4}-(0[1-9]|1[0-2])", text))
+
+
 def _as_month(text: object) -> object:
-    if not re.fullmatch(r"[0-9]{4}-(0[1-9]|1[0-2])", str(text)):
+    if not is_month(str(text)):
         raise ValueError(f'{text} is not a month. Write it as YYYY-MM, in quotes: "2026-03"')
     return text
 
 
 Month = Annotated[str, BeforeValidator(_as_month)]
+Code = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 Policy = Literal["owner", "proportional", "central"]
 
 
@@ -35,8 +40,8 @@ class Budget(Dated):
 
 class CostCentre(Dated):
     team: Name
-    code: Name
-    ledger_code: Name | None = None
+    code: Code
+    ledger_code: Code | None = None
 
 
 class SharedCost(Section):
@@ -53,7 +58,7 @@ class ExchangeRate(Section):
 
 class Finance(Section):
     reporting_currency: Currency | None = None
-    ledger_code: Name | None = None
+    ledger_code: Code | None = None
     shared_cost: SharedCost = SharedCost()
     invoices: tuple[Invoice, ...] = ()
     budgets: tuple[Budget, ...] = ()
