@@ -211,7 +211,7 @@ def test_a_close_that_fails_half_way_changes_nothing(first_close, monkeypatch):
 
     monkeypatch.setattr(closing, "write_parquet", disk_is_full)
     before = first_close.stored_state()
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(GpuledgerError, match="the disk is full"):
         close(first_close, "2026-04", early=True)
     assert first_close.stored_state() == before
     assert first_close.messages.has("The data ends 28 days before 2026-04 does")
