@@ -1,6 +1,7 @@
 """Finds the files under the paths that a user gave, looking inside gzip and zip."""
 
 import gzip
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -44,7 +45,7 @@ class InputFile:
     def __str__(self) -> str:
         if self.path.is_relative_to(Path.cwd()):
             return str(self.path.relative_to(Path.cwd()))
-        return str(self.path)
+        return re.sub(r"^(\w\w+):/", r"\1://", str(self.path))  # a path drops one slash of a URL
 
 
 def find_files(paths: Sequence[Path], is_excluded: Callable[[Path], bool]) -> list[InputFile]:

@@ -47,6 +47,11 @@ def _options(
 
 
 def main() -> None:
+    # These stay resident on GPU hosts, and typer would load pydantic just to parse them.
+    if sys.argv[1:2] in (["agent"], ["run"]):
+        from gpuledger.collectors.node.cli import main as node_main
+
+        sys.exit(node_main(sys.argv[1:]))
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the locale's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -1,7 +1,7 @@
 """Pulls from the sources in the settings. One that fails does not stop the others."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -14,6 +14,7 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings import load_settings
 from gpuledger.models.settings.base import Source
 from gpuledger.models.settings.file_sources import FileSource
+from gpuledger.models.settings.spool_sources import with_home_spool
 from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.ingest import IngestResult, files_under, store_batch
 from gpuledger.pipelines.progress import Progress
@@ -32,8 +33,12 @@ class Outcome:
         return "\n".join(f"{self.name}: {line}" for line in lines or ["Nothing new"])
 
 
+def sources_of(home: Home) -> Mapping[str, Source]:
+    return with_home_spool(load_settings(home.settings_file).sources, home.folder)
+
+
 def collect_all(home: Home, only: str | None, progress: Progress) -> Iterator[Outcome]:
-    sources = load_settings(home.settings_file).sources
+    sources = sources_of(home)
     if not sources:
         raise GpuledgerError(
             f"{home.settings_file} names no source. Add a [sources.NAME] table; "

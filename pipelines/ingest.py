@@ -224,10 +224,15 @@ class _Ingest:
             return
         head = Head.of(file)
         found = recognise(head, self._options)
+        manifest = next((each for each in manifests if file.path in each.parts), None)
         if not isinstance(found, Recognised):
+            if manifest and head.start:  # AWS may list an emptied part
+                raise GpuledgerError(
+                    f"{file} is listed in {manifest.file}, but is no bill: "
+                    f"{found.hint or 'it is in no format that is read.'} Copy it again."
+                )
             self._skip(file, found.hint)
             return
-        manifest = next((each for each in manifests if file.path in each.parts), None)
         is_bill = found.reader.is_bill
         if is_bill and not manifest and any(each.supersedes(file) for each in manifests):
             self._progress.note(f"{file} was left out: its month's manifest does not list it.")

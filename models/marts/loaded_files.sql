@@ -4,7 +4,7 @@ select
         map {
             'bill_lines': 'a bill', 'samples': 'GPU samples', 'attempt_records': 'job records',
             'log_signatures': 'job logs', 'host_records': 'hosts', 'instance_records': 'hosts',
-            'list_prices': 'prices'
+            'list_prices': 'prices', 'capacity_blocks': 'prices'
         }[name] for name in tables
     ].list_distinct()) as gives,
     not list_contains(tables, 'bill_lines') or rows_read = 0
