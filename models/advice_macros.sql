@@ -20,9 +20,9 @@ create macro spend_text(cost, currency, gpu_us) as
 create macro gpus_text(gpu_count, gpu_model) as
     coalesce(gpu_count::bigint || ' x ' || gpu_model, counted(gpu_count, 'GPU'), 'its GPUs');
 
--- A decimal times a float would be a float.
+-- A decimal times a float would be a float. An absurd factor must not stop a build.
 create macro times(amount, factor) as
-    (amount::decimal(28, 12) * factor::decimal(10, 6))::decimal(38, 12);
+    try((amount::decimal(28, 12) * factor::decimal(10, 6))::decimal(38, 12));
 
 -- Fewer days than this say too little about a month.
 create macro telling_days() as 7;

@@ -62,7 +62,7 @@ def known_gpus(additions: Catalogue) -> list[Gpu]:
         )
         for entry in additions.gpus
     ]
-    return added + [_built_in_gpu(row) for row in _read("gpus.csv")]
+    return added + [_built_in_gpu(row) for row in built_in_rows("gpus.csv")]
 
 
 def find_gpu(spelling: str, additions: Catalogue) -> Gpu | None:
@@ -114,7 +114,7 @@ def cheapest_rentals(
 def _known_machines(additions: Catalogue) -> list[InstanceType]:
     built_in = [
         InstanceType.model_validate({"list_price_per_hour": row.pop("list_usd_per_hour"), **row})
-        for row in _read("instances.csv")
+        for row in built_in_rows("instances.csv")
     ]
     machines: dict[tuple[str, str, str | None], InstanceType] = {}
     for machine in (*additions.instances, *built_in):
@@ -149,7 +149,7 @@ def _words(text: str) -> str:
     return " ".join(re.findall("[a-z0-9]+", text.lower()))
 
 
-def _read(file_name: str) -> list[dict[str, str | None]]:
+def built_in_rows(file_name: str) -> list[dict[str, str | None]]:
     text = (files("gpuledger.models") / "catalogue" / file_name).read_text(encoding="utf-8")
     return [
         {name: cell or None for name, cell in row.items()}

@@ -73,7 +73,7 @@ def test_the_rule_fires_only_where_a_smaller_rentable_card_would_have_done(fleet
     [
         ("finetune", "g6.xlarge", "would take 2.2 times as long and cost 92% less"),
         ("spike", "g6e.xlarge", "holds its peak of 29 GiB"),
-        ("margin", "g6e.xlarge", "rents no smaller card"),
+        ("margin", "g6e.xlarge", "peak of 19 GiB, but is slower"),
         ("busy", "g6e.xlarge", "is slower and would cost more"),
         ("starved", "g6e.xlarge", "is slower and would cost more"),
         ("brief", "g6.xlarge", "too short"),

@@ -11,29 +11,27 @@ with totals as (
     from core_advice_spend where provider is not null
     group by all
 ),
--- A volume's tag may name another team than the runs on its machine, so a team's storage is
--- outsized only if it also is beside the GPU spend of the whole bill.
+-- A team that keeps machines for others' runs pays for their disks but for little of their time.
+machine_costs as (
+    select month, team, provider, currency, sum(machine_cost) as machine_cost
+    from (
+        select month, team, provider, currency, sum(sum(cost) filter (gpu_us > 0))
+            over (partition by month, provider, currency, resource_id) as machine_cost
+        from core_advice_spend group by month, team, provider, currency, resource_id
+    )
+    group by all
+),
 overheads as (
-    select *, least(
-        overhead_cost - times(coalesce(gpu_cost, 0), getvariable('overhead_pct') / 100),
-        overhead_cost - times(coalesce(machine_cost, 0), getvariable('overhead_pct') / 100)
-    ) as excess
-    from totals left join (
-        select month, team, provider, currency, sum(machine_cost) as machine_cost
-        from (
-            select month, provider, currency, resource_id, team, bool_or(gpu_us > 0) as has_gpu_time,
-                sum(sum(cost) filter (gpu_us > 0))
-                    over (partition by month, provider, currency, resource_id) as machine_cost
-            from core_advice_spend group by month, provider, currency, resource_id, team
-        )
-        group by all
-    ) using (month, team, provider, currency)
+    select *, greatest(0, gpu_cost, machine_cost) as served_cost,
+        overhead_cost - times(served_cost, getvariable('overhead_pct') / 100) as excess
+    from totals left join machine_costs using (month, team, provider, currency)
     where overhead_cost > 0
 ),
 commitments_of_gpus as (
     select
         month, provider, currency,
-        sum(unused_cost) / sum(bought_cost) as unused_share, min(expires_at) as expires_at
+        sum(unused_cost) / sum(bought_cost) as unused_share, min(expires_at) as expires_at,
+        arg_max(commitment_id, (unused_cost, commitment_id)) as commitment_id
     from commitments where unused_cost > 0 and gpu_share > 0 and bought_cost > 0
     group by all
 ),
@@ -54,7 +52,7 @@ dark as (
 )
 select
     month, 'unused_commitment' as kind, '' as subject, team, provider, currency, false as is_cash,
-    unused_id as resource_id,
+    coalesce(unused_id, commitment_id) as resource_id,
     concat('Use the commitment that goes unused at ', provider) as title,
     concat(money_text(unused_cost, currency), ' of GPU commitment bought nothing',
         ', ' || percent(unused_share) || ' of the commitments concerned', '.',
@@ -70,7 +68,7 @@ select
     overhead_id as resource_id,
     'Trim the storage and transfer of GPU machines' as title,
     concat('Storage and transfer cost ', money_text(overhead_cost, currency), ', beside ',
-        money_text(greatest(0, gpu_cost, machine_cost), currency), ' for GPUs. The saving is the ',
+        money_text(served_cost, currency), ' for GPUs. The saving is the ',
         'part above ', percent(getvariable('overhead_pct') / 100), ' of that.') as evidence,
     'Delete old checkpoints and the disks of stopped machines, and keep data in the zone that '
         || 'reads it.' as fix,

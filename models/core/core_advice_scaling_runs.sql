@@ -12,7 +12,8 @@ parts as (
     select month, attempt_id, run_id, team, provider, currency, is_cash, gpu_model,
         sum(gpu_us) as gpu_us, sum(cost) as cost
     from core_advice_spend
-    where kind is null and size is null and attempt_id in (select attempt_id from whole_runs)
+    where kind is null and size.holder_id is null
+        and attempt_id in (select attempt_id from whole_runs)
     group by all
 ),
 setups as (
@@ -36,5 +37,7 @@ from parts join whole_runs using (attempt_id)
 join (select * exclude (run_id, gpu_model), gpu_model as model from compared) as compared
     using (experiment, gpu_count)
 where model is not distinct from gpu_model and gpu_count <> cheapest.gpu_count
-    -- More GPUs that were slower, or much faster than in proportion, probably did other work.
-    and if(gpu_count > cheapest.gpu_count, hours <= cheapest.hours, saving_share <= 0.2)
+    -- More GPUs that were much faster than in proportion probably did other work. So did slower
+    -- ones, where the runs only share a job name.
+    and if(gpu_count < cheapest.gpu_count, saving_share <= 0.2,
+        hours <= cheapest.hours or is_named_on_purpose)

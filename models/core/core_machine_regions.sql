@@ -1,5 +1,7 @@
 -- Grain: one row per billed GPU machine and type that it has had.
-select provider, resource_id, instance_type, max(region) as region, max(gpu_count) as gpu_count
+-- Lines with no resource id may be of machines in several regions, and then none is known.
+select provider, resource_id, instance_type, max(gpu_count) as gpu_count,
+    if(count(distinct region) = 1, min(region), null) as region
 from stg_bill_lines
 where role = 'machine'
 group by all

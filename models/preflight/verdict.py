@@ -27,7 +27,9 @@ class Verdict:
 
     @property
     def fits(self) -> bool | None:
-        return self.gpu and self.memory.required_gib <= (self.gpu.usable_gib or 0)
+        if self.gpu is None:
+            return None
+        return self.memory.required_gib <= (self.gpu.usable_gib or 0)
 
 
 def judge(model: Architecture, job: Job, gpu_name: str | None, additions: Catalogue) -> Verdict:
