@@ -106,10 +106,11 @@ def test_a_month_with_a_missing_part_stays_as_it_was_and_the_others_go_on(put, s
     scenario.collect("bill")
     newer = delivery("2", "4", line=focus_line)
     last_part = {f"{MARCH}/cur-00002.csv.gz": newer.pop(f"{MARCH}/cur-00002.csv.gz")}
-    put({**newer, **delivery("8", month="2026-02")})
-    with pytest.raises(TransientError, match=r"cur-00002\.csv\.gz, which is missing"):
-        scenario.collect("bill")
-    assert billed(scenario) == {"2026-02": 8, "2026-03": 1}
+    for objects in ({**newer, **delivery("8", month="2026-02")}, dict.fromkeys(last_part, b"")):
+        put(objects)
+        with pytest.raises(TransientError, match=r"cur-00002\.csv\.gz, which is missing"):
+            scenario.collect("bill")
+        assert billed(scenario) == {"2026-02": 8, "2026-03": 1}
     put(last_part)
     scenario.collect("bill")
     assert billed(scenario) == {"2026-02": 8, "2026-03": 6}

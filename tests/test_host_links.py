@@ -155,6 +155,7 @@ def test_a_nodes_name_and_its_agents_names_are_one_host(billed):
 def unbilled(tmp_path_factory):
     scenario = Scenario(tmp_path_factory.mktemp("unbilled"))
     scenario.add("cur.csv", one_gpu(0, "i-behind", tags={"user_name": "behind"}))
+    scenario.add("cur.csv", one_gpu(0, "arn:aws:ec2:us-east-1:1:instance/i-arn"))
     scenario.samples(0, 178, 0, host="behind")  # the last sample holds for three minutes
     scenario.samples(0, 180, 0, host="ip-10-0-0-1")
     scenario.samples(0, 60, 0, host="ip-10-0-0-9")
@@ -163,6 +164,9 @@ def unbilled(tmp_path_factory):
         scenario,
         INSTANCE_RECORDS,
         polled("i-behind", 0, 240),
+        polled("i-arn", 0, 120),
+        polled("i-odd", 0, 60, instance_type="p8.metal"),
+        polled("i-idle", 0, 0, is_running=False),  # pending
         polled("i-idle", 0, 60, ["ip-10-0-0-1.ec2.internal"], tags={"team": "vision"}),
         polled("i-idle", 0, 120, ["ip-10-0-0-1.ec2.internal"], tags={"team": "vision"}),
         polled("i-dark", 0, 30, tags={"team": "speech"}),
@@ -202,6 +206,8 @@ def unbilled(tmp_path_factory):
         ("i-dark", [("estimate", "unobserved", 2, 2.012)]),
         ("i-spot", [("estimate", "unobserved", 1, 0.4)]),
         ("i-old", []),
+        ("i-arn", [("estimate", "unobserved", 1, 60)]),
+        ("i-odd", [("none", "unobserved", None, None)]),
         ("i-new", [("none", "unobserved", 16, None)]),
         ("i-part", [("estimate", "idle", 0.25, 0.5)]),
     ],
@@ -231,8 +237,9 @@ def test_billed_tags_win_and_polled_tags_fill_in(billed):
 
 
 def test_a_type_with_no_price_is_named(unbilled):
-    assert unbilled.rows("select subject from notices where kind = 'no_list_price'") == [
-        ("p9.48xlarge",)
+    assert unbilled.rows("select subject from notices where kind = 'no_list_price' order by 1") == [
+        ("p8.metal",),
+        ("p9.48xlarge",),
     ]
 
 

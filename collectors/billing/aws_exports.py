@@ -122,9 +122,10 @@ class _Export:
         """A manifest's keys start at the bucket's root, and ours below it, so match their ends."""
         steps = listed.split("/")
         for ending in ("/".join(steps[start:]) for start in range(len(steps))):
-            if part := self._objects.get(ending) or self._objects.get(ending.removesuffix(".gz")):
+            part = self._objects.get(ending) or self._objects.get(ending.removesuffix(".gz"))
+            if part and part.size:  # a copy that failed can leave a file of no bytes
                 return part
-        raise self._unfinished(manifest_key, f"lists {listed}, which is missing")
+        raise self._unfinished(manifest_key, f"lists {listed}, which is missing or empty")
 
     def _downloaded(self, keys: list[str]) -> list[InputFile]:
         files = find_files([self._folder / key for key in keys], lambda folder: False)

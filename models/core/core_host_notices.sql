@@ -40,8 +40,8 @@ notices (kind, subject, message) as (
     select 'unmatched_resource', resource_id,
         'It is not billed yet, and no runs or samples are tied to it. Load them, '
         || 'or add a hosts file (host,resource_id) if they use another name.'
-    from core_polled_spans anti join core_billed_periods using (resource_key)
-    where host is null
+    from core_polled_spans
+    where host is null and not was_billed
 
     union
     select 'no_list_price', instance_type,

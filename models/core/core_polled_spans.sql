@@ -2,11 +2,11 @@
 -- Promise: the spans of one host never overlap. host is NULL where none can be told.
 -- From unbilled_ms on, no bill covers it. From start_ms to end_ms it counts even with no samples.
 with last_billed as (
-    select resource_key, max(period.end_ms) as billed_ms,
+    select split_part(resource_key, '/', -1) as resource_key, max(period.end_ms) as billed_ms,
         arg_max_null(host, (period.end_ms, period_id)) as billed_host,
         arg_max_null(tag_set_id, (period.end_ms, period_id)) as billed_set_id
     from core_billed_periods as period left join core_period_hosts using (period_id)
-    group by resource_key
+    group by all
 ),
 -- A final month is complete, and a line with no resource id may be any machine's.
 settled as (
@@ -19,7 +19,7 @@ settled as (
 ),
 bounded as (
     select
-        span.* exclude (start_ms), billed_host, billed_set_id,
+        span.* exclude (start_ms), billed_host, billed_set_id, billed_ms is not null as was_billed,
         row_number() over (order by resource_key, start_ms) as polled_id,
         greatest(start_ms, billed_ms, own.settled_ms, unnamed.settled_ms) as unbilled_ms,
         -- A machine launched long ago is no reason to open months that nobody loaded.
@@ -74,7 +74,8 @@ types as (
 )
 select
     polled_id, provider, account, resource_id, resource_key, instance_type, host, list_price,
-    types.gpu_model, types.gpu_count, unbilled_ms, start_ms, end_ms, may_still_run, billed_set_id
+    types.gpu_model, types.gpu_count, unbilled_ms, start_ms, end_ms, may_still_run, was_billed,
+    billed_set_id
 from spans
 left join types using (provider, instance_type)
 left join hosted using (polled_id)

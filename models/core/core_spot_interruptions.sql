@@ -5,7 +5,8 @@ with interruptions as (
 ),
 links as (
     -- Billing may stop just short of the interruption.
-    select resource_key, host, 1 as rank, link.start_ms, link.end_ms + clock_skew_ms() as end_ms
+    select split_part(resource_key, '/', -1) as resource_key, host, 1 as rank, link.start_ms,
+        link.end_ms + clock_skew_ms() as end_ms
     from core_period_hosts as link join core_billed_periods using (period_id)
     union all
     select resource_key, host, 2, unbilled_ms, end_ms + clock_skew_ms()

@@ -25,10 +25,10 @@ host_rates as (
     from period_rates join core_period_hosts using (period_id) join core_hosts using (host)
 ),
 machine_rates as (
-    select resource_key, instance_type,
+    select split_part(resource_key, '/', -1) as resource_key, instance_type,
         arg_max(columns('^(currency|rate_units)$'), (start_ms, period_id))
     from period_rates join core_billed_periods using (period_id)
-    group by resource_key, instance_type
+    group by all
 ),
 polled as (
     select

@@ -11,7 +11,7 @@ with launches as (
         epoch_ms(min(observed_at)) as first_seen_ms,
         epoch_ms(min(stopped_at) filter (stopped_at >= launched_at)) as stopped_ms,
         epoch_ms(max(observed_at) filter (is_running)) as last_up_ms,
-        bool_and(is_running) as was_always_up
+        arg_max(is_running, observed_at) as was_up_at_last_poll
     from instance_records
     group by provider, resource_key, start_ms
 ),
@@ -20,12 +20,12 @@ interrupted as (
     from spot_interruptions
 )
 select
-    launches.* exclude (stopped_ms, last_up_ms, was_always_up),
+    launches.* exclude (stopped_ms, last_up_ms, was_up_at_last_poll),
     lead(start_ms) over (partition by launches.resource_key order by start_ms) as next_launch_ms,
     if(interrupted_ms < coalesce(next_launch_ms, never_ms()), interrupted_ms, null) as taken_ms,
     greatest(start_ms, least(coalesce(stopped_ms, taken_ms, last_up_ms, start_ms), next_launch_ms))
         as end_ms,
-    was_always_up and next_launch_ms is null and taken_ms is null as may_still_run
+    was_up_at_last_poll and next_launch_ms is null and taken_ms is null as may_still_run
 from launches
 asof left join interrupted on interrupted.resource_key = launches.resource_key
     and interrupted_ms >= start_ms
