@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from gpuledger.models.errors import GpuledgerError, TransientError
@@ -36,9 +36,11 @@ class AwsAccount:
     @cached_property
     def _session(self) -> Any:
         import boto3
+        import botocore.session
 
-        with aws_errors("sts:AssumeRole", self._access.role_arn or "the AWS profile"):
-            return boto3.Session(profile_name=self._access.profile)
+        core = botocore.session.get_session()
+        core.register_component("data_loader", _api_models())
+        return boto3.Session(botocore_session=core, profile_name=self._access.profile)
 
     @cached_property
     def _role_keys(self) -> dict[str, str]:
@@ -56,7 +58,8 @@ class AwsAccount:
 
     @property
     def region(self) -> str:
-        return self._access.region or self._session.region_name or _DEFAULT_REGION
+        with aws_errors("any permission", "the AWS profile"):
+            return self._access.region or self._session.region_name or _DEFAULT_REGION
 
     def client(self, service: str, region: str | None = None) -> Any:
         return self._client(service, region or self.region, **self._role_keys)
@@ -72,6 +75,14 @@ class AwsAccount:
             return self._session.client(
                 service, region, endpoint_url=self._access.endpoint_url, config=config, **keys
             )
+
+
+@cache
+def _api_models() -> Any:
+    """EC2's takes half a second to load, which would be paid again for each account."""
+    from botocore.loaders import create_loader
+
+    return create_loader()
 
 
 def as_stored_time(moment: datetime) -> datetime:
@@ -94,6 +105,8 @@ def aws_errors(permission: str, subject: str) -> Iterator[None]:
         raise _refusal(error, permission, subject) from error
     except boto.ProfileNotFound as error:
         raise GpuledgerError(f"{error}. See `aws configure list-profiles`.") from None
+    except boto.ConfigParseError as error:
+        raise GpuledgerError(f"{error.kwargs['path']} is not a valid AWS settings file.") from None
     except boto.InvalidRegionError:
         raise GpuledgerError(f"Cannot use {subject}. Give a region such as us-east-1.") from None
     except (boto.NoCredentialsError, boto.PartialCredentialsError):

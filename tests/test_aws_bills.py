@@ -189,6 +189,13 @@ def test_a_refusal_names_the_permission_and_no_secret(
     assert not Store(scenario.home).live
 
 
+def test_a_listed_part_that_is_no_bill_refuses_its_month(put, scenario):
+    put({**delivery("1", "2"), f"{MARCH}/cur-00002.csv.gz": b"<html>"})
+    with pytest.raises(GpuledgerError, match="but is no bill"):
+        scenario.collect("bill")
+    assert billed(scenario) == {}
+
+
 def test_an_empty_prefix_and_two_exports_under_one_are_refused(put, scenario):
     with pytest.raises(GpuledgerError, match="holds no export"):
         scenario.collect("bill")

@@ -49,6 +49,8 @@ def test_only_the_version_that_was_listed_is_fetched(bucket_and_put, tmp_path):
     [
         ("s3://absent/x", {}, "NoSuchBucket"),
         ("s3://bills", {"profile": "nobody"}, r"profile \(nobody\) could not be found"),
+        ("s3://bills", {"profile": "nobody", "region": "eu-west-1"}, "could not be found"),
+        ("s3://bills", {"region": "no region"}, "Give a region such as"),
         ("s3://", {}, "no such name"),
         ("gs://bills", {}, "Give s3://bucket/prefix or a folder"),
         ("absent", {}, "is not a folder"),

@@ -156,6 +156,10 @@ def unbilled(tmp_path_factory):
     scenario = Scenario(tmp_path_factory.mktemp("unbilled"))
     scenario.add("cur.csv", one_gpu(0, "i-behind", tags={"user_name": "behind"}))
     scenario.add("cur.csv", one_gpu(0, "arn:aws:ec2:us-east-1:1:instance/i-arn"))
+    for account, cells in {"final": {"invoice": "1"}, "no-ids": {"resource": ""}}.items():
+        line = cur_line(payer=account, line_item_usage_account_id=account, tags={}, **cells)
+        scenario.add("cur.csv", line)
+        store(scenario, INSTANCE_RECORDS, polled(f"i-{account}", 0, 60, account=account))
     scenario.samples(0, 178, 0, host="behind")  # the last sample holds for three minutes
     scenario.samples(0, 180, 0, host="ip-10-0-0-1")
     scenario.samples(0, 60, 0, host="ip-10-0-0-9")
@@ -243,11 +247,9 @@ def test_a_type_with_no_price_is_named(unbilled):
     ]
 
 
-@pytest.mark.parametrize("cells", [{"invoice": "1"}, {"resource": ""}])
-def test_no_estimate_is_added_to_a_bill_that_may_hold_the_machine(scenario, cells):
-    scenario.add("cur.csv", cur_line(line_item_usage_account_id="1", **cells))
-    store(scenario, INSTANCE_RECORDS, polled("i-2", 0, 60))
-    assert scenario.analyze().totals("cost_basis") == {"bill": 8}
+@pytest.mark.parametrize("account", ["final", "no-ids"])
+def test_no_estimate_is_added_to_a_bill_that_may_hold_the_machine(unbilled, account):
+    assert unbilled.totals("cost_basis", f"account = '{account}'") == {"bill": 8}
 
 
 def test_the_free_gpus_of_a_node_count_for_as_long_as_it_was_there(scenario):
