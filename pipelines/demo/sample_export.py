@@ -22,12 +22,12 @@ def write_samples(fleet: Fleet, folder: Path, interval_seconds: int) -> None:
         # A new machine with the same name appends to the log, header and all.
         with gzip.open(folder / f"{machine.host}.csv.gz", "ab", compresslevel=1) as log:
             log.write(_HEADER.encode())
-            lines = _log_lines(fleet, machine, interval_seconds, random)
+            lines = _log_lines(fleet, machine, readings_of(machine, interval_seconds, random))
             log.write(lines.write_csv(include_header=False, quote_style="never").encode())
 
 
-def _log_lines(
-    fleet: Fleet, machine: Machine, interval_seconds: int, random: np.random.Generator
+def readings_of(
+    machine: Machine, interval_seconds: int, random: np.random.Generator
 ) -> pl.DataFrame:
     hardware = machine.hardware
     seconds = np.concatenate(
@@ -49,7 +49,7 @@ def _log_lines(
         memory_mib[cells] = phase.memory_share * hardware.memory_mib
     power_w = hardware.idle_power_w + 0.85 * load * (hardware.max_power_w - hardware.idle_power_w)
     gpu_index = np.tile(np.arange(hardware.gpu_count), len(seconds))
-    readings = pl.DataFrame(
+    return pl.DataFrame(
         {
             "ms": (np.repeat(seconds, hardware.gpu_count) * 1000).astype(np.int64) + gpu_index,
             "index": gpu_index,
@@ -58,6 +58,10 @@ def _log_lines(
             "power": (power_w + random.normal(0, 1.2, shape)).ravel().round(1),
         }
     )
+
+
+def _log_lines(fleet: Fleet, machine: Machine, readings: pl.DataFrame) -> pl.DataFrame:
+    hardware = machine.hardware
     time = (pl.lit(fleet.first_moment) + pl.duration(milliseconds="ms")).dt.strftime(
         "%Y/%m/%d %H:%M:%S%.3f"
     )
