@@ -1,12 +1,11 @@
 """The catalogue of GPUs and machines."""
 
-import csv
 import re
-from importlib.resources import files
 
 from pydantic import BaseModel
 
 from gpuledger.models.database import Connection, Row, create_table
+from gpuledger.models.machines import built_in_rows
 from gpuledger.models.schema import MONEY, TEXT
 from gpuledger.models.settings import Settings
 
@@ -17,7 +16,7 @@ def _load_catalogue(connection: Connection, settings: Settings) -> None:
     gpus = [
         {**_as_text(gpu), "pattern": rf"\b{' '.join(re.findall('[a-z0-9]+', gpu.name.lower()))}\b"}
         for gpu in additions.gpus
-    ] + _built_in("gpus.csv")
+    ] + built_in_rows("gpus.csv")
     create_table(
         connection,
         "catalogue_gpus",
@@ -36,7 +35,7 @@ def _load_catalogue(connection: Connection, settings: Settings) -> None:
             "currency": "USD",
             "is_built_in": True,
         }
-        for row in _built_in("instances.csv")
+        for row in built_in_rows("instances.csv")
     ]
     create_table(
         connection,
@@ -51,14 +50,6 @@ def _load_catalogue(connection: Connection, settings: Settings) -> None:
         },
         [{**row, "position": position} for position, row in enumerate(instances)],
     )
-
-
-def _built_in(file_name: str) -> list[Row]:
-    text = (files("gpuledger.models") / "catalogue" / file_name).read_text(encoding="utf-8")
-    return [
-        {name: cell or None for name, cell in row.items()}
-        for row in csv.DictReader(text.splitlines())
-    ]
 
 
 def _as_text(entry: BaseModel) -> Row:
