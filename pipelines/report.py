@@ -2,14 +2,17 @@
 
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import duckdb
+
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings import load_settings
 from gpuledger.pipelines.closed_books import use_closed_books
+from gpuledger.pipelines.freshness import is_up_to_date
 from gpuledger.pipelines.home import Home, move_into_place
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.warehouse import is_simulated, open_warehouse
@@ -27,6 +30,7 @@ class Report:
     path: Path
     """Of report.html. The other files lie beside it."""
     figures: Figures
+    stamp: Sequence[str]
 
 
 def check_month(month: str | None) -> None:
@@ -47,11 +51,17 @@ def write_report(
     folder = folder or home.reports / (month or "") / (f"revision-{revision}" if revision else "")
     folder = folder.resolve()
     with open_warehouse(home) as connection:
-        simulated = is_simulated(connection)
-        revision = use_closed_books(connection, home, month, revision)
-        figures = read_figures(connection, month)
-        documents = compose(connection, figures, revision, simulated)
-        chargeback = chargeback_csv(connection, month)
+        try:
+            revision = use_closed_books(connection, home, month, revision)
+            figures = read_figures(connection, month)
+            documents = compose(connection, figures, revision, is_simulated(connection))
+            chargeback = chargeback_csv(connection, month)
+        except (duckdb.CatalogException, duckdb.BinderException):
+            if is_up_to_date(home):
+                raise
+            raise GpuledgerError(
+                f"{home.warehouse} was built by another version. Run `gpuledger build`."
+            ) from None
     _write_all_or_none(folder, _files(documents, chargeback, pdf))
     if progress and (words := pdf.words_without_glyphs()):
         progress.warn(
@@ -59,7 +69,7 @@ def write_report(
             "them. Install one that has, such as Noto Sans, or name its folder in "
             f'{home.settings_file}: font_folders = ["/path/to/fonts"] under [report].'
         )
-    return Report(folder / "report.html", figures)
+    return Report(folder / "report.html", figures, documents["report"].stamp)
 
 
 def _pdf_writer(home: Home) -> PdfWriter:

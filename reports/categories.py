@@ -72,7 +72,7 @@ CATEGORIES = {
         Category("exploration", "Exploration", Fill("#3f7cab", "-"), "Trials of a declared sweep"),
         Category("headroom", "Headroom", Fill("#62b0a6", "."), "Spare capacity kept on purpose"),
         Category("overhead", "Overhead", Fill("#2f3742"), "Storage and transfer of GPU machines"),
-        Category("unobserved", "Not observed", Fill("#e1e4e8"), "No evidence either way"),
+        Category("unobserved", "Not observed", Fill("#d8dce1"), "No evidence either way"),
     )
 }
 

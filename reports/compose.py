@@ -7,7 +7,7 @@ from importlib.metadata import version
 from gpuledger.models.database import Connection
 from gpuledger.reports import findings, formats
 from gpuledger.reports.document import Document, Section, Text
-from gpuledger.reports.figures import Figures, Scope
+from gpuledger.reports.figures import UNOWNED, Figures, Scope
 from gpuledger.reports.finance_figures import Books, in_unit, read_books
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.pages import (
@@ -55,7 +55,7 @@ def compose(
     return {"report": finance_copy} | {
         team_file_stem(name): replace(
             finance_copy,
-            title=f"Team {name}",
+            title="No owner" if name == UNOWNED else f"Team {name}",
             sections=[
                 _marked(
                     team_page.section(figures, books, team, team is parts[0]),

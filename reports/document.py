@@ -29,7 +29,6 @@ class Cell:
     """From 0 to 1: draws the fill as a bar of that length, not as a swatch."""
     is_absent: bool = False
     is_strong: bool = False
-    link: str = ""
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Column:
     """Its share of the room that the others leave. With 0 it never wraps."""
     is_number: bool = True
     is_minor: bool = False
-    """A phone leaves it out."""
+    """A phone shows it only on request."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from gpuledger.reports.categories import CATEGORIES
 from gpuledger.reports.formats import Unit
 
 UNOWNED = "unowned"
+UNKNOWN_MODEL = "not known"
 IN_MONTH = "($month is null or month = $month)"
 IN_SCOPE = f"{IN_MONTH} and currency is not distinct from $currency"
 ON_MACHINES = "(from spend where category not in ('unused_commitment', 'overhead'))"
@@ -256,7 +257,9 @@ def _read_part(scope: Scope) -> Part:
         months=months,
         days=scope.splits("day"),
         teams=largest_first(scope.splits("team")),
-        gpu_models=largest_first(scope.splits("coalesce(gpu_model, 'not known')", ON_MACHINES)),
+        gpu_models=largest_first(
+            scope.splits(f"coalesce(gpu_model, '{UNKNOWN_MODEL}')", ON_MACHINES)
+        ),
         outcomes=largest_first(scope.splits("outcome")),
         lost_work=scope.rows(
             """

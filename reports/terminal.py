@@ -13,8 +13,9 @@ _WIDTH = 100
 _SUBJECTS_SHOWN = 40
 
 
-def summary(figures: Figures) -> str:
-    blocks = [findings.period(figures), *map(_part, figures.parts)]
+def summary(figures: Figures, stamp: Sequence[str]) -> str:
+    heading = textwrap.fill(printable(". ".join([findings.period(figures), *stamp])), _WIDTH)
+    blocks = [f"{heading}.", *map(_part, figures.parts)]
     if figures.coverage_by_day:
         blocks.append(f"{findings.coverage(figures)}.")
     return "\n\n".join(blocks)

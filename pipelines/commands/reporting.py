@@ -47,7 +47,7 @@ def report_and_summarise(
 
     with progress.working("Writing the report"):
         written = write_report(home, month, out, progress, revision)
-    print(f"\n{terminal.summary(written.figures)}\n")
+    print(f"\n{terminal.summary(written.figures, written.stamp)}\n")
     print(f"Report:    {written.path}")
     print("           with report.pdf, chargeback.csv and a page for each team beside it")
     print(f"Warehouse: {home.warehouse}")

@@ -1,13 +1,15 @@
 """The cells and tables that several pages share."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import date
 from decimal import Decimal
+from itertools import compress
 
 from gpuledger.reports import formats
 from gpuledger.reports.categories import CATEGORIES, Category
 from gpuledger.reports.document import Cell, Column, Line, Table
-from gpuledger.reports.figures import Figures, Split
+from gpuledger.reports.figures import UNKNOWN_MODEL, Figures, Split
 from gpuledger.reports.formats import Unit
 
 DASH = Cell("\N{EN DASH}")
@@ -82,35 +84,44 @@ def category_name(name: str) -> Cell:
     return Cell(CATEGORIES[name].label, fill=CATEGORIES[name].fill)
 
 
+def without_empty_columns(table: Table) -> Table:
+    kept = [
+        any(line.cells[position] not in (BLANK, DASH) for line in table.lines)
+        for position in range(len(table.columns))
+    ]
+    lines = [replace(line, cells=list(compress(line.cells, kept))) for line in table.lines]
+    return replace(table, columns=list(compress(table.columns, kept)), lines=lines)
+
+
 def split_table(
     title: str,
     splits: Sequence[Split],
     unit: Unit,
     name: Callable[[str], Cell] = Cell,
     most: int | None = None,
+    has_rate: bool = False,
 ) -> Table:
-    def line(split: Split, label: Cell) -> list[Cell]:
+    whole = Split.of_all("", splits)
+
+    def line(split: Split, label: Cell, is_one: bool = False) -> list[Cell]:
+        gpu_hours = split.gpu_hours if unit.is_money else None
+        is_rated = has_rate and is_one and split.label != UNKNOWN_MODEL
         return [
             label,
-            *([hours(split.gpu_hours)] if unit.is_money else []),
+            hours(gpu_hours),
             amount(unit, split.total),
+            amount(unit, split.total / Decimal(gpu_hours)) if is_rated and gpu_hours else BLANK,
             waste_amount(unit, split.waste),
             share(split.waste, split.total),
-            share(split.unobserved, split.total),
+            BLANK if whole.waste is None else share(split.unobserved, split.total),
         ]
 
-    lines = [Line(line(split, name(split.label))) for split in splits[:most]]
+    lines = [Line(line(split, name(split.label), is_one=True)) for split in splits[:most]]
     if rest := splits[len(lines) :]:
         others = Cell(formats.counted(len(rest), "other"))
         lines.append(Line(line(Split.of_all("", rest), others), "rest"))
     if len(splits) > 1:
-        lines.append(Line(line(Split.of_all("", splits), Cell("Total")), "sum"))
-    columns = [
-        words(title),
-        *([minor("GPU-hours")] if unit.is_money else []),
-        Column(unit.column),
-        Column("Of which waste"),
-        Column("Waste share"),
-        minor("Not observed"),
-    ]
-    return Table(columns, lines)
+        lines.append(Line(line(whole, Cell("Total")), "sum"))
+    columns = [words(title), minor("GPU-hours"), Column(unit.column), minor("Per GPU-hour")]
+    columns += [Column("Of which waste"), Column("Waste share"), minor("Not observed")]
+    return without_empty_columns(Table(columns, lines))

@@ -1,6 +1,7 @@
 """From the invoice to the export, to GPU spend, to the cent."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from decimal import Decimal
 
 from gpuledger.models.database import Row
@@ -11,7 +12,7 @@ from gpuledger.reports.finance_figures import total_of
 from gpuledger.reports.formats import Unit, to_cents
 from gpuledger.reports.pages import elements as put
 
-_PROVIDERS = {"aws": "AWS", "gcp": "Google Cloud", "azure": "Azure", "oci": "Oracle Cloud"}
+_PROVIDERS = {"aws": "AWS", "gcp": "Google Cloud", "azure": "Azure", "oracle": "Oracle"}
 _STATUSES = {
     "tied": "Ties",
     "differs": "Does not tie",
@@ -106,8 +107,7 @@ def _invoices(unit: Unit, invoices: list[Row]) -> Table:
     lines = [
         Line(
             [
-                put.month(row["month"]),
-                Cell(_provider(row)),
+                replace(put.month(row["month"]), note=_provider(row)),
                 put.known_amount(unit, row["invoice_total"], "not given"),
                 put.known_amount(unit, row["export_total"], "not loaded"),
                 put.amount(
@@ -115,7 +115,7 @@ def _invoices(unit: Unit, invoices: list[Row]) -> Table:
                 ),
                 Cell(
                     _STATUSES.get(row["status"]) or row["status"],
-                    note="" if row["is_final"] else "not known to be final",
+                    note="" if row["is_final"] else "may not be final",
                     is_strong=row["status"] == "differs",
                 ),
             ]
@@ -123,8 +123,7 @@ def _invoices(unit: Unit, invoices: list[Row]) -> Table:
         for row in invoices
     ]
     columns = [
-        Column("Month", is_number=False),
-        put.words("Provider"),
+        put.words("Month and provider"),
         *map(Column, ("Invoice", "Export", "Difference")),
         put.words("Result", 1.3, is_minor=True),
     ]

@@ -1,10 +1,11 @@
 """The first page, which must stand alone."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpuledger.models.database import Row
 from gpuledger.reports import charts, findings, formats
-from gpuledger.reports.categories import CATEGORIES
+from gpuledger.reports.categories import CATEGORIES, outcome_label
 from gpuledger.reports.document import Block, Bullets, Heading, Section, Text, Tile, Tiles
 from gpuledger.reports.figures import Figures, Part, Split
 from gpuledger.reports.finance_figures import Books, in_unit
@@ -24,10 +25,7 @@ def section(figures: Figures, part: Part, books: Books, withhold: Withhold) -> S
         blocks += _other_currencies(figures, books)
     if part.whole.by_category:
         blocks.append(Tiles(list(_tiles(figures, part, books, is_first))))
-    if part.whole.waste is not None:
-        blocks.append(charts.ranked(f"What the {part.unit.noun} bought", _uses(part), part.unit))
-    elif len(part.teams) > 1:
-        blocks.append(charts.ranked(f"{part.unit.noun} by team", part.teams, part.unit))
+    blocks += _charts(part)
     if is_first and (best := figures.actions[:_ACTIONS_SHOWN]):
         blocks += [Heading(actions.finding(best)), actions.table(best, withhold)]
     if is_first and (points := _cautions(figures, books)):
@@ -110,6 +108,24 @@ def _budget_tile(rows: list[Row]) -> Tile:
             f"of {len(teams):,} with a budget, {basis}",
         )
     return budgets.tile(max(overall, key=lambda row: bool(row["budget"]), default=None))
+
+
+def _charts(part: Part) -> Iterator[Block]:
+    unit, whole = part.unit, part.whole
+    if whole.waste is not None:
+        yield charts.ranked(f"How the {unit.noun} was used", _uses(part), unit)
+    if whole.unobserved <= whole.total / 2:
+        return
+    # With little to say of waste, the most telling split is shown instead.
+    outcomes = [
+        replace(split, label=formats.sentence_case(outcome_label(split.label)))
+        for split in part.outcomes
+    ]
+    choices = {"how the run ended": outcomes, "team": part.teams, "GPU model": part.gpu_models}
+    for title, splits in choices.items():
+        if len(splits) > 1:
+            yield charts.ranked(f"{unit.noun} by {title}", splits, unit)
+            return
 
 
 def _uses(part: Part) -> list[Split]:

@@ -27,7 +27,7 @@ from gpuledger.reports.pages import elements as put
 from gpuledger.reports.team_figures import TeamPart
 
 _ACTIONS_SHOWN = 3
-_RUNS_SHOWN = 10
+_RUNS_SHOWN = 8
 _MACHINES_SHOWN = 20
 _MACHINES_FOLDED = 500
 
@@ -129,9 +129,10 @@ def _runs(figures: Figures, team: TeamPart) -> Iterator[Block]:
     if count > len(shown):
         title = "All" if count == len(team.runs) else f"The first {len(team.runs):,} of"
         yield Folded(f"{title} {count:,} runs", _run_table(team.runs, team.unit))
-    yield Text(
-        "`gpuledger explain RUN` shows the evidence for a verdict, and how to dispute it.", "note"
-    )
+    note = "`gpuledger explain RUN` shows the evidence for a verdict, and how to dispute it."
+    if formats.to_cents(outside := (team.whole.waste or 0) - total_of(team.runs[:1], "all_waste")):
+        note += f" Another {team.unit.phrase(outside)} of waste lies outside any recorded run."
+    yield Text(note, "note")
 
 
 def _run_table(runs: Sequence[Row], unit: Unit) -> Table:
@@ -167,7 +168,7 @@ def _run_table(runs: Sequence[Row], unit: Unit) -> Table:
     if len(runs) > 1:
         lines.append(Line(summed("All runs", []), "sum"))
     columns = [
-        put.words("Run, name and user", 1.6),
+        put.words("Run, name and user", 1.15),
         put.minor("Started"),
         put.minor("GPUs"),
         replace(put.minor("Outcome"), is_number=False),
@@ -194,8 +195,8 @@ def _overrides(team: TeamPart) -> Iterator[Block]:
 def _machines(team: TeamPart) -> Iterator[Block]:
     machines = formats.counted(len(team.machines), "machine")
     if team.machines and not team.runs:
-        yield Heading(f"The team used {machines}")
+        yield Heading(f"It went on {machines}")
         yield put.split_table("Machine", team.machines, team.unit, most=_MACHINES_SHOWN)
     if len(team.machines) > (0 if team.runs else _MACHINES_SHOWN):
         table = put.split_table("Machine", team.machines, team.unit, most=_MACHINES_FOLDED)
-        yield Folded(f"The team's {machines}", table)
+        yield Folded(f"By machine ({len(team.machines):,})", table)

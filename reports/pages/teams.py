@@ -94,7 +94,7 @@ def _unowned(part: Part, rules: list[Row], withhold: Withhold) -> Iterator[Block
             or row["pattern"].startswith("name=")
             or withhold(row["pattern"]) != row["pattern"]
         )
-        rule = put.absent("see the page for unowned") if is_personal else Cell(as_rule(row))
+        rule = put.absent("named on the unowned page") if is_personal else Cell(as_rule(row))
         covers = Cell(_CONDITIONS.get(row["condition"]) or row["condition"])
         amounts = [put.amount(unit, row["amount"]), put.share(row["amount"], unowned)]
         lines.append(Line([covers, rule, *amounts]))

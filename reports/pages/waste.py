@@ -6,7 +6,7 @@ from decimal import Decimal
 from gpuledger.reports import findings, formats
 from gpuledger.reports.categories import CATEGORIES, Category, outcome_label, reason_label
 from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
-from gpuledger.reports.figures import Figures, Part, Split
+from gpuledger.reports.figures import UNKNOWN_MODEL, Figures, Part, Split
 from gpuledger.reports.pages import elements as put
 
 _MODELS_SHOWN = 12
@@ -54,7 +54,7 @@ def _categories(figures: Figures, part: Part) -> Table:
         if category.name in ("idle", "over_provisioning") and len(reasons) > 1:
             for reason, amount in reasons.items():
                 cells = amounts(amount, None, put.DASH)
-                yield Line([put.BLANK, Cell(reason_label(reason)), *cells], "detail")
+                yield Line([Cell(reason_label(reason)), put.BLANK, *cells], "detail")
 
     wastes = [category for category in CATEGORIES.values() if category.is_waste]
     rows = [line for category in wastes for line in lines(category)]
@@ -66,14 +66,14 @@ def _categories(figures: Figures, part: Part) -> Table:
     rows += [line for each in CATEGORIES.values() if not each.is_waste for line in lines(each)]
     rows.append(Line([Cell("Total"), put.BLANK, *amounts(whole.total, None, put.DASH)], "sum"))
     columns = [
-        put.words("Category", 1.2),
-        put.words("What it is", 1.8),
+        put.words("Category"),
+        put.words("What it is", 1.6, is_minor=True),
         Column(unit.column),
         Column("Share"),
         put.minor("Measured"),
         put.minor("Estimated"),
     ]
-    return Table(columns, rows, is_sortable=False)
+    return put.without_empty_columns(Table(columns, rows, is_sortable=False))
 
 
 def _certainty(part: Part) -> Iterator[Block]:
@@ -120,12 +120,12 @@ def _outcomes(figures: Figures, part: Part) -> Iterator[Block]:
 
 
 def _gpu_models(part: Part) -> Iterator[Block]:
-    known = [split for split in part.gpu_models if split.label != "not known"]
+    known = [split for split in part.gpu_models if split.label != UNKNOWN_MODEL]
     if not known:
         return
     unit, first = part.unit, known[0]
     share = formats.percent(first.total, part.whole.total)
     yield Heading(f"{first.label} machines took {share} of {unit.noun}")
-    yield put.split_table("GPU model", part.gpu_models, unit, most=_MODELS_SHOWN)
+    yield put.split_table("GPU model", part.gpu_models, unit, most=_MODELS_SHOWN, has_rate=True)
     if Split.of_all("", part.gpu_models).total != part.whole.total:
         yield Text("Overhead and unused commitments are left out.", "note")

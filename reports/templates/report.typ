@@ -67,10 +67,13 @@
   let pen = if hatch == "." { (thickness: 1.1pt, dash: (1.1pt, 2.1pt)) } else { (thickness: 0.5pt) }
   if parts != () { place(top + left, curve(stroke: (paint: white, ..pen), ..parts)) }
 })
-#let swatch(fill) = box(baseline: 1pt, patch(fill, 8pt, 8pt)) + h(4pt)
+#let swatch(fill) = box(width: 12pt, height: 6pt, place(dy: -1pt, patch(fill, 8pt, 8pt)))
 
 #let draw-cell(cell) = {
-  if cell.bar != none { layout(room => patch(cell.fill, calc.max(0.5pt, cell.bar * room.width), 7pt)) } else if cell.fill != none { swatch(cell.fill) }
+  if cell.bar != none {
+    return layout(room => patch(cell.fill, calc.max(0.5pt, cell.bar * room.width), 6.5pt))
+  }
+  if cell.fill != none { swatch(cell.fill) }
   let words = literal(cell.text)
   if cell.is_strong { strong(words) } else if cell.is_absent {
     text(soft, style: "italic", weight: "regular", words)
@@ -93,7 +96,7 @@
       column.title.len() / 2 + 1,
     )
   })
-  let wanted-ems = fixed-ems.sum() + 8.5 * it.columns.filter(column => column.width > 0).len()
+  let wanted-ems = fixed-ems.sum() + 12 * it.columns.filter(column => column.width > 0).len()
   set text(calc.min(9.5pt, 174mm / wanted-ems), number-width: "tabular")
   let last = it.columns.len() - 1
   block(breakable: it.lines.len() > 8 or it.lines.any(line => line.cells.any(cell => cell.prose != ())), table(
