@@ -94,17 +94,13 @@ def _sections(figures: Figures, books: Books, withhold: Withhold) -> Iterator[Se
     def each(sections: Iterable[tuple[Unit, Section]]) -> Iterator[Section]:
         return (_marked(section, unit, len(parts) > 1) for unit, section in sections)
 
-    yield from each(
-        (unit, summary.section(figures, part, books, withhold)) for unit, part in parts.items()
-    )
-    invoiced = dict.fromkeys(Unit(True, row["currency"]) for row in books.invoices)
-    later = [
+    invoiced = {Unit(True, row["currency"]) for row in books.invoices}
+    billed = [*filter(invoiced.__contains__, parts), *sorted(invoiced - parts.keys(), key=str)]
+    first, second, *rest = [
+        *each((unit, summary.section(figures, p, books, withhold)) for unit, p in parts.items()),
         *each(
             (unit, reconciliation.section(unit, in_unit(books.invoices, unit), parts.get(unit)))
-            for unit in [
-                *filter(invoiced.__contains__, parts),
-                *(u for u in invoiced if u not in parts),
-            ]
+            for unit in billed
         ),
         *([] if invoiced else [reconciliation.WITHOUT_A_BILL]),
         *each((p.unit, movement.section(p, in_unit(books.trend, p.unit))) for p in with_gpus),
@@ -120,8 +116,7 @@ def _sections(figures: Figures, books: Books, withhold: Withhold) -> Iterator[Se
         restatements.section(books),
         method.section(figures, books, withhold),
     ]
-    yield replace(later[0], starts_page=True)
-    yield from later[1:]
+    yield from (first, replace(second, starts_page=True), *rest)
 
 
 def _marked(section: Section, unit: Unit, is_one_of_several: bool) -> Section:

@@ -48,7 +48,8 @@ def categories(part: Part) -> str:
             return f"There is no evidence yet of how this {part.unit.noun} was used"
         return "No waste was found in what could be observed"
     name = max(wasted, key=lambda name: wasted[name])
-    return f"{CATEGORIES[name].label} is the largest kind of waste, at {part.unit.phrase(wasted[name])}"
+    amount = part.unit.phrase(wasted[name])
+    return f"{CATEGORIES[name].label} is the largest kind of waste, at {amount}"
 
 
 def teams(part: Part) -> str:

@@ -13,8 +13,12 @@ from gpuledger.reports.pages import elements as put
 from gpuledger.reports.privacy import Withhold
 
 _NOTICES_SHOWN = 12
-# Any other subject is a host, machine or file, which may be named after a person.
-_IMPERSONAL_NOTICES = ("unknown_gpu_type", "fee_not_spread", "no_resource_ids")
+# Any other subject may be a host, machine or file, and so be named after a person.
+_IMPERSONAL_NOTICES = (
+    *("unknown_gpu_type", "fee_not_spread", "no_resource_ids", "no_list_price", "free_gpu_hours"),
+    *("one_azure_export", "invoice_differs", "invoice_without_export", "no_exchange_rate"),
+    *("unknown_team", "budget_in_other_currency", "restated"),
+)
 _THRESHOLD_UNITS = {"pct": "%", "minutes": " min", "hours": " h", "days": " days"}
 _METHOD = (
     "Spend is effective cost: amortised and net of discounts. A GPU machine's whole price belongs "

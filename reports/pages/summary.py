@@ -72,11 +72,14 @@ def _tiles(figures: Figures, part: Part, books: Books, is_first: bool) -> Iterat
 
 
 def _waste_split(part: Part) -> str:
-    kinds = {"cash": "cash", "capacity": "capacity already paid for"}
-    return ", and ".join(
-        f"{part.unit.figure(part.waste_by_kind[kind].total)} is {words}"
+    kinds = {"cash": "cash that could leave the bill", "capacity": "capacity already paid for"}
+    found = part.waste_by_kind
+    if len(found) == 1:
+        return f"all of it is {kinds[next(iter(found))]}"
+    return "; ".join(
+        f"{part.unit.figure(found[kind].total)} is {words}"
         for kind, words in kinds.items()
-        if kind in part.waste_by_kind
+        if kind in found
     )
 
 

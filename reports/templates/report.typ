@@ -9,8 +9,11 @@
 #set par(leading: 0.5em, spacing: 0.9em)
 #set block(spacing: 10pt)
 
-// A long name with no space would run over its neighbour.
-#let literal(words) = if words.len() < 20 { words } else {
+#let control-characters = regex("\p{Cc}")
+#let literal(words) = {
+  let words = words.replace(control-characters, " ")
+  if words.len() < 20 { return words }
+  // A long name with no space would run over its neighbour.
   show regex("[!-~\p{Latin}\p{Cyrillic}\p{Greek}]{20,}"): word => {
     word.text.matches(regex("[^-_/.]{1,10}[-_/.]?|.")).map(part => box(part.text)).join()
   }
@@ -142,7 +145,7 @@
     ..for (position, label) in chart.labels.enumerate() {
       let letters = label.clusters()
       (
-        pad(y: 2pt, literal(if letters.len() > 64 { letters.slice(0, 36).join() + "…" + letters.slice(-24).join() } else { label })),
+        pad(y: 3pt, literal(if letters.len() > 64 { letters.slice(0, 36).join() + "…" + letters.slice(-24).join() } else { label })),
         box(width: reach, height: 19pt, {
           set align(top + left)
           if chart.ticks.first().first() < 0 or chart.totals == () {
