@@ -12,18 +12,17 @@ from gpuledger.reports.document import Chart, Fill, Series
 from gpuledger.reports.figures import Split
 from gpuledger.reports.formats import Unit
 
-_BARS_SHOWN = 10
 _DAYS_SHOWN = 100
 _GRID_LINES = 5
 
 Layer = tuple[str, Fill, Sequence[Decimal]]
 
 
-def ranked(title: str, splits: Sequence[Split], unit: Unit) -> Chart:
+def ranked(title: str, splits: Sequence[Split], unit: Unit, most: int = 10) -> Chart:
     """A bar for each of the first few, by category once anything has been judged."""
-    if len(splits) > _BARS_SHOWN + 1:
-        title += f": the {_BARS_SHOWN} largest of {len(splits):,}"
-        splits = splits[:_BARS_SHOWN]
+    if len(splits) > most + 1:
+        title += f": the {most} largest of {len(splits):,}"
+        splits = splits[:most]
     labels = [split.label for split in splits]
     return stacked(title, labels, _by_category(splits, unit), unit, is_horizontal=True)
 

@@ -97,7 +97,7 @@ def _sections(figures: Figures, books: Books, withhold: Withhold) -> Iterator[Se
     invoiced = {Unit(True, row["currency"]) for row in books.invoices}
     billed = [*filter(invoiced.__contains__, parts), *sorted(invoiced - parts.keys(), key=str)]
     first, second, *rest = [
-        *each((unit, summary.section(figures, p, books, withhold)) for unit, p in parts.items()),
+        *each((unit, summary.section(figures, part, books)) for unit, part in parts.items()),
         *each(
             (unit, reconciliation.section(unit, in_unit(books.invoices, unit), parts.get(unit)))
             for unit in billed
@@ -105,7 +105,7 @@ def _sections(figures: Figures, books: Books, withhold: Withhold) -> Iterator[Se
         *([] if invoiced else [reconciliation.WITHOUT_A_BILL]),
         *each((p.unit, movement.section(p, in_unit(books.trend, p.unit))) for p in with_gpus),
         *each((part.unit, waste.section(figures, part)) for part in with_gpus),
-        actions.section(figures, withhold),
+        actions.section(figures),
         *each((unit, teams.section(part, books, withhold)) for unit, part in parts.items()),
         budgets.section(books.budgets),
         *each(

@@ -12,6 +12,8 @@ from gpuledger.reports import formats
 from gpuledger.reports.categories import CATEGORIES
 from gpuledger.reports.formats import Unit
 
+_TELLING_DAYS = 7
+
 UNOWNED = "unowned"
 UNKNOWN_MODEL = "not known"
 IN_MONTH = "($month is null or month = $month)"
@@ -100,6 +102,8 @@ class Figures:
     thresholds: list[Row]
     actions: list[Row]
     """Those of the period's last month that has any, the best first."""
+    spot_results: list[Row]
+    """What spot machines saved in that month. It is in the bill already."""
     earlier_actions: list[Row]
     """Those of the month before that."""
 
@@ -141,7 +145,11 @@ def read_figures(connection: Connection, month: str | None = None) -> Figures:
         "sum(rows_skipped) as rows_skipped from loaded_files where is_current "
         "group by all order by label",
     )
-    actions = _read_actions(connection, month)
+    advice = _read_actions(connection, month)
+    advised_month = advice[0]["month"] if advice else month
+    earlier = (
+        _read_actions(connection, formats.month_before(advised_month)) if advised_month else []
+    )
     return Figures(
         month=month,
         **span,
@@ -161,19 +169,22 @@ def read_figures(connection: Connection, month: str | None = None) -> Figures:
             "group by kind, message order by kind <> 'file', kind, message",
         ),
         thresholds=fetch_rows(connection, "from thresholds"),
-        actions=actions,
-        earlier_actions=_read_actions(connection, formats.month_before(actions_month))
-        if (actions_month := actions[0]["month"] if actions else month)
-        else [],
+        actions=[row for row in advice if row["realised_saving"] is None],
+        spot_results=[row for row in advice if row["realised_saving"] is not None],
+        earlier_actions=earlier,
     )
 
 
 def _read_actions(connection: Connection, month: str | None) -> list[Row]:
     return fetch_rows(
         connection,
-        """
+        f"""
         from recommendations
-        where month = coalesce($month, (select max(month) from recommendations))
+        -- A month that has only just begun says less than the one before it.
+        where month = coalesce($month, (
+            select arg_max(month, (least(observed_days, {_TELLING_DAYS}), month))
+            from recommendations
+        ))
         -- Amounts in two currencies cannot be ranked, so the main currency's come first.
         order by monthly_saving is null, count(*) over (partition by currency) desc, currency,
             monthly_saving desc, waste_cost desc nulls last, title, team

@@ -14,6 +14,7 @@ from pypdf import PdfReader
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.pipelines.closing import close_month
 from gpuledger.pipelines.report import write_report
+from gpuledger.reports.categories import outcome_label, reason_label
 from gpuledger.reports.team_files import team_file_stem
 from support.scenario import DAY, Messages, Scenario, cur_line
 
@@ -206,6 +207,22 @@ def test_the_reconciliation_adds_up_by_hand(fleet, show):
     assert {"Invoiced", "Less tax"} <= set(labels)
     assert running == number(tile(page, "GPU spend").inner_text())
     assert tile(page, "Invoice").inner_text() == "1 of 2 tied"
+
+
+def test_the_summary_gives_the_three_largest_savings(fleet, show):
+    best = fleet.rows(
+        "select team, monthly_saving from recommendations where month = '2026-03' "
+        "order by monthly_saving desc limit 3"
+    )
+    lines = show(fleet.report).locator("section").first.locator("tbody tr").all_text_contents()
+    assert len(best) == 3
+    for (team, saving), line in zip(best, lines, strict=True):
+        assert team in line
+        assert dollars(saving) in line
+
+
+def test_a_reason_or_outcome_that_is_new_reads_as_its_name():
+    assert reason_label("new_rule") == outcome_label("new_rule") == "new rule"
 
 
 @pytest.mark.parametrize("team", [None, LATIN_TEAMS[3]])

@@ -9,26 +9,27 @@ from gpuledger.reports.figures import Figures
 from gpuledger.reports.finance_figures import in_unit, total_of
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.pages import elements as put
-from gpuledger.reports.privacy import Withhold
+from gpuledger.reports.pages import movement
 
 _ACTIONS_SHOWN = 10
 
 
-def section(figures: Figures, withhold: Withhold) -> Section:
+def section(figures: Figures) -> Section:
     shown = figures.actions[:_ACTIONS_SHOWN]
     blocks: list[Block] = [why_none(figures)]
     if shown:
         rest = len(figures.actions) - len(shown)
         more = f" `gpuledger advise` lists {rest:,} more." if rest else ""
         blocks = [
-            table(shown, withhold, has_detail=True),
+            table(shown, has_detail=True),
             Text(
                 f"Based on {formats.month(shown[0]['month'])}. The savings do not overlap. Cash "
                 f"lowers a bill; capacity is already paid for, and is freed for other work.{more}",
                 "note",
             ),
         ]
-    blocks += _follow_up(figures.earlier_actions[:_ACTIONS_SHOWN], withhold)
+    blocks += _spot(figures.spot_results)
+    blocks += _follow_up(figures.earlier_actions[:_ACTIONS_SHOWN])
     return Section("Actions", finding(shown), blocks)
 
 
@@ -57,21 +58,17 @@ def why_none(figures: Figures) -> Text:
     return Text("No waste in this period was large or regular enough to act on.", "callout")
 
 
-def table(actions: Sequence[Row], withhold: Withhold, has_detail: bool = False) -> Table:
+def table(actions: Sequence[Row], has_detail: bool = False) -> Table:
     lines = []
     for row in actions:
-        detail = [row["evidence"], row["fix"]] if has_detail else []
+        detail = [row["evidence"], row["fix"] if has_detail else None]
         if has_detail and row["missing_input"]:
-            detail.append(f"To put a figure on it: {row['missing_input']}")
-        title = Cell(
-            withhold(row["title"]),
-            prose=[withhold(text) for text in detail if text],
-            is_strong=has_detail,
-        )
+            detail.append(f"A firmer figure needs {row['missing_input']}.")
+        title = Cell(row["title"], prose=list(filter(None, detail)), is_strong=True)
         confidence = Cell(row["confidence"] or "")
         lines.append(Line([title, Cell(row["team"] or ""), confidence, saving(row)]))
     columns = [
-        put.words("Action", 4.5),
+        put.words("Action", 5.5),
         put.words("Owner"),
         Column("Confidence", is_number=False, is_minor=True),
         Column("Saving a month"),
@@ -85,7 +82,19 @@ def saving(action: Row) -> Cell:
     return put.amount(unit, action["monthly_saving"], put.absent("not priced"), kind)
 
 
-def _follow_up(earlier: Sequence[Row], withhold: Withhold) -> Iterator[Block]:
+def _spot(results: list[Row]) -> Iterator[Block]:
+    if not results:
+        return
+    unit = Unit(True, results[0]["currency"])
+    saved = total_of(in_unit(results, unit), "realised_saving")
+    yield Heading(
+        f"After lost work, spot machines cost {unit.phrase(abs(saved))} "
+        f"{'less' if saved >= 0 else 'more'} than on demand"
+    )
+    yield Text("This is in the bill already. `gpuledger advise` gives it by team.", "note")
+
+
+def _follow_up(earlier: Sequence[Row]) -> Iterator[Block]:
     compared = [row for row in earlier if row["waste_cost"]]
     if not compared:
         return
@@ -99,16 +108,16 @@ def _follow_up(earlier: Sequence[Row], withhold: Withhold) -> Iterator[Block]:
         if after is None:
             later, result = put.absent("not known yet"), put.BLANK
         else:
-            results.append(after < before)
-            way = "down" if after < before else "up"
-            change = f"{way} {formats.percent(abs(after - before), before)}"
+            is_same = abs(after - before) < before / 100
+            results.append(after < before and not is_same)
             later = put.amount(unit, after, put.absent("none found"))
-            result = Cell("the same" if after == before else change, float(after / before))
-        names = [Cell(withhold(row["title"])), Cell(row["team"] or "")]
+            change = "about the same" if is_same else movement.change(after, before)
+            result = Cell(change, float(after / before))
+        names = [Cell(row["title"]), Cell(row["team"] or "")]
         lines.append(Line([*names, put.amount(unit, before), later, result]))
     month = formats.month(earlier[0]["month"])
     yield Heading(
-        f"Waste fell for {sum(results)} of {month}'s {formats.counted(len(compared), 'action')}"
+        f"Waste fell for {sum(results)} of {formats.counted(len(compared), 'action')} from {month}"
         if results
         else f"It is too early to judge the actions of {month}"
     )

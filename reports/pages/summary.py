@@ -11,13 +11,12 @@ from gpuledger.reports.figures import Figures, Part, Split
 from gpuledger.reports.finance_figures import Books, in_unit
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.pages import actions, budgets, movement, reconciliation, restatements
-from gpuledger.reports.privacy import Withhold
 
 _ACTIONS_SHOWN = 3
 _STEPS_SHOWN = 3
 
 
-def section(figures: Figures, part: Part, books: Books, withhold: Withhold) -> Section:
+def section(figures: Figures, part: Part, books: Books) -> Section:
     """The first part's summary also speaks for the whole report."""
     is_first = part is figures.parts[0]
     blocks: list[Block] = []
@@ -27,7 +26,9 @@ def section(figures: Figures, part: Part, books: Books, withhold: Withhold) -> S
         blocks.append(Tiles(list(_tiles(figures, part, books, is_first))))
     blocks += _charts(part)
     if is_first and (best := figures.actions[:_ACTIONS_SHOWN]):
-        blocks += [Heading(actions.finding(best)), actions.table(best, withhold)]
+        blocks += [Heading(actions.finding(best)), actions.table(best)]
+        if not figures.month:
+            blocks.append(Text(f"Based on {formats.month(best[0]['month'])}.", "note"))
     if is_first and (points := _cautions(figures, books)):
         blocks.append(Bullets("Before relying on these figures", points))
     if is_first and (steps := findings.next_steps(figures)[:_STEPS_SHOWN]):
@@ -127,7 +128,7 @@ def _charts(part: Part) -> Iterator[Block]:
     choices = {"how the run ended": outcomes, "team": part.teams, "GPU model": part.gpu_models}
     for title, splits in choices.items():
         if len(splits) > 1:
-            yield charts.ranked(f"{unit.noun} by {title}", splits, unit)
+            yield charts.ranked(f"{unit.noun} by {title}", splits, unit, most=5)
             return
 
 

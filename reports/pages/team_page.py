@@ -105,7 +105,7 @@ def _actions(figures: Figures, team: TeamPart) -> Iterator[Block]:
     yield Heading(actions.finding(own))
     lines = []
     for row in own:
-        subject = row["run_id"] or row["resource_id"]
+        subject = row["run_id"] or row["host"] or row["resource_id"]
         title = row["title"] + (f" (see {subject})" if subject else "")
         fix = [row["fix"]] if row["fix"] else []
         lines.append(Line([Cell(title, prose=fix, is_strong=True), actions.saving(row)]))
@@ -168,7 +168,7 @@ def _run_table(runs: Sequence[Row], unit: Unit) -> Table:
     if len(runs) > 1:
         lines.append(Line(summed("All runs", []), "sum"))
     columns = [
-        put.words("Run, name and user", 1.15),
+        put.words("Run, name and user", 1.4),
         put.minor("Started"),
         put.minor("GPUs"),
         replace(put.minor("Outcome"), is_number=False),
@@ -195,7 +195,7 @@ def _overrides(team: TeamPart) -> Iterator[Block]:
 def _machines(team: TeamPart) -> Iterator[Block]:
     machines = formats.counted(len(team.machines), "machine")
     if team.machines and not team.runs:
-        yield Heading(f"It went on {machines}")
+        yield Heading(f"The GPU time was on {machines}")
         yield put.split_table("Machine", team.machines, team.unit, most=_MACHINES_SHOWN)
     if len(team.machines) > (0 if team.runs else _MACHINES_SHOWN):
         table = put.split_table("Machine", team.machines, team.unit, most=_MACHINES_FOLDED)

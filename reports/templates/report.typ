@@ -83,9 +83,8 @@
   } else { words }
   if cell.note != "" and cell.text != "" { linebreak() }
   if cell.note != "" { text(0.88em, soft, weight: "regular", literal(cell.note)) }
-  for (position, words) in cell.prose.enumerate() {
-    if position > 0 or cell.text != "" { linebreak() }
-    with-code(words)
+  for words in cell.prose {
+    block(above: 5pt, below: 0pt, with-code(words))
   }
 }
 
@@ -102,7 +101,7 @@
   let wanted-ems = fixed-ems.sum() + 12 * it.columns.filter(column => column.width > 0).len()
   set text(calc.min(9.5pt, 174mm / wanted-ems), number-width: "tabular")
   let last = it.columns.len() - 1
-  block(breakable: it.lines.len() > 8 or it.lines.any(line => line.cells.any(cell => cell.prose != ())), table(
+  block(breakable: it.lines.len() > 13 or it.lines.any(line => line.cells.any(cell => cell.prose != () or cell.text.len() > 100)), table(
     columns: it.columns.zip(fixed-ems).map(((column, ems)) => if ems > 0 { ems * 1em } else { column.width * 1fr }),
     align: (x, y) => (if it.columns.at(x).is_number { right } else { left }) + (if y == 0 { bottom } else { top }),
     inset: (x, y) => (left: if x == 0 { 0pt } else if it.columns.at(x).is_number { 0.3em } else { 0.9em }, right: if x == last { 0pt } else { 0.3em }, y: 3.6pt),
