@@ -264,7 +264,7 @@ def _read_part(scope: Scope) -> Part:
                 "if(is_cash, 'cash', 'capacity')", "(from spend where is_waste)"
             )
         },
-        reasons=largest_first(scope.splits("reason")),
+        reasons=scope.splits("reason"),
         months=months,
         days=scope.splits("day"),
         teams=largest_first(scope.splits("team")),

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import contextmanager
 from decimal import ROUND_HALF_UP, Decimal
 
 import pytest
@@ -65,13 +66,16 @@ def browser(need):
     need(chromium, "Chromium")
     with sync_playwright() as playwright:
         is_root = hasattr(os, "geteuid") and os.geteuid() == 0
-        yield playwright.chromium.launch(
+        browser = playwright.chromium.launch(
             executable_path=chromium, args=QUIET_FLAGS, chromium_sandbox=not is_root
         )
+        yield browser
+        browser.close()
 
 
-@pytest.fixture
-def show(browser):
+@contextmanager
+def phone(browser):
+    """Gives a function that opens a file. Any console error or network request is a failure."""
     page, faults = browser.new_page(viewport={"width": 390, "height": 800}), []
     page.on("pageerror", lambda error: faults.append(error))
     page.on(
@@ -117,6 +121,18 @@ def fleet(tmp_path_factory):
     return fleet
 
 
+@pytest.fixture
+def show(browser):
+    with phone(browser) as show:
+        yield show
+
+
+@pytest.fixture(scope="module")
+def page(browser, fleet):
+    with phone(browser) as show:
+        yield show(fleet.report)
+
+
 def dollars(amount):
     return f"${amount.quantize(Decimal('0.01'), ROUND_HALF_UP):,}"
 
@@ -154,12 +170,11 @@ def number(text):
     return Decimal(re.sub("[$,]", "", text).replace("\N{MINUS SIGN}", "-"))
 
 
-def test_the_totals_are_the_warehouses(fleet, show):
+def test_the_totals_are_the_warehouses(fleet, page, show):
     def ledger(where):
         query = f"select sum(cost) from ledger where month = '2026-03' and {where}"
         return dollars(fleet.value(query))
 
-    page = show(fleet.report)
     spend, waste = ledger("category <> 'non_gpu'"), ledger("is_waste")
     assert tile(page, "GPU spend").inner_text() == spend
     assert tile(page, "Waste").inner_text() == waste
@@ -178,13 +193,13 @@ def test_the_totals_are_the_warehouses(fleet, show):
     assert tile(page, "GPU spend").inner_text() == ledger(f"team = '{TEAMS[1]}'")
 
 
-def test_the_chargeback_on_the_page_is_the_csvs_and_adds_up_to_the_bill(fleet, show):
+def test_the_chargeback_on_the_page_is_the_csvs_and_adds_up_to_the_bill(fleet, page):
     with (fleet.report.parent / "chargeback.csv").open(encoding="utf-8-sig") as file:
         owed = {row["team"]: Decimal(row["total"]) for row in csv.DictReader(file)}
     bill = fleet.value("select sum(effective_cost) from billing_lines where month = '2026-03'")
     assert dollars(sum(owed.values())) == dollars(bill)
     assert "=1+1" not in owed
-    lines = lines_of(show(fleet.report), "Share of the bill")
+    lines = lines_of(page, "Share of the bill")
     assert lines.pop("Total")["Share of the bill"] == dollars(bill)
     assert {team: number(line["Share of the bill"]) for team, line in lines.items()} == {
         team.removeprefix("'"): total for team, total in owed.items()
@@ -192,8 +207,7 @@ def test_the_chargeback_on_the_page_is_the_csvs_and_adds_up_to_the_bill(fleet, s
     assert lines["=1+1"]["Cost centre"] == "CC-7"
 
 
-def test_the_reconciliation_adds_up_by_hand(fleet, show):
-    page = show(fleet.report)
+def test_the_reconciliation_adds_up_by_hand(page):
     rows = page.locator("table", has_text="Billed for GPUs").locator("tbody tr").all()
     running, labels = None, []
     for row in rows:
@@ -209,12 +223,12 @@ def test_the_reconciliation_adds_up_by_hand(fleet, show):
     assert tile(page, "Invoice").inner_text() == "1 of 2 tied"
 
 
-def test_the_summary_gives_the_three_largest_savings(fleet, show):
+def test_the_summary_gives_the_three_largest_savings(fleet, page):
     best = fleet.rows(
         "select team, monthly_saving from recommendations where month = '2026-03' "
         "order by monthly_saving desc limit 3"
     )
-    lines = show(fleet.report).locator("section").first.locator("tbody tr").all_text_contents()
+    lines = page.locator("section").first.locator("tbody tr").all_text_contents()
     assert len(best) == 3
     for (team, saving), line in zip(best, lines, strict=True):
         assert team in line
@@ -236,8 +250,7 @@ def test_the_pdf_says_all_that_the_html_says(fleet, show, team):
     assert [text for text in texts if "研" not in text and squeezed(text) not in printed] == []
 
 
-def test_names_stay_text(fleet, show):
-    page = show(fleet.report)
+def test_names_stay_text(fleet, page, show):
     assert page.locator("img, b").count() == 0
     assert {"=1+1", "<b>R&D #1", "研究"} <= set(page.locator(".ytick").all_text_contents())
     for team in TEAMS[1:4]:
@@ -270,8 +283,7 @@ def test_only_a_teams_own_page_names_people(fleet):
     assert "marguerite-dev" in team_page(fleet.report, "unowned").read_text()
 
 
-def test_a_table_sorts_by_amount_and_keeps_its_total_last(fleet, show):
-    page = show(fleet.report)
+def test_a_table_sorts_by_amount_and_keeps_its_total_last(page):
     table = page.locator("table", has=page.locator("th").get_by_text("Team", exact=True)).first
     for is_descending in (True, False):
         table.get_by_role("button", name="Spend").click()
@@ -279,6 +291,13 @@ def test_a_table_sorts_by_amount_and_keeps_its_total_last(fleet, show):
         *amounts, _ = (number(line["Spend"]) for line in lines.values())
         assert amounts == sorted(amounts, reverse=is_descending)
         assert list(lines)[-1] == "Total"
+
+
+def test_a_phone_shows_the_minor_columns_on_request(page):
+    title = page.locator("th", has_text="Result")
+    assert not title.is_visible()
+    page.locator("section", has=title).get_by_label("All columns").check()
+    assert title.is_visible()
 
 
 def test_team_files_have_safe_names_that_never_clash():

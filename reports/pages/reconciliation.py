@@ -84,7 +84,7 @@ def verdict(unit: Unit, invoices: list[Row]) -> tuple[str, str]:
     if len(tied) < len(invoices):
         return f"{len(tied):,} of {len(invoices):,} tied", "the rest tie to the export only"
     invoiced = unit.cell(total_of(tied, "invoice_total"))
-    return "Ties to the cent", f"{formats.counted(len(tied), 'invoice')}, of {invoiced}"
+    return "Ties to the cent", f"{formats.counted(len(tied), 'invoice')}, for {invoiced}"
 
 
 def _by_status(invoices: list[Row]) -> list[list[Row]]:

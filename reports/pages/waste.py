@@ -52,7 +52,7 @@ def _categories(figures: Figures, part: Part) -> Table:
             if (amount := split.by_category.get(category.name))
         }
         if category.name in ("idle", "over_provisioning") and len(reasons) > 1:
-            for reason, amount in reasons.items():
+            for reason, amount in sorted(reasons.items(), key=lambda each: -each[1]):
                 cells = amounts(amount, None, put.DASH)
                 yield Line([Cell(reason_label(reason)), put.BLANK, *cells], "detail")
 
@@ -66,7 +66,7 @@ def _categories(figures: Figures, part: Part) -> Table:
     rows += [line for each in CATEGORIES.values() if not each.is_waste for line in lines(each)]
     rows.append(Line([Cell("Total"), put.BLANK, *amounts(whole.total, None, put.DASH)], "sum"))
     columns = [
-        put.words("Category"),
+        put.words("Category", 1.1),
         put.words("What it is", 1.6, is_minor=True),
         Column(unit.column),
         Column("Share"),
