@@ -60,6 +60,7 @@ def fleet(tmp_path_factory):
         ("retry", "oom_retry (gpu_oom): 1.33 GPU-hours, $80.00, estimated"),
         ("retry", "Evidence: big GPU 1-3, 2026-03-02 00:20 to 02:00"),
         ("retry", "mean 80%, peak 2.0 GiB"),
+        ("quit", "Fewer or smaller GPUs"),
         ("quit", "Discarded trial: its experiment did not run again"),
         ("quit", "it ran for 10 min, and the rule needs 30 min"),
         ("\x1b[2Jdark", r"Run \x1b[2Jdark"),

@@ -79,6 +79,7 @@ class Lane:
         number = 410_000 + len(self.fleet.runs)
         run_id = (str(number) if is_in_slurm else f"run-{number}") if self.keeps_records else None
         start, memory_share = self.now, self.random.uniform(0.55, 0.93)
+        memory_share = record.pop("memory_share", memory_share)
         for step in steps:
             span = self.now, self.now + step.seconds
             active = self.gpus[:1] if step.only_first_gpu else self.gpus
@@ -180,6 +181,19 @@ def one_gpu_of_many(lane: Lane) -> None:
     seconds, util_pct = lane.seconds(2, 7, HOUR), lane.random.uniform(60, 90)
     step = Step(seconds, "training", {"productive": 1}, util_pct, only_first_gpu=True)
     lane.plan([step], outcome="completed")
+
+
+def small_fine_tune(lane: Lane) -> None:
+    step = Step(lane.seconds(3, 8, HOUR), "training", {"productive": 1}, 40, only_first_gpu=True)
+    lane.plan([step], outcome="completed", name="ocr-finetune", memory_share=0.34)
+
+
+def checkpointed(name: str, hours: float) -> Episode:
+    def episode(lane: Lane) -> None:
+        work = lane.work(lane.seconds(0.97 * hours, 1.03 * hours, HOUR))
+        lane.plan([lane.loading(), work], outcome="completed", name=name, lost_seconds=MINUTE)
+
+    return episode
 
 
 def sweep(lane: Lane) -> None:

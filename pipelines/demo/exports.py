@@ -35,7 +35,8 @@ def set_up_demo(home: Home, seed: int, progress: Progress) -> None:
                 "demo a home of its own: gpuledger demo --home gpuledger-demo"
             )
         shutil.rmtree(home.demo_exports, ignore_errors=True)
-        write_exports(tell_story(seed), home.demo_exports, _DEMO_INTERVAL_SECONDS)
+        fleet = tell_story(seed, with_poor_choices=True)
+        write_exports(fleet, home.demo_exports, _DEMO_INTERVAL_SECONDS)
         settings = demo_settings(home.demo_exports / "billing")
         home.demo_settings_file.write_text(settings, encoding="utf-8")
         store.clear()

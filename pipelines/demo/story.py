@@ -44,7 +44,13 @@ _MISHAPS: list[Episode] = [
 ]
 
 
-def tell_story(seed: int, days: int = 91, first_moment: datetime = datetime(2026, 9, 1)) -> Fleet:
+def tell_story(
+    seed: int,
+    days: int = 91,
+    first_moment: datetime = datetime(2026, 9, 1),
+    with_poor_choices: bool = False,
+) -> Fleet:
+    """Poor choices of machine are for show: what they cost is a matter of prices, not of story."""
     fleet = Fleet(seed, first_moment, days * DAY)
     teller = _Teller(fleet, Random(seed))
     teller.slurm_cluster()
@@ -53,6 +59,8 @@ def tell_story(seed: int, days: int = 91, first_moment: datetime = datetime(2026
     teller.inference()
     teller.desks()
     teller.machines_rented_for_one_run()
+    if with_poor_choices:
+        teller.poorly_chosen_machines()
     teller.set_prices()
     return fleet
 
@@ -150,6 +158,24 @@ class _Teller:
             left_on = self._seconds(1, 5, HOUR) if self._random.random() < 0.3 else 0
             machine.up = [(now, lane.now + left_on)]
             now += self._seconds(5, 14, DAY)
+
+    def poorly_chosen_machines(self) -> None:
+        """Weekly jobs on a machine that is too large, or that could have been spot."""
+        jobs = [
+            ("vision", _A100_40, episodes.small_fine_tune),
+            ("speech", _A10G_4, episodes.checkpointed("tts-vocoder", 20)),
+            ("search", _A10G_4, episodes.checkpointed("embeddings", 7)),
+            ("search", _A10G_1, episodes.checkpointed("embeddings", 14)),
+        ]
+        for week in range(0, self._fleet.length - 6 * DAY, 7 * DAY):
+            for team, hardware, episode in jobs:
+                now = week + self._seconds(0, 4, DAY)
+                machine = self._machine(
+                    f"{team}-job-{len(self._fleet.machines)}", hardware, team, []
+                )
+                lane = self._lane([machine], now, teams=(team,))
+                lane.play(episode, self._fleet.length)
+                machine.up = [(now, lane.now)]
 
     def set_prices(self) -> None:
         for machine in self._fleet.machines:

@@ -75,6 +75,8 @@ def _attempt(warehouse: Connection, rules: Rules, attempt: Row) -> list[str]:
         lines.append(f"  It also holds the {duration(start - first)} since its machine's launch.")
     lines += ["", *timeline(spans, first, end)]
     lines += ["", *charges.verdict_lines(warehouse, rules, verdicts, spans)]
+    for sizing in fetch_rows(warehouse, f"from right_sizing where {where}", values):
+        lines += ["", "Fewer or smaller GPUs", *paragraph(sizing["finding"])]
     lines += ["", "Rules that did not fire"]
     for reason in rules.not_fired(attempt, spans, {row["reason"] for row in verdicts}):
         lines += paragraph(reason)
