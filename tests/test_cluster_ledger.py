@@ -63,6 +63,7 @@ def fleet(tmp_path_factory):
         *(hour(f"replica-{n}", "t4") for n in range(3)),
         sliced("wide", 1, 4),
         hour("three-replicas", "wide", limits={GPU: "3"}),
+        hour("renamed", "node-name"),
         hour("lazy", "requests"),
         hour("eager", "requests"),
         hour("busy-slice", "mig", limits={"nvidia.com/mig-3g.40gb": "1"}),
@@ -75,6 +76,7 @@ def fleet(tmp_path_factory):
         "dcgm.json",
         series(UTIL, 80, host="named-once", **held_by("a")),
         series(UTIL, 0, host="t4"),
+        series(UTIL, 90, host="dcgm-exporter-y", **held_by("renamed")),
         series(UTIL, 95, host="requests", gpu=0, **held_by("eager")),
         series(UTIL, 0, host="requests", gpu=1, **held_by("lazy")),
         *mig_slice("mig", 1, "3g.40gb", 0.9, **held_by("busy-slice")),
@@ -160,6 +162,10 @@ def test_a_job_label_makes_an_allocation_only_where_slurm_has_no_record(fleet):
         ("100_7", "held_idle"): 60,
     }
     assert fleet.value("""select "user" from runs where run_id = '108'""") == "cy"
+
+
+def test_a_pod_is_one_run_although_the_metrics_call_its_node_otherwise(fleet):
+    assert attempts(fleet, "renamed") == [(0, 60, "completed")]
 
 
 def test_a_pod_runs_for_as_long_as_its_label_was_seen(fleet):

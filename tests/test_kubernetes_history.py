@@ -196,21 +196,18 @@ def test_a_bad_object_is_skipped_and_a_cut_file_refused(scenario):
     assert scenario.stored_state() == before
 
 
-def test_listings_with_no_time_end_at_their_last_change(scenario):
+def test_appended_and_yaml_listings_end_at_their_last_change_or_the_time_in_their_name(scenario):
     lists = [[pod("long")], [pod("long"), pod("cpu", start=45, limits={"cpu": "1"})]]
     documents = [
         json.dumps({"kind": "PodList", "apiVersion": "v1", "items": each}) for each in lists
     ]
     scenario.write("appended.json", "\n".join(documents))
-    assert attempts(scenario.analyze(), "long") == [(0, 45, "running")]
-    assert scenario.messages.has("does not say when it was saved")
-
-
-def test_a_yaml_listing_is_read_and_a_manifest_is_not(scenario):
     listing = {"apiVersion": "v1", "kind": "List", "items": [pod("saved"), node()]}
     scenario.write("pods-2026-03-02_0045.yaml", yaml.safe_dump(listing))
     scenario.write("manifest.yaml", "apiVersion: v1\nkind: Pod\nmetadata: {{ .Values.name }}\n")
-    assert attempts(scenario.analyze(), "saved") == [(0, 45, "running")]
+    scenario.analyze()
+    assert attempts(scenario, "long") == attempts(scenario, "saved") == [(0, 45, "running")]
+    assert scenario.messages.has("appended.json: it does not say when it was saved")
     assert scenario.messages.has("taken as UTC")
 
 

@@ -25,7 +25,7 @@ LABEL = "Kubernetes listing"
 
 _JSON_SIGNS = (r'"apiVersion"\s*:\s*"v1"', r'"kind"\s*:\s*"(Pod|Node|PodList|NodeList|List)"')
 # A manifest that somebody wrote has no uid.
-_YAML_SIGNS = (r"\A(---\n)?apiVersion: v1\n", r"(?m)^ *kind: (Pod|Node)$", r"(?m)^ +uid: \w")
+_YAML_SIGNS = (r"\A(---\n)?apiVersion: v1\n", r"(?m)^ *kind: (Pod|Node)(List)?$", r"(?m)^ +uid: \w")
 # What an object of another shape than the API's raises on its way through.
 _MALFORMED = (AttributeError, KeyError, TypeError, ValueError, OverflowError)
 

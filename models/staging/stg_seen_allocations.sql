@@ -7,7 +7,7 @@ with records as (
 ),
 spans as (from stg_use_spans where is_scheduled),
 record_ids as (
-    select host_key, start_ms, end_ms, unnest(if(origin = 'slurm',
+    select origin, host_key, start_ms, end_ms, unnest(if(origin = 'slurm',
         [run_id, raw_id, sluid], [raw_id, "partition" || '/' || run_id])) as id
     from records
 ),
@@ -19,7 +19,9 @@ span_ids as (
 recorded as (
     select span_id
     from span_ids as span join record_ids as record using (id)
-    where coalesce(record.host_key = span.host_key, true)
+    -- Metrics may call a pod's node by another name, such as its instance id.
+    where (coalesce(record.host_key = span.host_key, true) or origin = 'kubernetes'
+            and span.host_key not in (select short_name(host) from stg_pods))
         and span.start_ms < record.end_ms + clock_skew_ms()
         and record.start_ms < span.end_ms + clock_skew_ms()
     union all
