@@ -7,7 +7,8 @@ from gpuledger.collectors.telemetry.dcgm import readings_of
 from gpuledger.collectors.telemetry.dcgm_labels import Hosts, exporter_pods, holder_of
 from gpuledger.collectors.telemetry.prometheus_answers import parse_answers
 from gpuledger.models.errors import GpuledgerError
-from support.cluster import answer, attempts, epoch, save_answer, series
+from gpuledger.models.stored.samples import SAMPLES
+from support.cluster import answer, attempts, epoch, save_answer, series, stored
 from support.scenario import Scenario, moment
 
 SCRAPE = 'DCGM_FI_DEV_GPU_UTIL{gpu="0",Hostname="node",namespace="ml",pod="train"} 90'
@@ -140,9 +141,9 @@ def test_equal_scrapes_are_placed_by_their_names_lines_or_last_change(scenario):
 def test_answers_saved_one_metric_at_a_time_complete_each_other(scenario):
     save_answer(scenario, "util.json", series("DEV_GPU_UTIL", 90, host="dcgm-exporter-x"))
     save_answer(scenario, "memory.json", series("DEV_FB_USED", 900, host="dcgm-exporter-x"))
-    scenario.analyze(host="gpu-1")
-    query = "select host, util_pct, mem_used_mib, count(*) from samples group by all"
-    assert scenario.rows(query) == [("gpu-1", 90, 900, 60)]
+    scenario.ingest(host="gpu-1")
+    query = "select host, util_pct, mem_used_mib, count(*) group by all"
+    assert stored(scenario, SAMPLES, query) == [("gpu-1", 90, 900, 60)]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,9 @@ import pyarrow.parquet
 import pytest
 
 from gpuledger.models.errors import GpuledgerError, TransientError
-from support.cluster import BACKING_OFF, attempts, node, pod, terminated
+from gpuledger.models.stored.kubernetes import POD_SIGHTINGS
+from gpuledger.models.stored.runs import SCHEDULER_WINDOWS
+from support.cluster import BACKING_OFF, attempts, node, pod, stored, terminated
 from support.loopback import Loopback, Reply, page_of, throttled
 from support.scenario import moment
 
@@ -84,13 +86,13 @@ def test_pages_and_logs_are_read_through_failures_and_no_text_is_kept(api, scena
     ]
     assert api.waits == [3, 2]
     assert {got.headers["Authorization"] for got in api.requests} == {"Bearer s3cret-token"}
-    stored = "".join(
+    kept = "".join(
         str(pyarrow.parquet.read_table(path).to_pylist() if path.suffix == ".parquet" else content)
         for path, content in scenario.stored_state().items()
     )
-    assert "looping" in stored
-    assert "s3cret" not in stored
-    assert "private-text" not in stored
+    assert "looping" in kept
+    assert "s3cret" not in kept
+    assert "private-text" not in kept
 
 
 def test_free_gpus_are_idle_only_between_close_listings_that_lost_no_pod(api, scenario):
@@ -108,26 +110,21 @@ def test_a_pod_whose_request_is_not_read_keeps_gpus_from_looking_free(api, scena
     claiming = pod("claiming", limits={"cpu": "1"})
     claiming["spec"]["resourceClaims"] = [{"name": "device"}]
     api.route(PODS, paged([claiming]))
-    scenario.machine(1, gpus=4)
-    scenario.ingest()
     for minute in (0, 10):
         scenario.collect("prod", moment(minute))
-    scenario.build()
-    assert scenario.minutes() == {"no_telemetry": 240}
+    assert stored(scenario, SCHEDULER_WINDOWS, "select *") == []
     assert scenario.messages.has("resource claim (DRA)")
 
 
 def test_a_namespace_role_is_enough_and_shows_nothing_as_free(api, scenario):
     configure(scenario, 'namespaces = "research"')
-    scenario.machine(1, gpus=4)
-    scenario.ingest()
     api.route("/api/v1/namespaces/research/pods", paged([pod("oom", state=terminated(0, 5, 1))]))
     api.route(NODES, refusal(403, "nodes is forbidden"))
     api.route(LOGS, refusal(403, "pods/log is forbidden"))
     for minute in (10, 20):
         scenario.collect("prod", moment(minute))
-    scenario.build()
-    assert scenario.minutes() == {"crash": 5, "no_telemetry": 235}
+    assert stored(scenario, POD_SIGHTINGS, "select pod, outcome") == [("oom", "failed")]
+    assert stored(scenario, SCHEDULER_WINDOWS, "select *") == []
     assert scenario.messages.has("Allow `list` on nodes")
     assert scenario.messages.has("Allow `get` on pods/log")
 

@@ -8,7 +8,8 @@ import requests
 
 from gpuledger.collectors.telemetry import prometheus
 from gpuledger.models.errors import GpuledgerError, TransientError
-from support.cluster import answer, attempts, epoch, series
+from gpuledger.models.stored.samples import SAMPLES
+from support.cluster import answer, attempts, epoch, series, stored
 from support.loopback import Loopback, Reply, throttled
 from support.scenario import DAY, moment
 
@@ -27,7 +28,7 @@ def backfill(folder):
         "exported_pod": "train",
         "exported_namespace": "ml",
     }
-    stored = [
+    history = [
         series("DEV_GPU_UTIL", 80, START, DAY + 30, **workload),
         series("DEV_GPU_UTIL", 0, DAY + 30, END, pod="nvidia-dcgm-exporter-a"),
         series("DEV_GPU_UTIL", 50, START, DAY - 60, host="stopped"),
@@ -44,7 +45,7 @@ def backfill(folder):
         },
     ]
     lines = []
-    for each in stored:
+    for each in history:
         name = each["metric"].pop("__name__")
         labels = ",".join(f'{key}="{value}"' for key, value in each["metric"].items())
         lines += [f"{name}{{{labels}}} {value} {at}" for at, value in each["values"]]
@@ -102,7 +103,9 @@ def test_a_real_range_query_can_be_saved_and_loaded(real_url, scenario):
     span = {"start": epoch(START), "end": epoch(START + 59), "step": 60}
     asked = {"query": 'DCGM_FI_DEV_GPU_UTIL{Hostname="node"}', **span}
     scenario.write("range.json", requests.get(f"{real_url}{QUERY}_range", asked, timeout=30).text)
-    assert scenario.analyze().minutes("team, category") == {("ml", "productive"): 60}
+    scenario.ingest()
+    query = "select host, util_pct, count(*), min(ts) group by all"
+    assert stored(scenario, SAMPLES, query) == [("node", 80, 60, moment(START))]
 
 
 def test_a_real_server_explains_a_bad_selector_and_an_empty_one(real_url, scenario):
@@ -136,8 +139,7 @@ def test_a_pull_that_fails_resumes_with_nothing_lost_or_repeated(stand_in, scena
     with pytest.raises(TransientError, match="answered 503"):
         scenario.collect("metrics", moment(180))
     assert scenario.collect("metrics", moment(185)).rows_by_label.total() == 120
-    scenario.build()
-    assert scenario.rows("select count(*), min(util_pct) from samples") == [(180, 70)]
+    assert stored(scenario, SAMPLES, "select count(*), min(util_pct)") == [(180, 70)]
     sent = {
         (got.headers["Authorization"], got.headers["X-Scope-OrgID"]) for got in stand_in.requests
     }

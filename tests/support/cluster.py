@@ -3,6 +3,8 @@
 import json
 from datetime import UTC
 
+from gpuledger.models.database import connect
+from gpuledger.pipelines.store import Store
 from support.scenario import iso, moment
 
 
@@ -111,6 +113,14 @@ def answer(*results):
 
 def save_answer(scenario, name, *results):
     return scenario.write(name, json.dumps(answer(*results)))
+
+
+def stored(scenario, table, select):
+    """Queries a stored table, which saves a build."""
+    with connect() as connection:
+        return connection.execute(
+            f"from ({Store(scenario.home).select(table)}) {select}"
+        ).fetchall()
 
 
 def attempts(scenario, run_id):
