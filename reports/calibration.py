@@ -43,7 +43,7 @@ def _describe(machine: Mapping[str, Any]) -> str:
         f"{money.cell(Decimal(machine['per_hour']))} an hour, "
         + (f"{ratio:.1f} x the time" if ratio else "speed unknown")
         + (f", {money.cell(Decimal(cost))} in all" if cost else "")
-        + ", but no bfloat16" * machine["loses_bf16"]
+        + (", but no bfloat16" if machine["loses_bf16"] else "")
     )
 
 

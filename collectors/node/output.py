@@ -94,6 +94,7 @@ class _Relay:
 
     def __init__(self, destination: int) -> None:
         self._destination, self.tail = destination, _Tail()
+        self._pid = 0
         self._is_terminal = os.isatty(destination)
         self._outlet, self.inlet = os.openpty() if self._is_terminal else os.pipe()
         if self._is_terminal:
@@ -125,10 +126,10 @@ class _Relay:
         self._control, theirs = socket.socketpair()
         with theirs:
             kept = (self._outlet, self._destination, theirs.fileno())
-            self._pid: int = fork_helper(lambda: self._copy_all(theirs), kept)
+            self._pid = fork_helper(lambda: self._copy_all(theirs), kept)
 
     def _copy_all(self, control: socket.socket) -> None:
-        while control not in select.select([self._outlet, control], [], [])[0]:
+        while control.fileno() not in select.select([self._outlet, control.fileno()], [], [])[0]:
             self._copy_chunk()
         # The job has ended. A child that it left may write for ever, but a pipe holds only so much.
         left_bytes = _TAIL_BYTES
