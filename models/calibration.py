@@ -40,6 +40,7 @@ class Offer:
     rental: Rental
     time_ratio: float | None
     """The job's time there over its time here, where both cards' speeds are known."""
+    is_same_card: bool
     loses_bf16: bool
 
     def cost(self, hours_here: float) -> Decimal | None:
@@ -114,7 +115,8 @@ def offers_for(gpus: Sequence[GpuTrial], settings: Settings, provider: str | Non
     for rental in cheapest_rentals(needed, len(working), settings.catalogue, provider):
         slowdown = rental.gpu.slowdown_from(here) if here else None
         time_ratio = slowdown and 1 - busy_share + busy_share * slowdown
-        offers.append(Offer(rental, time_ratio, bool(here and here.has_bf16 > rental.gpu.has_bf16)))
+        loses_bf16 = bool(here and here.has_bf16 and not rental.gpu.has_bf16)
+        offers.append(Offer(rental, time_ratio, rental.gpu == here, loses_bf16))
     return sorted(
         offers,
         key=lambda offer: (

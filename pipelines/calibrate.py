@@ -48,6 +48,7 @@ def summarise(
         "bottleneck": bottleneck.kind,
         "explanation": bottleneck.explanation,
         "hours": hours,
+        "same_card_machine": next((_machine(o, hours) for o in offers if o.is_same_card), None),
         "smallest_machine": _machine(calibration.smallest_of(offers), hours) if offers else None,
         "machines": [_machine(offer, hours) for offer in offers[:_OFFERS_SHOWN]],
     }

@@ -19,8 +19,10 @@ def calibration_text(result: Mapping[str, Any]) -> str:
         f"Utilisation:  {'unknown' if util is None else f'{util:.0f}%'}",
         f"Bottleneck:   {result['explanation']}",
     ]
+    if same_card := result["same_card_machine"]:
+        lines.append(f"This card:    {_describe(same_card)}")
     if smallest := result["smallest_machine"]:
-        hours = f" of {result['hours']:g} hours here" if result["hours"] else ""
+        hours = f" ({result['hours']:g} hours here)" if result["hours"] else ""
         lines += [
             f"Smallest fit: {_describe(smallest)}",
             "",

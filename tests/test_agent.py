@@ -15,7 +15,8 @@ from gpuledger.collectors.node import cli, machine
 from gpuledger.collectors.node.messages import Warnings
 from gpuledger.collectors.node.owners import Owners
 from gpuledger.collectors.node.readings import Device, GpuReading, Hold, Process
-from support.stub_nvml import H100, GpuHost, gpu, host  # noqa: F401
+from gpuledger.models.stored.samples import GPU_USES, SAMPLES
+from support.stub_nvml import H100, GpuHost, gpu, host, stored  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -43,7 +44,7 @@ def stop(agent):
     return warnings
 
 
-def test_readings_reach_the_warehouse_with_their_owners_and_no_secret(host, scenario):
+def test_readings_are_stored_with_their_owners_and_no_secret(host, scenario):
     host.file(f"{DMI}/board_asset_tag", "i-0abc\n")
     host.file("etc/passwd", "ada:x:1000:1000::/home/ada:/bin/sh\n")
     job = "0::/system.slice/slurmstepd.scope/job_77/step_0/user/task_0"
@@ -51,11 +52,13 @@ def test_readings_reach_the_warehouse_with_their_owners_and_no_secret(host, scen
     # Slurm's GPU 0 is /dev/nvidia0, which is NVML's GPU 1.
     host.show(gpu(minor=1), gpu(95, 40_000, [(41, 39_500)], minor=0, activity="90 61"))
     sample(host)
-    scenario.analyze(host.spool)
-    assert scenario.rows(
-        "select distinct host, gpu_index, gpu_uuid, util_pct, mem_used_mib, power_w "
-        "from samples order by all"
-    ) == [("node", 0, "GPU-00aa", 0, 0, 70), ("node", 1, "GPU-11aa", 95, 40_000, 640)]
+    scenario.ingest(host.spool)
+    columns = "distinct host, gpu_index, gpu_uuid, util_pct, mem_used_mib, power_w"
+    assert stored(scenario, GPU_USES, "distinct gpu_index, slurm_job_id") == [(1, "77")]
+    assert stored(scenario, SAMPLES, columns) == [
+        ("node", 0, "GPU-00aa", 0, 0, 70),
+        ("node", 1, "GPU-11aa", 95, 40_000, 640),
+    ]
     owner = Process(41, 500, "ada", slurm_job_id="77")
     assert host.ticks()[-1].readings[1] == GpuReading(
         Device(1, "GPU-11aa", H100, 81559), 95, 61, 40_000, 640, 5000, (Hold(owner, 39_500),)
@@ -259,7 +262,7 @@ def test_the_full_programs_agent_imports_no_heavy_library(host):
     done = host.finish("agent", "--duration", "0", program=program)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "pynvml" in imported
-    assert not imported & {"duckdb", "polars", "pyarrow", "numpy"}
+    assert not imported & {"duckdb", "polars", "pydantic", "pyarrow", "numpy"}
 
 
 def test_the_deployment_files_give_commands_that_parse():

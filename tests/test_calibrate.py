@@ -153,6 +153,8 @@ def test_machines_hold_the_peak_and_are_costed_at_their_own_speed():
     assert float(machine["cost"]) == pytest.approx(
         float(machine["per_hour"]) * 10 * ratio, abs=0.01
     )
+    same = small["same_card_machine"]
+    assert Decimal(same["cost"]) == round(10 * Decimal(same["per_hour"]), 2)
     costs = [Decimal(each["cost"]) for each in small["machines"]]
     assert costs == sorted(costs)
     assert "left 7 GPUs unused" in calibration_text(small)

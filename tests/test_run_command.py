@@ -20,6 +20,7 @@ from gpuledger.models.database import connect
 from gpuledger.models.stored.hosts import HOST_RECORDS
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS
 from gpuledger.models.stored.samples import GPU_USES
+from gpuledger.pipelines.collect import collect_all
 from support.stub_nvml import gpu, host  # noqa: F401
 
 # ruff: noqa: F811
@@ -69,7 +70,8 @@ def test_a_run_reaches_the_warehouse_with_no_settings(host, scenario):
         assert wrapper.communicate("\n", timeout=60) == ("", OOM + "\n")
     assert (wrapper.returncode, run_id) == (1, "r1")
     assert rows_of(host)[ATTEMPT_RECORDS][0]["gpu_indices"] == [2]
-    scenario.analyze(host.spool)
+    assert [each.error for each in collect_all(scenario.home, None, scenario.messages)] == [None]
+    scenario.build()
     assert scenario.rows(
         "select team, experiment, sweep, outcome, gpu_count from runs where run_id = 'r1'"
     ) == [("nlp", "bert", "lr", "gpu_oom", 1)]

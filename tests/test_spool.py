@@ -20,8 +20,8 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings.spool_sources import SpoolSource, with_home_spool
 from gpuledger.models.stored.hosts import HOST_RECORDS
 from gpuledger.models.stored.samples import GPU_USES, SAMPLES
-from gpuledger.pipelines.store import Store
 from support.scenario import moment
+from support.stub_nvml import stored
 
 NODE = Recorder("node.example.org", interval_s=60, resource_id="i-1")
 ADA = Process(41, 500, "ada", slurm_job_id="7")
@@ -40,12 +40,6 @@ def tick(minute, util=90, holder=ADA):
 
 def ticks_in(folder):
     return [each for path in sorted(folder.glob("*.jsonl")) for _, each in read_ticks(path)]
-
-
-def stored(scenario, table, columns="count(*)"):
-    with connect() as connection:
-        query = f"select {columns} from ({Store(scenario.home).select(table)}) order by all"
-        return connection.execute(query).fetchall()
 
 
 def test_a_spool_gives_a_ledger_with_its_host_tied_and_its_jobs_pinned(scenario):

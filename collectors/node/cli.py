@@ -36,10 +36,11 @@ def main(
     """`known_price` takes the home, the host and the GPU's model."""
     options = parser().parse_args(arguments)
     options.known_price = known_price
-    home = options.home or home or Path(os.environ.get("GPULEDGER_HOME") or "gpuledger-home")
-    options.home = home.expanduser().absolute()
+    named_home = options.home or home or os.environ.get("GPULEDGER_HOME")
+    options.home = Path(named_home or "gpuledger-home").expanduser().absolute()
     spool = options.spool or os.environ.get("GPULEDGER_SPOOL")
-    if not spool and options.act is _janitor and _SERVICE_SPOOL.is_dir():
+    is_in_home = named_home and (options.home / "spool").is_dir()
+    if options.act is _janitor and not (spool or is_in_home) and _SERVICE_SPOOL.is_dir():
         spool = _SERVICE_SPOOL
     options.spool = Path(spool or options.home / "spool").expanduser().absolute()
     try:

@@ -58,6 +58,7 @@ def run_trial(
         output.watch(is_merged=True)
         arrivals = _Arrivals(sampler)
         before = arrivals.next()
+        interrupts = _noted_interrupts()
         job = _start(command, output, run_id)
         try:
             gpus = RunGpus(_ROOT, job.pid, run_id)
@@ -65,6 +66,8 @@ def run_trial(
             steps, is_settled, deadline = [], False, time.monotonic() + limit_s
             window: list[Tick] = []
             while not is_settled and time.monotonic() < deadline and job.poll() is None:
+                if interrupts:
+                    raise KeyboardInterrupt
                 tick = arrivals.next()
                 gpus.see(tick)
                 if own := gpus.own_readings(tick):
@@ -137,10 +140,16 @@ class _Arrivals:
         return arrival
 
 
+def _noted_interrupts() -> list[int]:
+    """Raised at once, one could land while the job starts or stops, and leave it running."""
+    noted: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(number, lambda number, frame: noted.append(number))
+    return noted
+
+
 def _start(command: Sequence[str], output: Output, run_id: str) -> subprocess.Popen[bytes]:
     """In a session of its own, so that it is stopped once, by us, also after Ctrl-C."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
     inlet = output.redirections.get(2, 2)
     variables = {**os.environ, "GPULEDGER_RUN_ID": run_id}
     try:
@@ -164,10 +173,7 @@ def _stop(job: subprocess.Popen[bytes], run_id: str) -> None:
                     or variables_of(_ROOT, pid).get("GPULEDGER_RUN_ID") == run_id
                 ):
                     family.append(Process(pid, status.start_ticks))
-        try:
-            survivors = stop_all(family, grace_s, lambda process, action: None)
-        except KeyboardInterrupt:
-            survivors = stop_all(family, 0, lambda process, action: None)
+        survivors = stop_all(family, grace_s, lambda process, action: None)
     for process in survivors:
         say(f"warning: process {process.pid} of the job could not be stopped.")
     job.poll()

@@ -116,7 +116,8 @@ def _within(value: str, limits: tuple[float, float]) -> str:
 
 
 def _lines(key: str) -> str:
-    return f"""spool_lines where starts_with(line, '{{"{key}"')"""
+    """Quotes inside values are escaped, so only a key can match."""
+    return f"""spool_lines where contains(line, '"{key}":')"""
 
 
 _PARSE = f"""
@@ -141,7 +142,6 @@ _PARSE = f"""
     where gpu_index between 0 and {MAX_GPU_INDEX};
 
     create or replace temp table spool_ticks as
-    select *, row_number() over (partition by segment order by number) as tick
     from (select segment, number, unnest({_parsed(_TICK)}) from {_lines("at_ms")} and is_new)
     where {_within("at_ms", _TIMES_MS)} is not null;
 
@@ -173,12 +173,13 @@ _SAMPLES = f"""
 """
 # A span breaks where its process is absent from a tick, or where ticks are missing.
 _USES = f"""
-    with ticks as (
-        select segment, at_ms, holds,
-            tick + count(*) filter (gap_ms > 3000 * interval_s or gap_ms < 0)
-                over (partition by segment order by tick) as place
+    with places as (
+        select segment, number,
+            sum(if(gap_ms between 0 and 3000 * interval_s, 1, 2))
+                over (partition by segment order by number)::integer as place
         from (
-            select *, at_ms - lag(at_ms) over (partition by segment order by tick) as gap_ms
+            select segment, number,
+                at_ms - lag(at_ms) over (partition by segment order by number) as gap_ms
             from spool_ticks
         )
         join spool_headers using (segment)
@@ -187,7 +188,8 @@ _USES = f"""
     held as (
         select segment, at_ms, place,
             hold[1] + 1 as position, hold[2] as process, hold[3] as mem_mib
-        from (select segment, at_ms, place, unnest(holds) as hold from ticks)
+        from (select segment, number, at_ms, unnest(holds) as hold from spool_ticks)
+        join places using (segment, number)
     ),
     spans as (
         select segment, position, process, min(at_ms) as first_ms, max(at_ms) as last_ms,

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from gpuledger.collectors.node.spool import read_ticks
+from gpuledger.models.database import connect
+from gpuledger.pipelines.store import Store
 
 H100 = "NVIDIA H100 80GB HBM3"
 NODE = [sys.executable, "-m", "gpuledger.collectors.node"]
@@ -36,6 +38,12 @@ def gpu(util=0, used=0, processes=(), name=H100, total=81559, **answers):
         "processes": " ".join(map(str, [len(processes), *(n for pair in processes for n in pair)])),
         **answers,
     }
+
+
+def stored(scenario, table, columns="count(*)"):
+    with connect() as connection:
+        query = f"select {columns} from ({Store(scenario.home).select(table)}) order by all"
+        return connection.execute(query).fetchall()
 
 
 def wait_until(condition, timeout_s=60):
