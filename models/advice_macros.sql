@@ -24,8 +24,5 @@ create macro gpus_text(gpu_count, gpu_model) as
 create macro times(amount, factor) as
     try((amount::decimal(28, 12) * factor::decimal(10, 6))::decimal(38, 12));
 
--- Fewer days than this say too little about a month.
-create macro telling_days() as 7;
-
 create macro ms_in_month(start_ms, end_ms, month) as overlap_ms(start_ms, end_ms,
     epoch_ms((month || '-01')::timestamp), epoch_ms((month || '-01')::timestamp + interval 1 month));

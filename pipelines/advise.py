@@ -4,12 +4,10 @@ from typing import TextIO
 
 from gpuledger.models.database import Connection, Row, fetch_rows, fetch_value
 from gpuledger.models.errors import GpuledgerError
-from gpuledger.models.views.advice import RECOMMENDATIONS
+from gpuledger.models.views.advice import RECOMMENDATIONS, TELLING_DAYS
 from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.warehouse import is_simulated, open_warehouse
 from gpuledger.reports import advice, formats, query_results
-
-_TELLING_DAYS = 7
 
 
 def write_advice(
@@ -49,7 +47,7 @@ def _latest_month(warehouse: Connection) -> str:
             group by month
         )
         """,
-        [_TELLING_DAYS],
+        [TELLING_DAYS],
     )
     if month is None:
         raise GpuledgerError("The ledger has no GPU use to advise on. See `gpuledger status`.")

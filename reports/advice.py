@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from gpuledger.models.database import Row
+from gpuledger.models.views.advice import TELLING_DAYS
 from gpuledger.reports import formats
 from gpuledger.reports.query_results import printable
 
@@ -44,6 +45,11 @@ def _gain(is_cash: bool | None) -> str:
     return "in cash" if is_cash else "of freed capacity"
 
 
+def _period(actions: Sequence[Row]) -> str:
+    days = max(action["observed_days"] for action in actions)
+    return "a month" if days >= TELLING_DAYS else f"over the {formats.counted(days, 'day')} seen"
+
+
 def _headline(month: str, worth: Sequence[Row]) -> str:
     if not worth:
         return f"{formats.month(month)}: no action with a known saving was found."
@@ -54,14 +60,15 @@ def _headline(month: str, worth: Sequence[Row]) -> str:
         f"{formats.Unit(True, currency).phrase(total)} {_gain(is_cash)}"
         for (is_cash, currency), total in sorted(totals.items(), key=lambda item: not item[0][0])
     )
-    return f"{formats.month(month)}: {formats.counted(len(worth), 'action')}, worth {sums} a month."
+    count = formats.counted(len(worth), "action")
+    return f"{formats.month(month)}: {count}, worth {sums} {_period(worth)}."
 
 
 def _in_full(marker: str, action: Row) -> str:
     facts = [f"Team {action['team']}"]
     if action["monthly_saving"]:
         facts += [
-            f"{_money(action, 'monthly_saving')} a month {_gain(action['is_cash'])}",
+            f"{_money(action, 'monthly_saving')} {_gain(action['is_cash'])} {_period([action])}",
             f"{action['confidence']} confidence",
         ]
     places = [

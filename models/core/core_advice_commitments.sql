@@ -86,7 +86,7 @@ levels as (
     from pools join floors on (floors.month, floors.provider, floors.currency, floors.machine_type,
         floors.region) is not distinct from (pools.month, pools.provider, pools.currency,
         pools.machine_type, pools.region)
-    where hours >= 24 * telling_days() and level > 0
+    where hours >= 24 * getvariable('telling_days') and level > 0
 )
 select
     month, 'commit' as kind, concat(machine_type, region) as subject, largest.team, provider,

@@ -37,16 +37,16 @@ went_dark as (
 followed as (
     select
         action.*, this.observed_days,
-        this.observed_days between telling_days() and this.month_days - 1 as is_scaled,
+        this.observed_days between getvariable('telling_days') and this.month_days - 1 as is_scaled,
         if(is_scaled, this.month_days / this.observed_days, 1) as scale,
-        if(next.observed_days >= telling_days() and action.waste_cost is not null
+        if(next.observed_days >= getvariable('telling_days') and action.waste_cost is not null
             and (next.has_runs or action.run_id is null)
             and not exists (from went_dark where went_dark.month = action.month
                 and scope in ('team ' || action.team, 'host ' || action.host)),
             times(coalesce(later.waste_cost, 0),
                 greatest(1, this.observed_days) / next.observed_days),
             null) as next_month_waste_cost,
-        this.observed_days < telling_days() as is_brief
+        this.observed_days < getvariable('telling_days') as is_brief
     from actions as action
     join months as this on this.month = action.month
         and this.provider is not distinct from action.provider

@@ -6,10 +6,12 @@ from gpuledger.models.database import Connection, create_table
 from gpuledger.models.machines import MIB_PER_GIB, known_gpus
 from gpuledger.models.schema import TEXT
 from gpuledger.models.settings import Settings
+from gpuledger.models.views.advice import TELLING_DAYS
 
 
 def _load_macros_and_variables(connection: Connection, settings: Settings) -> None:
     connection.execute((files("gpuledger.models") / "advice_macros.sql").read_text("utf-8"))
+    connection.execute("set variable telling_days = ?", [TELLING_DAYS])
     for name, value in settings.advice:
         connection.execute(f"set variable {name} = ?::double", [value])
 

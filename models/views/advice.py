@@ -2,6 +2,9 @@
 
 from gpuledger.models.schema import MONEY, TEXT, Column, Table
 
+# Fewer days than this say too little about a month.
+TELLING_DAYS = 7
+
 RECOMMENDATIONS = Table(
     "recommendations",
     "One row per action and month. The savings of one month never overlap, so they can be added",
@@ -14,7 +17,11 @@ RECOMMENDATIONS = Table(
         Column("title", TEXT, "The action, in a few words. It names no individual"),
         Column("evidence", TEXT, "What was seen"),
         Column("fix", TEXT, "What to change"),
-        Column("monthly_saving", MONEY, "What it would save in a month. NULL if unknown"),
+        Column(
+            "monthly_saving",
+            MONEY,
+            "What it would save in a month, or in `observed_days` if under 7. NULL if unknown",
+        ),
         Column("currency", TEXT, "Currency code"),
         Column("is_cash", "BOOLEAN", "It lowers the bill. Otherwise it frees paid-for capacity"),
         Column("confidence", TEXT, "high, medium or low"),
