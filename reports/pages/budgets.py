@@ -46,7 +46,7 @@ def tile(row: Row | None) -> Tile:
     margin = excess(row)
     basis = "spent" if not row["days_left"] else "forecast" if row["forecast"] else "spent so far"
     return Tile(
-        f"Budget, {month}",
+        f"{'Forecast' if basis == 'forecast' else 'Budget'}, {month}",
         f"{unit.figure(abs(margin))} {'over' if margin > 0 else 'under'}"
         if margin
         else "On budget",
@@ -62,6 +62,10 @@ def excess(row: Row) -> Decimal:
 
 def _finding(rows: list[Row], is_open: bool) -> str:
     month = formats.month(rows[0]["month"])
+    for row in rows:
+        if row["team"] is None and row["budget"] and excess(row) > 0:
+            margin = Unit(True, row["currency"]).phrase(excess(row))
+            return f"GPU spend is {'heading ' * is_open}{margin} over budget in {month}"
     teams = [row for row in rows if row["team"] is not None]
     over = [row for row in teams if excess(row) > 0]
     if len(over) == 1:
@@ -71,10 +75,6 @@ def _finding(rows: list[Row], is_open: bool) -> str:
     if over:
         verb = "are heading" if is_open else "are"
         return f"{len(over):,} of {len(teams):,} teams {verb} over budget in {month}"
-    for row in rows:
-        if row["team"] is None and row["budget"] and excess(row) > 0:
-            margin = Unit(True, row["currency"]).phrase(excess(row))
-            return f"GPU spend is {'heading ' * is_open}{margin} over budget in {month}"
     if any(row["budget"] for row in rows):
         return f"No budget is {'forecast to be ' * is_open}exceeded in {month}"
     forecasts = [

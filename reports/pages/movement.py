@@ -34,7 +34,11 @@ def section(part: Part, trend: list[Row]) -> Section:
             blocks.append(put.split_table("Month", part.months, unit, put.month))
         return Section("What moved", findings.days(part), blocks)
     blocks = [*_bridge(unit, trend[-1]), *_trend(unit, trend), by_day]
-    return Section("What moved", _finding(unit, trend[-1]), blocks)
+    return Section("What moved", _finding(unit, trend), blocks)
+
+
+def compares_part_month(trend: list[Row]) -> bool:
+    return any(row["is_part_month"] for row in trend[-2:])
 
 
 def change(now: Decimal, before: Decimal) -> str:
@@ -44,8 +48,12 @@ def change(now: Decimal, before: Decimal) -> str:
     return f"{way} {formats.percent(abs(now - before), before)}" if before > 0 else way
 
 
-def _finding(unit: Unit, row: Row) -> str:
+def _finding(unit: Unit, trend: list[Row]) -> str:
+    row = trend[-1]
     moved, month = row["cost"] - row["previous_cost"], formats.month(row["month"])
+    if compares_part_month(trend):
+        daily = change(row["daily_cost"], row["previous_daily_cost"])
+        return f"GPU spend per day is {daily} in {month}; the totals cover unequal periods"
     if not formats.to_cents(moved):
         return f"GPU spend was unchanged in {month}"
     sign = 1 if moved > 0 else -1

@@ -88,8 +88,9 @@ def section(books: Books) -> Section:
     columns = [Column("Month", is_number=False), put.words("Cause"), put.words("Team")]
     columns += [put.words("Category", is_minor=True), put.minor("Before"), put.minor("After")]
     explanation = Text(
-        f"{' '.join(closed[-3:])} The other pages keep the figures as closed. Closing again takes "
-        "these changes into a new revision. `gpuledger restatements` lists them all.",
+        f"{' '.join(closed[-3:])} A closed month's own figures stay as closed, though a later "
+        "month is compared with the changed ones. Closing again takes the changes into a new "
+        "revision. `gpuledger restatements` lists them all.",
         "note",
     )
     return Section(

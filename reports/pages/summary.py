@@ -90,7 +90,7 @@ def _change_tile(unit: Unit, trend: list[Row]) -> Tile:
     before = formats.short_month(formats.month_before(row["month"]))
     label = f"Change, {formats.short_month(row['month'])}"
     daily = movement.change(row["daily_cost"], row["previous_daily_cost"])
-    if any(each["is_part_month"] for each in trend[-2:]):
+    if movement.compares_part_month(trend):
         return Tile(
             label, formats.sentence_case(daily), f"per day, on {before}; a month is partial"
         )
@@ -126,7 +126,7 @@ def _charts(part: Part) -> Iterator[Block]:
     ]
     choices = {"how the run ended": outcomes, "team": part.teams, "GPU model": part.gpu_models}
     for title, splits in choices.items():
-        if len(splits) > 1:
+        if len(splits) > 1 and Split.of_all("", splits).total > whole.total / 2:
             yield charts.ranked(f"{unit.noun} by {title}", splits, unit, most=5)
             return
 
@@ -176,6 +176,11 @@ def _cautions(figures: Figures, books: Books) -> list[str]:
         ):
             if amount := part.by_basis.get(basis):
                 points.append(f"{part.unit.phrase(amount)} of the spend is {source}.")
+    for row in books.invoices:
+        is_elsewhere = row["currency"] != figures.parts[0].unit.currency
+        if is_elsewhere and row["invoice_total"] is not None and row["status"] != "tied":
+            points.append("An invoice in another currency does not tie. See Reconciliation.")
+            break
     if books.restatements:
         points.append(f"{restatements.finding(books)}. See Restatements.")
     if any(row["is_warning"] or row["kind"] == "file" for row in figures.notices):

@@ -78,7 +78,7 @@
   }
   if cell.fill != none { swatch(cell.fill) }
   let words = literal(cell.text)
-  if cell.is_strong { strong(words) } else if cell.is_absent {
+  if cell.text == "" {} else if cell.is_strong { strong(words) } else if cell.is_absent {
     text(soft, style: "italic", weight: "regular", words)
   } else { words }
   if cell.note != "" and cell.text != "" { linebreak() }
