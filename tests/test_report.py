@@ -75,12 +75,10 @@ def browser(need):
 
 @contextmanager
 def phone(browser):
-    """Gives a function that opens a file. Any console error or network request is a failure."""
+    """Gives a function that opens a file. Any console message or network request is a failure."""
     page, faults = browser.new_page(viewport={"width": 390, "height": 800}), []
     page.on("pageerror", lambda error: faults.append(error))
-    page.on(
-        "console", lambda message: faults.append(message.text) if message.type == "error" else None
-    )
+    page.on("console", lambda message: faults.append(message.text))
     page.on(
         "request",
         lambda request: None if request.url.startswith("file:") else faults.append(request.url),

@@ -18,7 +18,7 @@ function drawCharts() {
     const isCrowded = !isHorizontal && step > 1;
     chart.style.height = layout.height + "px";
     const traces = data.filter((trace) => trace.type === "bar" || !isCrowded);
-    Plotly.newPlot(chart, traces, layout, { displayModeBar: false });
+    Plotly.newPlot(chart, traces, layout, { displayModeBar: false, typesetMath: false });
   }
 }
 

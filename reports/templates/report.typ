@@ -101,7 +101,7 @@
   let wanted-ems = fixed-ems.sum() + 12 * it.columns.filter(column => column.width > 0).len()
   set text(calc.min(9.5pt, 174mm / wanted-ems), number-width: "tabular")
   let last = it.columns.len() - 1
-  block(breakable: it.lines.len() > 13 or it.lines.any(line => line.cells.any(cell => cell.prose != () or cell.text.len() > 100)), table(
+  let drawn = table(
     columns: it.columns.zip(fixed-ems).map(((column, ems)) => if ems > 0 { ems * 1em } else { column.width * 1fr }),
     align: (x, y) => (if it.columns.at(x).is_number { right } else { left }) + (if y == 0 { bottom } else { top }),
     inset: (x, y) => (left: if x == 0 { 0pt } else if it.columns.at(x).is_number { 0.3em } else { 0.9em }, right: if x == last { 0pt } else { 0.3em }, y: 3.6pt),
@@ -118,7 +118,10 @@
         } else { body }
       }))
     },
-  ))
+  )
+  // A short table stays on one page.
+  if it.lines.len() > 20 { return drawn }
+  layout(room => block(breakable: measure(drawn, width: room.width).height > 105mm, drawn))
 }
 
 #let share-of(chart, value) = {
