@@ -1,9 +1,10 @@
 """Runs the SQL models in order: those that plan the slicing, then those that use its slices."""
 
+import re
 from collections.abc import Iterable
 from importlib.resources import files
 
-from gpuledger.models.database import Connection, fetch_rows
+from gpuledger.models.database import Connection, fetch_rows, identifier
 from gpuledger.models.errors import CheckFailedError
 from gpuledger.models.gpu_inference import infer_gpus
 from gpuledger.models.lineage import Model, all_models, needed_for
@@ -11,6 +12,7 @@ from gpuledger.models.parameters import load_parameters
 from gpuledger.models.settings import Settings
 
 _PLANS = ("core_run_edges", "core_sampled_gpus")
+_columns_of_query: dict[str, str] = {}
 
 
 def define_macros(connection: Connection) -> None:
@@ -50,5 +52,24 @@ def _run(connection: Connection, models: Iterable[Model]) -> None:
     for model in models:
         if model.sql is None:
             infer_gpus(connection)
-        else:
+        elif all(_has_rows(connection, table) for table in essential_tables(model.sql)):
             connection.execute(f"create table {model.name} as {model.sql}")
+        else:
+            _create_empty(connection, model.name, model.sql)
+
+
+def essential_tables(sql: str) -> list[str]:
+    """Those of a line `-- Empty without: a or b`. Planning a query costs more than a small run."""
+    line = re.search(r"^-- Empty without: (.+)", sql, re.MULTILINE)
+    return line[1].split(" or ") if line else []
+
+
+def _has_rows(connection: Connection, table: str) -> bool:
+    return bool(connection.execute(f"select 1 from {table} limit 1").fetchall())
+
+
+def _create_empty(connection: Connection, name: str, sql: str) -> None:
+    if sql not in _columns_of_query:
+        columns = connection.execute(f"describe {sql}").fetchall()
+        _columns_of_query[sql] = ", ".join(f"{identifier(c[0])} {c[1]}" for c in columns)
+    connection.execute(f"create table {name} ({_columns_of_query[sql]})")

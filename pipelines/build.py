@@ -10,7 +10,7 @@ import duckdb
 import polars as pl
 
 from gpuledger.models import ledger
-from gpuledger.models.database import Connection, connect, read_parquet
+from gpuledger.models.database import Connection, connect, fetch_value, read_parquet
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings import Settings, load_settings
 from gpuledger.models.slicing import SLICE_SCHEMA, SliceRules
@@ -22,6 +22,14 @@ from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.store import Store
 from gpuledger.pipelines.warehouse import publish, published_fingerprint
+
+# The rest cost more in planning than they save on these models, at any size.
+_OPTIMIZERS = [
+    *("expression_rewriter", "filter_pushdown", "join_filter_pushdown", "cte_inlining"),
+    *("unused_columns", "column_lifetime", "empty_result_pullup", "deliminator"),
+    *("join_order", "build_side_probe_side"),
+]
+_ONE_THREAD_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,7 @@ def build(
     progress: Progress,
     full: bool = False,
     before_publishing: Callable[[Connection], None] = lambda models: None,
+    scheduler: str | None = None,
 ) -> BuildResult:
     """`before_publishing` sees every model, and keeps the last warehouse by raising."""
     if not home.data.exists():
@@ -44,6 +53,9 @@ def build(
         )
     with home.writing(progress) as scratch, connect(scratch / "spill") as connection:
         settings = load_settings(home.settings_file)
+        if scheduler:
+            on_cluster = settings.build.model_copy(update={"scheduler": scheduler})
+            settings = settings.model_copy(update={"build": on_cluster})
         store = Store(home)
         fingerprint = fingerprint_of(home, store, settings)
         if not full and fingerprint == published_fingerprint(home):
@@ -83,7 +95,24 @@ def slice_days(home: Home, days: Collection[date], progress: Progress) -> int:
         return refresh_slices(connection, store, rules, folder, scratch, progress, days)[1]
 
 
+def _tune(connection: Connection, store: Store) -> None:
+    connection.execute(
+        "set disabled_optimizers = ?",
+        [
+            fetch_value(
+                connection,
+                "select string_agg(name, ',') from duckdb_optimizers() where name not in ?",
+                [_OPTIMIZERS],
+            )
+        ],
+    )
+    if sum(store.path(file).stat().st_size for file in store.live) < _ONE_THREAD_BYTES:
+        connection.execute("set threads = 1")
+
+
 def _plan(connection: Connection, store: Store, settings: Settings) -> None:
+    _tune(connection, store)
+    connection.begin()
     for table in STORED_TABLES:
         if table is not SAMPLES:
             connection.execute(f"create view {table.name} as {store.select(table)}")
@@ -111,4 +140,5 @@ def make_ledger(
         connection.register("slices", SLICE_SCHEMA.to_frame())
     with progress.working("Classifying and pricing"):
         ledger.complete(connection)
+    connection.commit()
     return days_sliced

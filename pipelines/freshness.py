@@ -17,7 +17,7 @@ def is_up_to_date(home: Home) -> bool:
 
 def fingerprint_of(home: Home, store: Store, settings: Settings) -> str:
     """Changes whenever the warehouse would: with the data, settings, rules or the home's place."""
-    rules = settings.model_dump_json(exclude={"sources", "alerts", "schedule", "report"})
+    rules = settings.model_dump_json(exclude={"sources", "alerts", "schedule", "report", "build"})
     inputs = str(home.folder), sorted(file.name for file in store.live), rules
     digest = hashlib.sha256(repr(inputs).encode())
     for path in sorted(Path(models.__file__).parent.rglob("*")):

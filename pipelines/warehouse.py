@@ -32,7 +32,7 @@ def publish(
     draft = scratch / home.warehouse.name
     connection.execute(
         f"attach {literal(draft)} as draft (storage_version '{_STORAGE_VERSION}');"
-        "create schema draft.internal"
+        "begin; create schema draft.internal"
     )
     for mart in MARTS:
         connection.execute(
@@ -48,7 +48,7 @@ def publish(
     for mart in MARTS:
         _create_view(connection, mart, f"from internal.{mart.name}_rows")
     _create_view(connection, SAMPLES, _samples_query(home, sample_files))
-    connection.execute("use memory; detach draft")
+    connection.execute("commit; use memory; detach draft")
     # A client that opened it for writing would leave a log that spoils the next version.
     draft.chmod(0o444)
     home.warehouse.with_suffix(".duckdb.wal").unlink(missing_ok=True)
@@ -101,10 +101,11 @@ def _samples_query(home: Home, names: Sequence[str]) -> str:
 
 
 def _create_view(connection: Connection, view: Table, query: str) -> None:
-    connection.execute(f"create view {view.name} as {query}")
-    connection.execute(f"comment on view {view.name} is {literal(view.description)}")
-    for column in view.columns:
-        connection.execute(
-            f"comment on column {view.name}.{identifier(column.name)} "
-            f"is {literal(column.description)}"
-        )
+    comments = (
+        f"comment on column {view.name}.{identifier(column.name)} is {literal(column.description)};"
+        for column in view.columns
+    )
+    connection.execute(
+        f"create view {view.name} as {query};"
+        f"comment on view {view.name} is {literal(view.description)}; {''.join(comments)}"
+    )

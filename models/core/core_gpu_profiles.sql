@@ -1,5 +1,6 @@
 -- Grain: one row per holder and GPU: how much it was used while held.
 -- On a host where the holder has no samples, the job's own summary stands in for them.
+-- Empty without: core_holds
 with sampled as (
     select
         holder_id, gpu_id,

@@ -1,5 +1,6 @@
 -- Grain: one row per piece and holder, with the readings that speak for that holder.
 -- Holders of one GPU split it by their shares.
+-- Empty without: core_holds
 with daily_holds as (select *, unnest(days_of(start_ms, end_ms)) as day from core_holds),
 held as (
     select

@@ -1,5 +1,6 @@
 -- Grain: one row per piece and holder, with its verdict. The first rule that fits decides.
 -- `verdict_share` of the piece gets the verdict, and the rest `default_category`.
+-- Empty without: core_holders
 with streaks as (
     -- Pieces that follow each other with no gap differ from their running length by a constant.
     select

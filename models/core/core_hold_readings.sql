@@ -1,6 +1,7 @@
 -- Grain: one row per hold and slice of readings that are its alone: those of its MIG slice, which
 -- take the place of the GPU's, or those that a run brought along, which fill in for the GPU's.
 -- Promise: the rows of one holder and GPU never overlap.
+-- Empty without: core_holds or core_readings
 with own_series as (
     select
         coalesce(allocation_id, attempt_id) as holder_id, attempt_id, host, sample_host, start_ms,

@@ -4,7 +4,8 @@ select
         map {
             'bill_lines': 'a bill', 'samples': 'GPU samples', 'attempt_records': 'job records',
             'log_signatures': 'job logs', 'host_records': 'hosts', 'instance_records': 'hosts',
-            'list_prices': 'prices', 'capacity_blocks': 'prices'
+            'price_records': 'prices', 'capacity_blocks': 'prices',
+            'pod_sightings': 'job records', 'node_sightings': 'hosts'
         }[name] for name in tables
     ].list_distinct()) as gives,
     not list_contains(tables, 'bill_lines') or rows_read = 0

@@ -1,3 +1,4 @@
+-- Empty without: closed_months
 with moves as (
     select *, {'month': month, 'team': team, 'category': category, 'currency': currency,
         'is_priced': is_priced} as line

@@ -1,3 +1,4 @@
+-- Empty without: core_attempts
 with booked as (
     select
         attempt_id,

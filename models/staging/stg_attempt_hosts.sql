@@ -1,4 +1,5 @@
 -- Grain: one row per attempt and host. Exports overlap, so one attempt may have many records.
+-- Empty without: stg_attempt_records
 with records as (
     select
         record.* exclude (host, cluster, started_at, ended_at),

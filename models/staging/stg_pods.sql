@@ -1,4 +1,5 @@
 -- Grain: one row per pod that held GPUs, as its sightings together show it.
+-- Empty without: pod_sightings
 with latest as (
     select
         * exclude (cluster, labels, seen_at, scheduled_at),
