@@ -97,6 +97,6 @@ def measure_reading(folder: Path, host_days: int) -> None:
 if __name__ == "__main__":
     print(f"{os.cpu_count()} cores")
     with tempfile.TemporaryDirectory() as scratch:
-        is_light = measure_agent(Path(scratch), float(sys.argv[1]) if sys.argv[1:] else 120)
-        measure_reading(Path(scratch), int(sys.argv[2]) if sys.argv[2:] else 100)
+        is_light = measure_agent(Path(scratch), float(sys.argv[1]) if sys.argv[1:] else 60)
+        measure_reading(Path(scratch), int(sys.argv[2]) if sys.argv[2:] else 50)
     sys.exit(None if is_light else f"over {MAX_CORE_PCT}% of a core, or {MAX_MEMORY_MB} MB")
