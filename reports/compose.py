@@ -96,7 +96,7 @@ def _sections(figures: Figures, books: Books, withhold: Withhold) -> Iterator[Se
 
     invoiced = {Unit(True, row["currency"]) for row in books.invoices}
     billed = [*filter(invoiced.__contains__, parts), *sorted(invoiced - parts.keys(), key=str)]
-    first, second, *rest = [
+    sections = [
         *each((unit, summary.section(figures, part, books)) for unit, part in parts.items()),
         *each(
             (unit, reconciliation.section(unit, in_unit(books.invoices, unit), parts.get(unit)))
@@ -116,7 +116,8 @@ def _sections(figures: Figures, books: Books, withhold: Withhold) -> Iterator[Se
         restatements.section(books),
         method.section(figures, books, withhold),
     ]
-    yield from (first, replace(second, starts_page=True), *rest)
+    sections[1] = replace(sections[1], starts_page=True)  # the summary stands alone
+    yield from sections
 
 
 def _marked(section: Section, unit: Unit, is_one_of_several: bool) -> Section:

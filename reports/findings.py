@@ -27,6 +27,8 @@ def spend_and_waste(unit: Unit, whole: Split) -> str:
     if not whole.by_category:
         return "No GPU spend was found on this bill"
     total = unit.phrase(whole.total)
+    if unit.is_money and whole.total <= 0:
+        return f"GPUs cost {total}, net of credits and refunds"
     opening = f"GPUs cost {total}, and" if unit.is_money else f"Of {total} with no price,"
     if whole.waste is None:
         return f"{opening} {'waste is not measured' if unit.is_money else 'none can be judged'} yet"
@@ -55,6 +57,8 @@ def categories(part: Part) -> str:
 def teams(part: Part) -> str:
     """Which team spent the most and, where enough was found to compare, which wasted the most."""
     unit, first = part.unit, part.teams[0]
+    if part.whole.total <= 0:
+        return f"There is no net {unit.noun} to share among teams"
     share = formats.percent(first.total, part.whole.total)
     if first.label == UNOWNED:
         return f"{share} of {unit.noun} has no owner"

@@ -67,7 +67,8 @@ def read_team_parts(scope: Scope, part: Part, books: Books) -> list[TeamPart]:
     }
     charges = {row["team"]: row for row in in_unit(books.charges, part.unit)}
     # A central team is charged for shared cost, though it holds no GPU.
-    wholes = {name: Split(name) for name in charges} | {team.label: team for team in part.teams}
+    payers = [name for name, row in charges.items() if row["total"] or row["estimated"]]
+    wholes = {name: Split(name) for name in payers} | {team.label: team for team in part.teams}
     return [
         TeamPart(
             part.unit,

@@ -348,6 +348,19 @@ def test_files_with_no_gpu_time_still_give_a_page(scenario, show):
     assert "no GPU time" in page.locator("h2").first.inner_text()
 
 
+def test_free_gpus_refunds_and_bills_that_net_to_nothing_are_reported(scenario):
+    scenario.machine(hours=1, host="free", cost=0, currency="GBP")
+    scenario.samples(0, 60, 0, host="free", every=10)
+    scenario.machine(hours=1, host="a", start=FEBRUARY, currency="EUR")
+    scenario.machine(hours=1, host="b", cost=-5, team="refunded")
+    scenario.machine(hours=1, host="b", start=FEBRUARY)
+    tax = {"type": "Tax", "usage_type": "", "line_item_currency_code": "CHF"}
+    scenario.add("cur.csv", cur_line(cost="1", **tax), cur_line(60, cost="-1", **tax))
+    report = write_report(scenario.analyze().home).path
+    assert "nogpuspendwasfound" in pdf_text(report)
+    assert "gpuscost\N{MINUS SIGN}$5.00" in pdf_text(team_page(report, "refunded"))
+
+
 def test_a_restated_bill_leaves_a_closed_months_figures_alone(scenario, show):
     def written(**options):
         path = write_report(scenario.home, "2026-03", **options).path

@@ -16,8 +16,8 @@ _NEEDS = Text(
 
 
 def section(budgets: list[Row]) -> Section:
-    is_open = any(row["days_left"] and row["forecast"] is not None for row in budgets)
     shown = [row for row in budgets if row["budget"] or row["team"] is None]
+    is_open = any(row["days_left"] and row["forecast"] is not None for row in shown)
     if not is_open and not any(row["budget"] for row in shown):
         return Section(_TOPIC, "No budget was given", [_NEEDS])
     shown.sort(key=lambda row: row["team"] is None)

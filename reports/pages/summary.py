@@ -50,7 +50,7 @@ def waste_tile(unit: Unit, whole: Split, note: str = "") -> Tile:
     if not whole.waste:
         return Tile("Waste", "None found", "in what could be observed")
     share = f"{formats.percent(whole.waste, whole.total)} of {unit.noun}"
-    return Tile("Waste", unit.cell(whole.waste), note or share)
+    return Tile("Waste", unit.cell(whole.waste), note or share * (whole.total > 0))
 
 
 def _tiles(figures: Figures, part: Part, books: Books, is_first: bool) -> Iterator[Tile]:
@@ -115,8 +115,8 @@ def _budget_tile(rows: list[Row]) -> Tile:
 
 def _charts(part: Part) -> Iterator[Block]:
     unit, whole = part.unit, part.whole
-    if whole.waste is not None:
-        yield charts.ranked(f"How the {unit.noun} was used", _uses(part), unit)
+    if whole.waste is not None and (uses := _uses(part)):
+        yield charts.ranked(f"How the {unit.noun} was used", uses, unit)
     if whole.unobserved <= whole.total / 2:
         return
     # With little to say of waste, the most telling split is shown instead.

@@ -121,7 +121,7 @@ def _outcomes(figures: Figures, part: Part) -> Iterator[Block]:
 
 def _gpu_models(part: Part) -> Iterator[Block]:
     known = [split for split in part.gpu_models if split.label != UNKNOWN_MODEL]
-    if not known:
+    if not known or part.whole.total <= 0:
         return
     unit, first = part.unit, known[0]
     share = formats.percent(first.total, part.whole.total)
