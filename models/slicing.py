@@ -1,4 +1,4 @@
-"""Cuts one day of samples into slices of GPU time. It is the only code that reads raw samples.
+"""Cuts one day of samples into slices of GPU time.
 
 A slice never crosses an hour or a run's edge, and has one `signal`:
 
@@ -10,32 +10,48 @@ A slice never crosses an hour or a run's edge, and has one `signal`:
 
 A signal is no verdict. The SQL models check how long it lasted under one holder, over all days.
 
-GPU and millisecond are packed into one integer, and each measure becomes a running sum over the
-samples. Its total over any span is then two binary searches and a subtraction, in exact integers.
+Each measure becomes a running sum over the readings. Its total over any span is then two binary
+searches and a subtraction, in exact integers.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from typing import Self
 
 import numpy as np
 import polars as pl
 
+from gpuledger.models.readings import (
+    BLANK,
+    DAY_MS,
+    FORMATS_BEST_FIRST,
+    HOUR_MS,
+    KEYS_PER_SERIES,
+    MINUTE_MS,
+    QUIET,
+    SPINNING,
+    WORKING,
+    Array,
+    Holds,
+    Readings,
+    Track,
+    changes,
+    holds_of,
+    readings_of,
+)
+from gpuledger.models.readings import HOLD_INTERVALS as HOLD_INTERVALS
+from gpuledger.models.readings import LONGEST_HOLD_MS as LONGEST_HOLD_MS
 from gpuledger.models.settings.thresholds import Thresholds
 
-MINUTE_MS = 60_000
-HOUR_MS = 60 * MINUTE_MS
-DAY_MS = 24 * HOUR_MS
-HOLD_INTERVALS = 3
-# Hourly sampling, with some jitter, is the slowest that counts as a series.
-LONGEST_HOLD_MS = 65 * MINUTE_MS
-# A reading with no neighbour stands only for the moment that NVML averaged it over.
-LONE_INTERVAL_MS = 1000
-NEIGHBOUR_GAPS = 4
+# A MIG slice is one more series of its host, as `lane_of` in macros.sql numbers them.
+GPUS_PER_LANE = 1024
 
-_FORMATS_BEST_FIRST = ("agent", "dcgm", "nvidia_smi", "samples")
-_GPU_STRIDE = 1 << 32
-_GPUS_PER_LANE = 1024
-_BLANK, _QUIET, _SPINNING, _WORKING = range(4)
+_SIGNALS = pl.Series(["blank", "quiet", "spinning", "busy", "low"])
+_GRID = np.arange(DAY_MS, 2 * DAY_MS + 1, 5 * MINUTE_MS)
+# Few enough to stay in the processor's cache, and enough to spread the cost of each NumPy call.
+_READINGS_PER_BATCH = 100_000
 
 SLICE_SCHEMA = pl.Schema(
     {
@@ -58,6 +74,8 @@ SLICE_SCHEMA = pl.Schema(
         "is_tail": pl.Boolean(),
     }
 )
+
+SUMMED_MEASURES = ("busy_bp_ms", "quiet_ms", "memory_mib_ms")
 
 
 @dataclass(frozen=True)
@@ -83,337 +101,200 @@ class SliceRules:
         """How far into each neighbouring day a streak must be followed to know it is long."""
         return max(self.quiet_streak_ms, self.hung_streak_ms) + LONGEST_HOLD_MS
 
+    def window_ms(self, day_start_ms: int) -> tuple[int, int]:
+        return day_start_ms - self.margin_ms, day_start_ms + DAY_MS + self.margin_ms
+
 
 def format_rank() -> pl.Expr:
     """Lower is better, where two formats cover one GPU."""
-    ranks = {name: rank for rank, name in enumerate(_FORMATS_BEST_FIRST)}
+    ranks = {name: rank for rank, name in enumerate(FORMATS_BEST_FIRST)}
     return pl.col("format").replace_strict(ranks, default=len(ranks), return_dtype=pl.Int8)
 
 
-def with_mig_lanes(samples: pl.DataFrame) -> pl.DataFrame:
-    """Gives each MIG slice a series of its own, as `lane_of` in macros.sql numbers them.
+def edge_keys_of(series: pl.DataFrame, edges: pl.DataFrame, day_start_ms: int) -> Array:
+    """The sorted keys at which each series is cut. One lies before all its readings.
 
-    Its readings also stay with the whole GPU, which therefore reads as its busiest slice.
+    `series` has `host` and `gpu_index`, and a series' number is its row there. `edges` has `host`,
+    `gpu_index` (NULL for all of the host's series) and `at_ms`.
     """
-    gpu_index = pl.col("gpu_index").cast(pl.Int32)
-    lane = gpu_index + _GPUS_PER_LANE * (
-        1 + pl.col("mig_slice").cast(pl.UInt8, strict=False).cast(pl.Int32)
+    bases = np.arange(len(series)) * KEYS_PER_SERIES
+    if edges.is_empty():
+        return bases
+    numbered = series.with_columns(base=bases)
+    matched = (
+        edges.join(numbered, on=["host", "gpu_index"]),
+        edges.filter(pl.col("gpu_index").is_null()).join(numbered, on="host"),
     )
-    lanes = samples.filter(pl.col("mig_slice").is_not_null()).with_columns(gpu_index=lane)
-    if lanes.is_empty():
-        return samples
-    return pl.concat([samples.with_columns(gpu_index), lanes.drop_nulls("gpu_index")])
+    keys = (found["base"].to_numpy() + found["at_ms"].to_numpy() for found in matched)
+    return sorted_set(bases, *(key - (day_start_ms - DAY_MS) for key in keys))
 
 
 def slice_day(
-    samples: pl.DataFrame,
-    gpus: pl.DataFrame,
-    edges: pl.DataFrame,
+    tracks: Sequence[Track],
+    series: pl.DataFrame,
+    edge_keys: Array,
     day_start_ms: int,
     rules: SliceRules,
 ) -> pl.DataFrame:
-    """`samples` covers the day and its margins.
-
-    `gpus` has `name` (a host as the samples spell it), `gpu_index`, `host` and `near_idle_w`.
-    `edges` has `host`, `gpu_index` (NULL for all of the host's GPUs) and `at_ms`.
-    """
-    origin_ms = day_start_ms - DAY_MS  # on every grid, and before every sample
-    gpus = gpus.with_columns(
-        base=pl.struct("host", "gpu_index").rank("dense").cast(pl.Int64) * _GPU_STRIDE
-    )
-    series = gpus.select("base", "host", "gpu_index").unique().sort("base")
-    readings = _readings(samples, gpus, origin_ms, rules)
-    if readings.is_empty():
+    """`tracks` cover the day and its margins. No series bears on another's slices."""
+    origin_ms = day_start_ms - DAY_MS
+    batches = [_slice_batch(batch, edge_keys, origin_ms, rules) for batch in _batches(tracks)]
+    if not batches:
         return SLICE_SCHEMA.to_frame()
-    edge_keys = (
-        edges.join(series, on="host", suffix="_sampled")
-        .filter(
-            pl.col("gpu_index").is_null() | (pl.col("gpu_index") == pl.col("gpu_index_sampled"))
-        )
-        .select(pl.col("base") + pl.col("at_ms") - origin_ms)
-        .to_series()
-        .append(series["base"])  # so that every reading has an edge before it
-        .unique()
-        .sort()
-    )
-    readings, tails = _with_holds(readings, edge_keys)
-    streaks = _streaks(readings, rules)
-    grid = series.select("base").join(
-        pl.DataFrame({"ms": range(DAY_MS, 2 * DAY_MS + 1, 5 * MINUTE_MS)}), how="cross"
-    )
-    cuts = pl.concat(
-        [grid["base"] + grid["ms"], edge_keys, streaks["start"], streaks["end"], tails]
-    )
-    cuts = (
-        cuts.filter((cuts % _GPU_STRIDE).is_between(DAY_MS, 2 * DAY_MS))
-        .sort()
-        .unique(maintain_order=True)
-    )
-    slices = _merge(_pieces(cuts, readings, streaks, edge_keys), rules)
-    shift_ms = origin_ms - pl.col("base")
-    return (
-        slices.with_columns(base=pl.col("start") // _GPU_STRIDE * _GPU_STRIDE)
-        .join(series, on="base", maintain_order="left")
-        .with_columns(
-            start_ms=pl.col("start") + shift_ms,
-            end_ms=pl.col("end") + shift_ms,
-            read_at_ms=pl.col("read_at") + shift_ms,
-        )
-        .select(SLICE_SCHEMA.names())
-        .cast(SLICE_SCHEMA)
-    )
+    slices = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+    number = slices["start"] // KEYS_PER_SERIES
+    shift_ms = origin_ms - number * KEYS_PER_SERIES
+    read_at_ms = pl.Series(slices["read_at"] + shift_ms)
+    columns = {
+        **slices,
+        "host": series["host"].gather(number),
+        "gpu_index": series["gpu_index"].gather(number),
+        "start_ms": slices["start"] + shift_ms,
+        "end_ms": slices["end"] + shift_ms,
+        "signal": _SIGNALS.gather(slices["signal"]),
+        "read_at_ms": read_at_ms.scatter(np.flatnonzero(slices["read_at"] == 0), None),
+    }
+    return pl.DataFrame({name: columns[name] for name in SLICE_SCHEMA}, SLICE_SCHEMA)
 
 
-def _readings(
-    samples: pl.DataFrame, gpus: pl.DataFrame, origin_ms: int, rules: SliceRules
-) -> pl.DataFrame:
-    """One reading per GPU and millisecond, sorted by `key`."""
-    # The samples come in long runs of one GPU, so each run is looked up once.
-    is_first = (pl.col("host") != pl.col("host").shift()) | (
-        pl.col("gpu_index") != pl.col("gpu_index").shift()
-    )
-    first_rows = samples.select(is_first.fill_null(True)).to_series()
-    run_of_row = first_rows.cum_sum() - 1
-    runs = (
-        samples.select(name="host", gpu_index=pl.col("gpu_index").cast(pl.Int32))
-        .filter(first_rows)
-        .join(gpus, on=["name", "gpu_index"], how="left", maintain_order="left")
-    )
-    util_bp = pl.col("util_bp")
-    readings = (
-        samples.with_columns(
-            key=runs["base"].gather(run_of_row) + (pl.col("ts").dt.epoch("ms") - origin_ms),
-            util_bp=(pl.col("util_pct") * 100).round().cast(pl.Int64),
-            is_cool=pl.col("power_w") <= runs["near_idle_w"].gather(run_of_row),
-        )
-        .select(
-            "key",
-            util_bp.fill_null(0),
-            memory_mib=pl.col("mem_used_mib").fill_null(0).cast(pl.Int64),
-            state=pl.when(util_bp.is_null())
-            .then(_BLANK)
-            .when(util_bp < rules.idle_util_bp)
-            .then(_QUIET)
-            .when((util_bp >= rules.hung_util_bp) & pl.col("is_cool"))
-            .then(_SPINNING)
-            .otherwise(_WORKING)
-            .cast(pl.Int8),
-            rank=_source_rank(samples["format"]),
-        )
-        .sort("key")
-    )
-    is_repeat = (pl.col("key") == pl.col("key").shift()).fill_null(False)
-    if readings.select(is_repeat.any()).item():
-        preference = (pl.col("state") == _BLANK, "rank", -util_bp, "state", "memory_mib")
-        readings = readings.sort("key", *preference).filter(~is_repeat)
-    return _from_best_source(readings)
+def _batches(tracks: Sequence[Track]) -> Iterator[list[Track]]:
+    batch: list[Track] = []
+    size = 0
+    by_series = attrgetter("series")
+    for _, group in groupby(sorted(tracks, key=by_series), by_series):
+        own = sorted(group, key=lambda track: track.ts_us[0])
+        batch += own
+        size += len(_GRID) + sum(len(track.ts_us) for track in own)
+        if size >= _READINGS_PER_BATCH:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
-def _source_rank(formats: pl.Series) -> pl.Expr:
-    """A reading with no utilisation yields to another source's, or to DCGM's other metrics."""
-    if formats.n_unique() < 2 and formats.first() != "dcgm":
-        return pl.lit(0, pl.Int8)
-    return format_rank() + pl.col("util_pct").is_null().cast(pl.Int8) * 100
+def _slice_batch(
+    tracks: list[Track], edge_keys: Array, origin_ms: int, rules: SliceRules
+) -> dict[str, Array]:
+    bases = np.array(sorted({track.series for track in tracks})) * KEYS_PER_SERIES
+    first, last = np.searchsorted(edge_keys, [bases[0], bases[-1] + KEYS_PER_SERIES])
+    edge_keys = edge_keys[first:last]
+    readings = readings_of(tracks, origin_ms, rules.idle_util_bp, rules.hung_util_bp)
+    holds = holds_of(readings.key, edge_keys)
+    starts, ends, states = _streaks(holds, readings.state, rules)
+    cuts = np.concatenate([edge_keys, starts, ends, holds.tails_before_gaps])
+    is_in_day = cuts % KEYS_PER_SERIES // DAY_MS == 1
+    cuts = sorted_set((bases[:, None] + _GRID).ravel(), np.sort(cuts[is_in_day]))
+    pieces = _pieces(cuts, readings, holds, edge_keys)
+    pieces["state"] = states[_latest(starts, pieces["start"])]
+    return _merge(pieces, rules)
 
 
-def _from_best_source(readings: pl.DataFrame) -> pl.DataFrame:
-    """A lesser source is used only where no better reading holds."""
-    if readings["rank"].n_unique() < 2:
-        return readings
-    best, *lesser = (part for _, part in sorted(readings.group_by("rank"), key=lambda p: p[0]))
-    for part in lesser:
-        keys = best["key"]
-        before = keys.search_sorted(part["key"], side="right").cast(pl.Int64) - 1
-        rows = before.clip(0)
-        is_covered = (before >= 0) & (
-            part["key"] - keys.gather(rows) < _longest_hold(_usual_interval(keys, rows))
-        )
-        best = best.merge_sorted(part.filter(~is_covered), "key")
-    return best
+def sorted_set(*keys: Array) -> Array:
+    merged = np.sort(np.concatenate(keys), kind="stable")
+    distinct: Array = merged[changes(merged)]
+    return distinct
 
 
-def _usual_interval(keys: pl.Series, rows: pl.Series) -> pl.Series:
-    """The lower median of the gaps around each of these rows.
-
-    It is local, so that a logger whose interval changes is not taken for one that drops out.
-    """
-    gpu = keys.gather(rows) // _GPU_STRIDE
-    last_row = len(keys) - 1
-
-    def gap_after(offset: int) -> pl.Expr:
-        first, second = (keys.gather((rows + offset + step).clip(0, last_row)) for step in (0, 1))
-        gap = second - first
-        return pl.when((first // _GPU_STRIDE == gpu) & gap.is_between(1, LONGEST_HOLD_MS)).then(gap)
-
-    offsets = range(-NEIGHBOUR_GAPS, NEIGHBOUR_GAPS + 1)
-    gaps = pl.select(pl.concat_list(map(gap_after, offsets)).list.drop_nulls().list.sort())
-    middle = (pl.first().list.len().cast(pl.Int64) - 1) // 2
-    median = pl.first().list.get(middle, null_on_oob=True)
-    return gaps.select(median.fill_null(LONE_INTERVAL_MS)).to_series()
+def _latest(marks: Array, keys: Array) -> Array:
+    """For each of many sorted keys, the last of a few sorted marks that is not after it."""
+    firsts = np.searchsorted(keys, marks)
+    return np.repeat(np.arange(-1, len(marks)), np.diff(firsts, prepend=0, append=len(keys)))
 
 
-def _longest_hold(interval_ms: pl.Series) -> pl.Series:
-    return (interval_ms * HOLD_INTERVALS).clip(upper_bound=LONGEST_HOLD_MS)
-
-
-def _with_holds(readings: pl.DataFrame, edge_keys: pl.Series) -> tuple[pl.DataFrame, pl.Series]:
-    """Adds the span `start` to `end` that each reading holds for, and where its tail begins."""
-    keys = readings["key"]
-    # Only a gap of over three times the GPU's shortest can outlast a hold, and those are few.
-    gaps = pl.DataFrame({"gpu": keys // _GPU_STRIDE, "gap": keys.diff().shift(-1)})
-    longest_safe = (pl.col("gap").min().over("gpu") * HOLD_INTERVALS).clip(0, LONGEST_HOLD_MS)
-    has_long_gap = gaps.select((pl.col("gap") > longest_safe).fill_null(True)).to_series()
-
-    after_edge = keys.search_sorted(edge_keys, side="left").cast(pl.Int64)
-    reach = pl.DataFrame({"row": after_edge, "edge": edge_keys}).filter(
-        pl.col("row") < len(keys), pl.col("row").ne_missing(pl.col("row").shift(-1))
-    )
-    doubtful = reach.filter(has_long_gap.gather(reach["row"] - 1))
-    too_far = doubtful.filter(
-        keys.gather(doubtful["row"]) - doubtful["edge"]
-        > _longest_hold(_usual_interval(keys, doubtful["row"]))
-    )
-    reach = reach.join(too_far, on="row", how="anti", maintain_order="left")
-    start = keys.clone().scatter(reach["row"], reach["edge"])
-    end = start.shift(-1, fill_value=keys[-1] + _GPU_STRIDE)
-
-    rows = has_long_gap.arg_true().cast(pl.Int64)
-    interval = _usual_interval(keys, rows)
-    key = pl.col("key")
-    next_edge = edge_keys.search_sorted(keys.gather(rows), side="left")
-    outlasted = (
-        pl.DataFrame(
-            {
-                "row": rows,
-                "key": keys.gather(rows),
-                "end": keys.gather(rows) + _longest_hold(interval),
-                "interval": interval,
-                "next_edge": edge_keys.extend_constant(None, 1).gather(next_edge),
-            }
-        )
-        .filter(pl.col("end") < end.gather(rows))
-        .with_columns(
-            # Bills stop on the hour, and a tail must not spill seconds into an unbilled one.
-            tail=pl.min_horizontal(
-                key + pl.col("interval"), key + (-(key % _GPU_STRIDE)) % HOUR_MS, "next_edge"
-            )
-        )
-    )
-    end = end.scatter(outlasted["row"], outlasted["end"])
-    tail = end.clone().scatter(outlasted["row"], outlasted["tail"])
-    return readings.with_columns(start=start, end=end, tail=tail), outlasted["tail"]
-
-
-def _streaks(readings: pl.DataFrame, rules: SliceRules) -> pl.DataFrame:
-    """Unbroken spans of one state. Those too short to matter are merged into `_WORKING`."""
-    start, end, state = pl.col("start"), pl.col("end"), pl.col("state")
-
-    def join_up(spans: pl.DataFrame) -> pl.DataFrame:
-        is_first = ((start != end.shift()) | (state != state.shift())).fill_null(True)
-        return spans.select(
-            start.filter(is_first),
-            end.filter(is_first.shift(-1, fill_value=True)),
-            state.filter(is_first),
-        )
-
-    borders_on_missing = (
-        (start != end.shift())
-        | (end != start.shift(-1))
-        | (state.shift() == _BLANK)
-        | (state.shift(-1) == _BLANK)
-    ).fill_null(True)
+def _streaks(holds: Holds, state: Array, rules: SliceRules) -> tuple[Array, Array, Array]:
+    """Unbroken spans of one state. Those too short to matter are merged into `WORKING`."""
+    start, end, state = _join_up(holds.start, holds.end, state)
+    touches_next = end[:-1] == start[1:]
+    is_enclosed = np.zeros(len(start), bool)
+    is_enclosed[1:-1] = (touches_next & (state[:-1] != BLANK))[:-1]
+    is_enclosed[:-1] &= touches_next & (state[1:] != BLANK)
     matters = (
-        (state == _BLANK)
-        | ((state == _QUIET) & ((end - start >= rules.quiet_streak_ms) | borders_on_missing))
-        | ((state == _SPINNING) & (end - start >= rules.hung_streak_ms))
+        (state == BLANK)
+        | ((state == QUIET) & ((end - start >= rules.quiet_streak_ms) | ~is_enclosed))
+        | ((state == SPINNING) & (end - start >= rules.hung_streak_ms))
     )
-    marked = pl.when(matters).then(state).otherwise(_WORKING).alias("state")
-    return join_up(join_up(readings).with_columns(marked))
+    return _join_up(start, end, np.where(matters, state, WORKING))
 
 
-def _pieces(
-    cuts: pl.Series, readings: pl.DataFrame, streaks: pl.DataFrame, edge_keys: pl.Series
-) -> pl.DataFrame:
+def _join_up(start: Array, end: Array, state: Array) -> tuple[Array, Array, Array]:
+    firsts, lasts = unbroken(start, end, state)
+    return start[firsts], end[lasts], state[firsts]
+
+
+def unbroken(start: Array, end: Array, *alike: Array) -> tuple[Array, Array]:
+    """The first and last rows of each series of spans that touch and are alike."""
+    is_first = changes(*alike)
+    is_first[1:] |= start[1:] != end[:-1]
+    firsts = np.flatnonzero(is_first)
+    return firsts, firsts + np.diff(firsts, append=len(start)) - 1
+
+
+def _pieces(cuts: Array, readings: Readings, holds: Holds, edge_keys: Array) -> dict[str, Array]:
     """The measures between each pair of neighbouring cuts, where a reading holds."""
-    row = (readings["start"].search_sorted(cuts, side="right").cast(pl.Int64) - 1).clip(0)
-    held_ms = readings["end"] - readings["start"]
-    into_row_ms = (cuts - readings["start"].gather(row)).clip(0, held_ms.gather(row))
-    past_cut_ms = held_ms.gather(row) - into_row_ms
+    row = np.maximum(np.searchsorted(holds.start, cuts, side="right") - 1, 0)
+    held_ms = holds.end - holds.start
+    row_start, row_ms = holds.start[row], held_ms[row]
+    into_row_ms = np.clip(cuts - row_start, 0, row_ms)
+    past_cut_ms = row_ms - into_row_ms
+    # The day's last cut is followed by another series' first, more than a day later.
+    is_held = ((cuts >= row_start) & (past_cut_ms > 0))[:-1] & (np.diff(cuts) < DAY_MS)
+    held = np.flatnonzero(is_held)
 
-    def between_cuts(rate: pl.Series) -> pl.Series:
-        running = (rate * held_ms).cum_sum().gather(row) - rate.gather(row) * past_cut_ms
-        return running.shift(-1) - running
+    def between_cuts(rate: Array) -> Array:
+        running = np.cumsum(rate * held_ms)[row] - rate[row] * past_cut_ms
+        totals: Array = np.diff(running)[held]
+        return totals
 
     # A piece has the readings from its own first up to the next piece's, if that began earlier.
-    memory_mib = readings["memory_mib"]
     peak_memory_mib = np.maximum(
-        np.maximum.reduceat(memory_mib.to_numpy(), row.to_numpy()),
-        (memory_mib.gather(row) * (into_row_ms > 0)).shift(-1, fill_value=0).to_numpy(),
+        np.maximum.reduceat(readings.memory_mib, row)[:-1],
+        (readings.memory_mib[row] * (into_row_ms > 0))[1:],
     )
-    streak = (streaks["start"].search_sorted(cuts, side="right").cast(pl.Int64) - 1).clip(0)
-    segment = edge_keys.search_sorted(cuts, side="right").cast(pl.Int64) - 1
-    read_key = readings["key"].gather(row)
-    pieces = pl.DataFrame(
-        {
-            "start": cuts,
-            "end": cuts.shift(-1),
-            "segment": segment,
-            "state": streaks["state"].gather(streak),
-            "busy_bp_ms": between_cuts(readings["util_bp"]),
-            "quiet_ms": between_cuts((readings["state"] == _QUIET).cast(pl.Int64)),
-            "memory_mib_ms": between_cuts(readings["memory_mib"]),
-            "peak_memory_mib": peak_memory_mib,
-            "read_at": pl.select(
-                pl.when(read_key < edge_keys.gather(segment)).then(read_key)
-            ).to_series(),
-            "is_tail": cuts >= readings["tail"].gather(row),
-        }
-    )
-    is_held = (cuts >= readings["start"].gather(row)) & (past_cut_ms > 0)
-    return pieces.filter(is_held & (cuts % _GPU_STRIDE < 2 * DAY_MS))
+    start, first_row = cuts[held], row[held]
+    segment = _latest(edge_keys, start)
+    read_key = readings.key[first_row]
+    return {
+        "start": start,
+        "end": cuts[held + 1],
+        "segment": segment,
+        "busy_bp_ms": between_cuts(readings.util_bp),
+        "quiet_ms": between_cuts(readings.state == QUIET),
+        "memory_mib_ms": between_cuts(readings.memory_mib),
+        "peak_memory_mib": peak_memory_mib[held],
+        "read_at": read_key * (read_key < edge_keys[segment]),
+        "is_tail": start >= holds.tail[first_row],
+    }
 
 
-def _merge(pieces: pl.DataFrame, rules: SliceRules) -> pl.DataFrame:
+def _merge(pieces: dict[str, Array], rules: SliceRules) -> dict[str, Array]:
     """Judges the 5- and 15-minute means, then joins neighbouring pieces that are alike."""
-    start, state, busy = pl.col("start"), pl.col("state"), pl.col("busy_bp_ms")
-    length_ms = pl.col("end") - start
+    start, end, state, segment = (pieces[name] for name in ("start", "end", "state", "segment"))
+    busy, length_ms = pieces["busy_bp_ms"], end - start
+    cell, quarter = start // (5 * MINUTE_MS), start // (15 * MINUTE_MS)
 
-    def window(minutes: int) -> pl.Expr:
-        return start - start % _GPU_STRIDE % (minutes * MINUTE_MS)
+    shortfall = (busy - length_ms * rules.stalled_util_bp) * (state >= SPINNING)
+    # A run's edge leaves a short, noisy part of a window, so either mean may call it low.
+    is_low = (_total(shortfall, quarter) < 0) | (_total(shortfall, quarter, segment) < 0)
+    signal = state + (is_low & (state == WORKING))
+    observed_ms = np.maximum(_total(length_ms * (state != BLANK), cell), 1)
+    mean_5min_bp = _total(busy, cell, segment) // observed_ms
 
-    def is_low(*within: str) -> pl.Expr:
-        shortfall = (busy - length_ms * rules.stalled_util_bp) * (state >= _SPINNING)
-        return shortfall.sum().over(*within) < 0
+    read_at, is_tail = pieces["read_at"], pieces["is_tail"]
+    firsts, lasts = unbroken(start, end, start // HOUR_MS, segment, signal, read_at, is_tail)
+    return {
+        "start": start[firsts],
+        "end": end[lasts],
+        "signal": signal[firsts],
+        "read_at": read_at[firsts],
+        "is_tail": is_tail[firsts],
+        **{name: np.add.reduceat(pieces[name], firsts) for name in SUMMED_MEASURES},
+        "peak_memory_mib": np.maximum.reduceat(pieces["peak_memory_mib"], firsts),
+        "peak_5min_bp": np.maximum.reduceat(mean_5min_bp, firsts),
+    }
 
-    signal = (
-        pl.when(state == _BLANK)
-        .then(pl.lit("blank"))
-        .when(state == _QUIET)
-        .then(pl.lit("quiet"))
-        .when(state == _SPINNING)
-        .then(pl.lit("spinning"))
-        # A run's edge leaves a short, noisy part of a window, so either mean may call it low.
-        .when(is_low("quarter") | is_low("quarter", "segment"))
-        .then(pl.lit("low"))
-        .otherwise(pl.lit("busy"))
-    )
-    alike = ["hour", "segment", "signal", "read_at", "is_tail"]
-    is_first = pl.any_horizontal(
-        pl.col(alike).ne_missing(pl.col(alike).shift()), start.ne_missing(pl.col("end").shift())
-    )
-    return (
-        pieces.with_columns(cell=window(5), quarter=window(15), hour=window(60))
-        .with_columns(
-            signal=signal,
-            mean_5min_bp=busy.sum().over("cell", "segment")
-            // (length_ms * (state != _BLANK)).sum().over("cell").clip(1),
-        )
-        .group_by(is_first.cum_sum().alias("slice"), maintain_order=True)
-        .agg(
-            pl.col("start", "signal", "read_at", "is_tail").first(),
-            pl.col("end").last(),
-            pl.col("busy_bp_ms", "quiet_ms", "memory_mib_ms").sum(),
-            pl.col("peak_memory_mib").max(),
-            peak_5min_bp=pl.col("mean_5min_bp").max(),
-        )
-    )
+
+def _total(values: Array, *within: Array) -> Array:
+    """For each row, the sum over its neighbours that are alike."""
+    bounds = np.append(np.flatnonzero(changes(*within)), len(values))
+    running = np.concatenate([[0], np.cumsum(values)])
+    return np.repeat(np.diff(running[bounds]), np.diff(bounds))

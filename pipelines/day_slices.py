@@ -1,64 +1,87 @@
 """The per-day step of a build. A day is sliced again only if something it depends on changed."""
 
 import hashlib
-import os
-from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
+from itertools import groupby, tee
 from pathlib import Path
 
 import polars as pl
+import pyarrow.parquet as pq
 
-from gpuledger.models import slicing
-from gpuledger.models.database import Connection
-from gpuledger.models.slicing import DAY_MS, SliceRules, slice_day, with_mig_lanes
-from gpuledger.models.stored.samples import SAMPLES
+from gpuledger.models.database import Connection, create_table, fetch_rows
+from gpuledger.models.pruning import SLICING_THRESHOLDS, Doubt
+from gpuledger.models.readings import DAY_MS
+from gpuledger.models.schema import TEXT, Table
+from gpuledger.models.settings import Settings, load_settings
+from gpuledger.models.slicing import SliceRules
+from gpuledger.models.stored.pruned import PRUNED_DAYS, PRUNED_SLICES
+from gpuledger.models.stored.samples import SAMPLE_SERIES, SAMPLES
+from gpuledger.pipelines.day_parts import CODE_DIGEST, DayPart
+from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.progress import Progress
-from gpuledger.pipelines.store import Store
+from gpuledger.pipelines.slicing_pools import open_pool
+from gpuledger.pipelines.store import Store, StoredFile
+
+# An ingest replaces a day's series when it gets samples, so those of pruned ones are set apart.
+PRUNED_SERIES_PREFIX = "pruned-"
 
 _EPOCH = date(1970, 1, 1)
-_SAMPLE_COLUMNS = [
-    *("ts", "host", "gpu_index", "mig_slice", "format"),
-    *("util_pct", "mem_used_mib", "power_w"),
-]
-# Polars already spreads one day over the cores, and each day in hand costs memory.
-_MAX_WORKERS = 4
+_DOUBTS_KEY = b"doubts"
 
 
 @dataclass(frozen=True)
-class DayTask:
-    """All that a day's slices depend on."""
-
-    day: date
-    sample_files: tuple[Path, ...]
-    gpus: pl.DataFrame
-    edges: pl.DataFrame
-    rules: SliceRules
+class Day:
+    date: date
+    samples: tuple[StoredFile, ...]
+    """Of this day and the two beside it, less those that its pruned slices were made from."""
+    series: tuple[StoredFile, ...]
+    pruned_slices: tuple[StoredFile, ...]
+    pruned_thresholds: tuple[str, ...]
 
     @property
-    def start_ms(self) -> int:
-        return (self.day - _EPOCH).days * DAY_MS
-
-    def file_name(self) -> str:
-        # Stored files never change, so their names stand for their content.
-        inputs = [path.name for path in self.sample_files], self.gpus.rows(), self.edges.rows()
-        digest = hashlib.sha256(repr((inputs, self.rules)).encode())
-        digest.update(Path(slicing.__file__).read_bytes())
-        return f"{self.day}-{digest.hexdigest()[:24]}.parquet"
+    def number(self) -> int:
+        return (self.date - _EPOCH).days
 
 
-def slice_to_file(task: DayTask, destination: Path) -> None:
-    window = _window_ms(task.start_ms, task.rules)
-    first, last = (pl.lit(ms, pl.Datetime("ms")).cast(pl.Datetime("us")) for ms in window)
-    samples = (
-        pl.scan_parquet(list(task.sample_files), glob=False, hive_partitioning=False)
-        .select(_SAMPLE_COLUMNS)
-        .filter(pl.col("ts").is_between(first, last, closed="left"))
-        .collect()
-    )
-    samples = with_mig_lanes(samples)
-    slice_day(samples, task.gpus, task.edges, task.start_ms, task.rules).write_parquet(destination)
+def update_slices(
+    connection: Connection,
+    home: Home,
+    store: Store,
+    settings: Settings,
+    scratch: Path,
+    progress: Progress,
+    only_days: Collection[date] | None = None,
+) -> tuple[list[Path], int]:
+    """Every day's file of slices, and how many of them had to be made.
+
+    It reads `core_sampled_gpus` and `core_run_edges`, and creates `pruning_doubts`.
+    """
+    folder = home.cache / "slices"
+    rules = SliceRules.of(settings.thresholds)
+    planned = _plan_digests(connection, rules)
+    days = {folder / _file_name(day, planned, rules): day for day in plan_days(connection, store)}
+    folder.mkdir(parents=True, exist_ok=True)
+    cached = set(folder.iterdir())
+    for outdated in cached - set(days):
+        outdated.unlink()
+    missing = {
+        path: day
+        for path, day in days.items()
+        if path not in cached and (only_days is None or day.date in only_days)
+    }
+    write_slices(connection, store, settings, missing, scratch, progress)
+    doubts = [
+        {"kind": str(doubt), "day": day.date}
+        for path, day in days.items()
+        if day.pruned_slices and path.exists()
+        for doubt in _doubts(day, path, settings)
+    ]
+    create_table(connection, "pruning_doubts", {"kind": TEXT, "day": "DATE"}, doubts)
+    return list(days), len(missing)
 
 
 def refresh_slices(
@@ -70,54 +93,174 @@ def refresh_slices(
     progress: Progress,
     only_days: Collection[date] | None = None,
 ) -> tuple[list[Path], int]:
-    """Every day's file of slices in `folder`, and how many of them had to be made."""
-    tasks = {folder / task.file_name(): task for task in _plan_days(connection, store, rules)}
-    folder.mkdir(parents=True, exist_ok=True)
-    for outdated in set(folder.iterdir()) - set(tasks):
-        outdated.unlink()
-
-    def make(path: Path) -> None:
-        slice_to_file(tasks[path], scratch / path.name)
-        (scratch / path.name).replace(path)
-
-    missing = [
-        path
-        for path, task in tasks.items()
-        if not path.exists() and (only_days is None or task.day in only_days)
-    ]
-    with ThreadPoolExecutor(min(_MAX_WORKERS, os.cpu_count() or 1)) as pool:
-        try:
-            list(progress.track(pool.map(make, missing), len(missing), "Slicing GPU time"))
-        finally:
-            pool.shutdown(cancel_futures=True)
-    return list(tasks), len(missing)
+    home = Home(folder.parents[1])
+    settings = load_settings(home.settings_file)
+    return update_slices(connection, home, store, settings, scratch, progress, only_days)
 
 
-def _plan_days(connection: Connection, store: Store, rules: SliceRules) -> list[DayTask]:
-    files = {date.fromisoformat(file.partition): store.path(file) for file in store.files(SAMPLES)}
-    gpus = connection.sql("from core_sampled_gpus order by all").pl()
-    edges = connection.sql("from core_run_edges order by at_ms, host, gpu_index").pl()
-    around = [timedelta(days=offset) for offset in (-1, 0, 1)]
-    tasks = []
+def plan_days(connection: Connection, store: Store) -> list[Day]:
+    samples, series, pruned = (
+        files_by_day(store, table) for table in (SAMPLES, SAMPLE_SERIES, PRUNED_SLICES)
+    )
+    judged: defaultdict[date, set[str]] = defaultdict(set)
+    thresholds: defaultdict[date, set[str]] = defaultdict(set)
+    for row in fetch_rows(
+        connection, f"select * exclude source_ids from ({store.select(PRUNED_DAYS)})"
+    ):
+        judged[row["day"]].update(row["sample_files"])
+        thresholds[row["day"]].add(row["thresholds"])
     # A reading near midnight may hold into a day that has none of its own.
-    for day in sorted({day + offset for day in files for offset in around}):
-        number = (day - _EPOCH).days
-        window = _window_ms(number * DAY_MS, rules)
-        tasks.append(
-            DayTask(
-                day,
-                tuple(files[day + offset] for offset in around if day + offset in files),
-                gpus.filter(pl.col("day").is_between(number - 1, number + 1))
-                .sort(pl.col("day") != number, maintain_order=True)
-                .unique(["name", "gpu_index"], keep="first")
-                .drop("day")
-                .sort("name", "gpu_index"),
-                edges.filter(pl.col("at_ms").is_between(*window)),
-                rules,
-            )
+    dates = sorted({*(near for day in samples for near in days_around(day)), *pruned})
+    return [
+        Day(
+            day,
+            tuple(
+                f for near in days_around(day) for f in samples[near] if f.name not in judged[day]
+            ),
+            tuple(file for near in days_around(day) for file in series[near]),
+            tuple(pruned[day]),
+            tuple(thresholds[day]),
         )
-    return tasks
+        for day in dates
+    ]
 
 
-def _window_ms(day_start_ms: int, rules: SliceRules) -> tuple[int, int]:
-    return day_start_ms - rules.margin_ms, day_start_ms + DAY_MS + rules.margin_ms
+def files_by_day(store: Store, table: Table) -> defaultdict[date, list[StoredFile]]:
+    files = defaultdict(list)
+    for file in sorted(store.files(table), key=lambda file: file.name):
+        files[date.fromisoformat(file.partition.removeprefix(PRUNED_SERIES_PREFIX))].append(file)
+    return files
+
+
+def days_around(day: date) -> list[date]:
+    return [day + timedelta(days=offset) for offset in (-1, 0, 1)]
+
+
+def slicing_thresholds(settings: Settings) -> dict[str, float]:
+    return settings.thresholds.model_dump(include=SLICING_THRESHOLDS)
+
+
+def write_slices(
+    connection: Connection,
+    store: Store,
+    settings: Settings,
+    days: Mapping[Path, Day],
+    scratch: Path,
+    progress: Progress,
+    pruned_at: datetime | None = None,
+) -> None:
+    """Each file appears whole. With `pruned_at` it has the stored form, from the samples alone."""
+    if not days:
+        return
+    rules, draft = SliceRules.of(settings.thresholds), scratch / "slices.parquet"
+    with open_pool(settings.build, progress) as pool:
+        paths, parts = tee(
+            (path, part)
+            for path, day in days.items()
+            for part in _parts(connection, store, day, rules, pool.readings_per_part, pruned_at)
+        )
+        results = zip((path for path, _ in paths), pool.map(part for _, part in parts), strict=True)
+        by_day = groupby(results, lambda result: result[0])
+        description = "Pruning samples" if pruned_at else "Slicing GPU time"
+        for path, day_results in progress.track(by_day, len(days), description):
+            _write_day((sliced for _, sliced in day_results), draft, bool(pruned_at))
+            draft.replace(path)
+
+
+def _write_day(parts: Iterator[tuple[pl.DataFrame, set[Doubt]]], path: Path, is_kept: bool) -> None:
+    slices, doubts = next(parts)
+    rows = slices.to_arrow()
+    with pq.ParquetWriter(
+        path,
+        rows.schema,
+        compression="zstd" if is_kept else "snappy",
+        use_dictionary=is_kept or ["host", "gpu_index", "signal"],
+        store_schema=False,
+    ) as writer:
+        writer.write_table(rows)
+        for slices, more_doubts in parts:
+            writer.write_table(slices.to_arrow())
+            doubts |= more_doubts
+        writer.add_key_value_metadata({_DOUBTS_KEY: " ".join(sorted(doubts))})
+
+
+def _doubts(day: Day, path: Path, settings: Settings) -> list[str]:
+    doubts: list[str] = pq.read_metadata(path).metadata[_DOUBTS_KEY].decode().split()
+    if any(json.loads(then) != slicing_thresholds(settings) for then in day.pruned_thresholds):
+        doubts.append(Doubt.THRESHOLDS)
+    return doubts
+
+
+def _plan_digests(connection: Connection, rules: SliceRules) -> dict[int, list[tuple[int, ...]]]:
+    """For each day, sums that change with its GPUs and edges. No row of them leaves DuckDB."""
+    rows = connection.execute(f"""
+        select day, true, true, count(*), sum(hash(hash(name, gpu_index, host, near_idle_w)))
+        from core_sampled_gpus group by day
+        union all
+        select at_ms // {DAY_MS}, at_ms % {DAY_MS} <= {rules.margin_ms},
+            at_ms % {DAY_MS} >= {DAY_MS - rules.margin_ms},
+            count(*), sum(hash(hash(host, gpu_index, at_ms)))
+        from core_run_edges group by all
+        order by all
+    """).fetchall()
+    sums = defaultdict(list)
+    for day, reaches_back, reaches_on, *totals in rows:
+        for near in range(day - reaches_back, day + reaches_on + 1):
+            sums[near].append((day, *totals))
+    return sums
+
+
+def _file_name(day: Day, planned: Mapping[int, object], rules: SliceRules) -> str:
+    # Stored files never change, so their names stand for their content.
+    files = [file.name for file in (*day.samples, *day.pruned_slices)]
+    digest = hashlib.sha256(repr((files, planned.get(day.number), rules, CODE_DIGEST)).encode())
+    return f"{day.date}-{digest.hexdigest()[:24]}.parquet"
+
+
+def _parts(
+    connection: Connection,
+    store: Store,
+    day: Day,
+    rules: SliceRules,
+    readings_per_part: int,
+    pruned_at: datetime | None,
+) -> Iterator[DayPart]:
+    """A host is never split. Parts follow the order of the names, as the stored files do."""
+    start_ms = day.number * DAY_MS
+    first_ms, last_ms = rules.window_ms(start_ms)
+    gpus = connection.sql(f"""
+        with gpus as (
+            select name, gpu_index, host, bool_or(day = {day.number}) as is_own_day,
+                first(near_idle_w order by day <> {day.number}, day) as near_idle_w
+            from core_sampled_gpus where day between {day.number - 1} and {day.number + 1}
+            group by all
+        ),
+        sizes as (
+            select host as name, sum(readings * if(mig_slice is null, 1, 2) * greatest(0,
+                least(epoch_ms(last_at) + 1, {last_ms}) - greatest(epoch_ms(first_at), {first_ms})
+            ) / (epoch_ms(last_at) + 1 - epoch_ms(first_at))) as readings
+            from ({store.select(SAMPLE_SERIES, list(day.series))}) group by host
+        ),
+        hosts as (
+            select host, min(name) as first_name, sum(readings) as host_readings,
+                (sum(host_readings) over (order by first_name) - host_readings)::bigint
+                    // {readings_per_part} as part
+            from (select distinct name, host from gpus) left join sizes using (name) group by host
+        )
+        select gpus.*, part from gpus join hosts using (host) order by first_name, gpu_index, name
+    """).pl()
+    edges = connection.sql(
+        f"select host, gpu_index::integer as gpu_index, at_ms from core_run_edges "
+        f"where at_ms between {first_ms} and {last_ms}"
+    ).pl()
+    parts = gpus.partition_by("part", include_key=False) or [gpus]
+    for own in parts:
+        yield DayPart(
+            start_ms,
+            tuple(map(store.path, day.samples)),
+            () if pruned_at else tuple(map(store.path, day.pruned_slices)),
+            own,
+            edges.join(own, on="host", how="semi") if len(parts) > 1 else edges,
+            rules,
+            pruned_at,
+        )

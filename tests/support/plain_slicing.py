@@ -1,12 +1,16 @@
 """The oracle for `slicing.py`: one GPU, plain loops, and no days, packing or running sums."""
 
-from collections import defaultdict
+from bisect import bisect
+from collections import defaultdict, namedtuple
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from statistics import median_low
 
 MINUTE, HOUR = 60_000, 3_600_000
 LONGEST_HOLD = 65 * MINUTE
+FORMATS = ["agent", "dcgm", "nvidia_smi", "samples", "wandb"]
+
+Reading = namedtuple("Reading", "at util_pct memory_mib power_w format")
 
 
 @dataclass
@@ -21,7 +25,7 @@ class Hold:
 
 
 def plain_slices(readings, edges, rules, near_idle_w):
-    """`readings` are sorted (ms, util_pct or None, memory_mib, power_w)."""
+    readings = _from_best_source(readings, rules, near_idle_w)
     holds = _holds(readings, sorted(edges), rules, near_idle_w)
     _forget_short_streaks(holds, rules)
     pieces = [piece for hold in holds for piece in _cut(hold, edges)]
@@ -41,34 +45,68 @@ def plain_slices(readings, edges, rules, near_idle_w):
     return slices
 
 
-def _holds(readings, edges, rules, near_idle_w):
-    times = [reading[0] for reading in readings]
+def _from_best_source(readings, rules, near_idle_w):
+    def tier(reading):
+        return reading.util_pct is None, FORMATS.index(reading.format)
+
+    def demerit(reading):
+        is_working = _state(reading, rules, near_idle_w) == "working"
+        return tier(reading), -_util_bp(reading), is_working, reading.memory_mib
+
+    def at(reading):
+        return reading.at
+
+    single = [min(twins, key=demerit) for _, twins in groupby(sorted(readings, key=at), at)]
+    kept = []
+    for _, lesser in groupby(sorted(single, key=tier), tier):
+        times = [reading.at for reading in kept]
+        limits = [min(3 * interval, LONGEST_HOLD) for interval in _usual_intervals(times)]
+        for reading in lesser:
+            i = bisect(times, reading.at) - 1
+            is_held = i >= 0 and reading.at < times[i] + limits[i]
+            if not is_held or kept[i].format == reading.format != "dcgm":
+                kept.append(reading)
+        kept.sort(key=at)
+    return kept
+
+
+def _usual_intervals(times):
     gaps = [later - earlier for earlier, later in pairwise(times)]
-    usual = [
+    return [
         median_low([g for g in gaps[max(0, i - 4) : i + 5] if g <= LONGEST_HOLD] or [1000])
         for i in range(len(times))
     ]
+
+
+def _util_bp(reading):
+    return round((reading.util_pct or 0) * 100)
+
+
+def _state(reading, rules, near_idle_w):
+    if reading.util_pct is None:
+        return "blank"
+    if _util_bp(reading) < rules.idle_util_bp:
+        return "quiet"
+    is_cool = None not in (reading.power_w, near_idle_w) and reading.power_w <= near_idle_w
+    return "spinning" if is_cool and _util_bp(reading) >= rules.hung_util_bp else "working"
+
+
+def _holds(readings, edges, rules, near_idle_w):
+    times = [reading.at for reading in readings]
+    usual = _usual_intervals(times)
     limits = [min(3 * interval, LONGEST_HOLD) for interval in usual]
     starts = []
     for i, at in enumerate(times):
         since = [e for e in edges if (i == 0 or e > times[i - 1]) and e <= at]
         starts.append(since[-1] if since and at - since[-1] <= limits[i] else at)
     holds = []
-    for i, (at, util_pct, memory, power_w) in enumerate(readings):
+    for i, (at, reading) in enumerate(zip(times, readings, strict=True)):
         end = tail = starts[i + 1] if i + 1 < len(times) else float("inf")
         if at + limits[i] < end:
             end = at + limits[i]
             tail = min(at + usual[i], at + -at % HOUR, *(e for e in edges if e >= at))
-        util_bp = round((util_pct or 0) * 100)
-        if util_pct is None:
-            state = "blank"
-        elif util_bp < rules.idle_util_bp:
-            state = "quiet"
-        elif util_bp >= rules.hung_util_bp and power_w <= near_idle_w:
-            state = "spinning"
-        else:
-            state = "working"
-        holds.append(Hold(at, starts[i], end, tail, util_bp, memory, state))
+        state = _state(reading, rules, near_idle_w)
+        holds.append(Hold(at, starts[i], end, tail, _util_bp(reading), reading.memory_mib, state))
     return holds
 
 

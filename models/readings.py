@@ -1,0 +1,207 @@
+"""Turns samples into one reading per series and moment, each with the span that it holds for.
+
+A series is a GPU or a MIG slice. Its number and a millisecond are packed into one integer, the
+key, so that many series are handled as one sorted array.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+MINUTE_MS = 60_000
+HOUR_MS = 60 * MINUTE_MS
+DAY_MS = 24 * HOUR_MS
+# The day before, the day itself, the day after, and one to keep two series apart.
+KEYS_PER_SERIES = 4 * DAY_MS
+
+HOLD_INTERVALS = 3
+# Hourly sampling, with some jitter, is the slowest that counts as a series.
+LONGEST_HOLD_MS = 65 * MINUTE_MS
+# A reading with no neighbour stands only for the moment that NVML averaged it over.
+LONE_INTERVAL_MS = 1000
+NEIGHBOUR_GAPS = 4
+
+FORMATS_BEST_FIRST = ("agent", "dcgm", "nvidia_smi", "samples")
+BLANK, QUIET, SPINNING, WORKING = map(np.int8, range(4))
+
+_DCGM = FORMATS_BEST_FIRST.index("dcgm")
+_RANKS = len(FORMATS_BEST_FIRST) + 1
+_NO_GAP = LONGEST_HOLD_MS + 1
+
+
+class Track(NamedTuple):
+    """Samples of one series in one format. An unknown value is NaN."""
+
+    series: int
+    near_idle_w: float
+    rank: int
+    ts_us: Array
+    util_pct: Array
+    mem_used_mib: Array
+    power_w: Array
+
+
+@dataclass(frozen=True)
+class Readings:
+    key: Array
+    util_bp: Array
+    memory_mib: Array
+    state: Array
+    rank: Array
+
+    def __getitem__(self, rows: Array) -> "Readings":
+        return Readings(*(column[rows] for column in vars(self).values()))
+
+
+class Holds(NamedTuple):
+    start: Array
+    end: Array
+    tail: Array
+    """From here on a reading no longer shows that the machine is up."""
+    tails_before_gaps: Array
+
+
+def rank_of(sample_format: str | None) -> int:
+    """Lower is better, where two formats cover one GPU."""
+    known = FORMATS_BEST_FIRST
+    return known.index(sample_format) if sample_format in known else len(known)
+
+
+def readings_of(
+    tracks: Sequence[Track], origin_ms: int, idle_util_bp: int, hung_util_bp: int
+) -> Readings:
+    """Sorted by key. Keys count from `origin_ms`."""
+    series, near_idle_w, ranks, *pieces = zip(*tracks, strict=True)
+    lengths = np.array([len(piece) for piece in pieces[0]])
+    key, util, memory, power_w = map(np.concatenate, pieces)
+    key //= 1000
+    key += np.repeat(np.array(series) * KEYS_PER_SERIES - origin_ms, lengths)
+    is_read = ~np.isnan(util)
+    util *= 100
+    util_bp = np.fmax(np.rint(util, out=util), 0, out=util).astype(np.int32)
+    is_spinning = (util_bp >= hung_util_bp) & (power_w <= np.repeat(near_idle_w, lengths))
+    # Arithmetic on flags is several times quicker than choosing by them.
+    state = (QUIET + (util_bp >= idle_util_bp) * (WORKING - QUIET - is_spinning)) * is_read
+    readings = Readings(
+        key,
+        util_bp,
+        np.fmax(memory, 0, out=memory).astype(np.int64),
+        state,
+        np.repeat(np.array(ranks, np.int8), lengths),
+    )
+    if not (key[1:] > key[:-1]).all():
+        readings = _one_per_key(readings)
+    if len(set(ranks)) > 1 or (ranks[0] == _DCGM and not is_read.all()):
+        readings = _from_best_source(readings)
+    return readings
+
+
+def _tiers(readings: Readings) -> Array:
+    """A reading with no utilisation yields to every reading that has one."""
+    tiers: Array = readings.rank + (readings.state == BLANK) * np.int8(_RANKS)
+    return tiers
+
+
+def _one_per_key(readings: Readings) -> Readings:
+    """The best format wins, then the busiest reading. So a GPU reads as its busiest MIG slice."""
+    order = np.argsort(readings.key, kind="stable")
+    demerit = (
+        (_tiers(readings).astype(np.int64) << 56)
+        - (readings.util_bp.astype(np.int64) << 38)
+        + (readings.state.astype(np.int64) << 36)
+        + readings.memory_mib
+    )[order]
+    firsts = np.flatnonzero(changes(readings.key[order]))
+    least = np.repeat(np.minimum.reduceat(demerit, firsts), np.diff(firsts, append=len(order)))
+    best = order[demerit == least]
+    return readings[best[changes(readings.key[best])]]
+
+
+def _from_best_source(readings: Readings) -> Readings:
+    """A lesser source is used only where no better reading holds."""
+    tiers = _tiers(readings)
+    best_tier, *lesser_tiers = np.flatnonzero(np.bincount(tiers))
+    is_kept = tiers == best_tier
+    for tier in lesser_tiers:
+        kept, rows = np.flatnonzero(is_kept), np.flatnonzero(tiers == tier)
+        keys = readings.key[kept]
+        before = np.cumsum(is_kept)[rows] - 1
+        is_covered = before >= 0
+        # A format's own blank stands, but DCGM's other metrics arrive as rows of their own.
+        if tier % _RANKS != _DCGM:
+            is_covered &= readings.rank[kept[before]] != tier % _RANKS
+        doubtful = np.flatnonzero(is_covered & _may_outlast_hold(keys)[before])
+        holder = before[doubtful]
+        held_until = keys[holder] + _longest_hold(_usual_interval(keys, holder))
+        is_covered[doubtful] = readings.key[rows[doubtful]] < held_until
+        is_kept[rows[~is_covered]] = True
+    return readings[np.flatnonzero(is_kept)]
+
+
+def holds_of(keys: Array, edge_keys: Array) -> Holds:
+    """A reading holds until the next, within limits. The first after an edge reaches back to it."""
+    rows = np.searchsorted(keys, edge_keys)
+    is_last_edge = np.diff(rows, append=len(keys)) > 0
+    rows, edges = rows[is_last_edge], edge_keys[is_last_edge]
+    reaches = keys[rows] - edges <= _longest_hold(_usual_interval(keys, rows))
+    start = keys.copy()
+    start[rows[reaches]] = edges[reaches]
+    end = np.append(start[1:], keys[-1] + KEYS_PER_SERIES)
+
+    rows = np.flatnonzero(_may_outlast_hold(keys))
+    interval = _usual_interval(keys, rows)
+    is_outlasted = keys[rows] + _longest_hold(interval) < end[rows]
+    rows, interval = rows[is_outlasted], interval[is_outlasted]
+    last = keys[rows]
+    next_edge = np.append(edge_keys, end[-1])[np.searchsorted(edge_keys, last)]
+    # Bills stop on the hour, and a tail must not spill seconds into an unbilled one.
+    tails = np.minimum(last + np.minimum(interval, -last % HOUR_MS), next_edge)
+    end[rows] = last + _longest_hold(interval)
+    tail = end.copy()
+    tail[rows] = tails
+    return Holds(start, end, tail, tails)
+
+
+def changes(*columns: Array) -> Array:
+    """Whether each row is the first, or differs from the one before in any of the columns."""
+    is_first = np.zeros(len(columns[0]), bool)
+    is_first[:1] = True
+    for column in columns:
+        is_first[1:] |= column[1:] != column[:-1]
+    return is_first
+
+
+def _may_outlast_hold(keys: Array) -> Array:
+    """The few readings whose gap is over three times the shortest near it. No other gap can."""
+    padded = np.full(len(keys) + 2 * NEIGHBOUR_GAPS, _NO_GAP, np.int32)
+    gaps = padded[NEIGHBOUR_GAPS:-NEIGHBOUR_GAPS]
+    gaps[:-1] = np.minimum(np.diff(keys), _NO_GAP)
+    shortest = gaps.copy()
+    for offset in range(2 * NEIGHBOUR_GAPS + 1):
+        np.minimum(shortest, padded[offset : offset + len(keys)], out=shortest)
+    may_outlast: Array = (gaps > shortest * HOLD_INTERVALS) | (gaps == _NO_GAP)
+    return may_outlast
+
+
+def _usual_interval(keys: Array, rows: Array) -> Array:
+    """The lower median of the gaps around each of these rows.
+
+    It is local, so that a logger whose interval changes is not taken for one that drops out.
+    """
+    around = keys.take(rows[:, None] + np.arange(-NEIGHBOUR_GAPS, NEIGHBOUR_GAPS + 2), mode="clip")
+    gaps = np.diff(around)
+    is_own = around[:, 1:] // KEYS_PER_SERIES == keys[rows, None] // KEYS_PER_SERIES
+    counts = is_own & (gaps > 0) & (gaps < _NO_GAP)
+    gaps = np.sort(np.where(counts, gaps, _NO_GAP))
+    median = gaps[np.arange(len(rows)), (counts.sum(axis=1) - 1) // 2]
+    return np.where(median == _NO_GAP, LONE_INTERVAL_MS, median)
+
+
+def _longest_hold(interval_ms: Array) -> Array:
+    longest_ms: Array = np.minimum(interval_ms * HOLD_INTERVALS, LONGEST_HOLD_MS)
+    return longest_ms
