@@ -50,11 +50,11 @@ def days_to_prune(store: Store, settings: Settings) -> list[date]:
 
 def prune_samples(
     connection: Connection, store: Store, settings: Settings, scratch: Path, progress: Progress
-) -> None:
-    """Call it when a build has passed its checks, with what `update_slices` reads still there."""
+) -> bool:
+    """Whether any were due. Call it after a build's checks, with the plan still in place."""
     due = days_to_prune(store, settings)
     if not due:
-        return
+        return False
     affected = {near for day in due for near in days_around(day)}
     days = {
         scratch / f"pruned-{day.date}.parquet": day
@@ -76,6 +76,7 @@ def prune_samples(
             store.add(replace(file, partition=PRUNED_SERIES_PREFIX + name))
     store.commit(scratch)
     progress.note(f"Pruned the samples of {counted(len(due), 'day')}, up to {due[-1]}.")
+    return True
 
 
 def refuse_to_withdraw_pruned(
