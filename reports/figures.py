@@ -8,11 +8,12 @@ from typing import Any
 
 from gpuledger.models.database import Connection, Row, fetch_rows
 from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.views.advice import TELLING_DAYS
 from gpuledger.reports import formats
 from gpuledger.reports.categories import CATEGORIES
 from gpuledger.reports.formats import Unit
 
-_TELLING_DAYS = 7
+_RUNS_SHOWN = 10
 
 UNOWNED = "unowned"
 UNKNOWN_MODEL = "not known"
@@ -79,6 +80,9 @@ class Part:
     days: list[Split]
     teams: list[Split]
     gpu_models: list[Split]
+    machines: list[Split]
+    """Labelled with the resource id or host, a line break, and the type."""
+    wasteful_runs: list[Row]
     outcomes: list[Split]
     lost_work: Row
     """`assumed` and `at_most`, for attempts that gave no checkpoint time."""
@@ -182,7 +186,7 @@ def _read_actions(connection: Connection, month: str | None) -> list[Row]:
         from recommendations
         -- A month that has only just begun says less than the one before it.
         where month = coalesce($month, (
-            select arg_max(month, (least(observed_days, {_TELLING_DAYS}), month))
+            select arg_max(month, (least(observed_days, {TELLING_DAYS}), month))
             from recommendations
         ))
         -- Amounts in two currencies cannot be ranked, so the main currency's come first.
@@ -270,6 +274,26 @@ def _read_part(scope: Scope) -> Part:
         teams=largest_first(scope.splits("team")),
         gpu_models=largest_first(
             scope.splits(f"coalesce(gpu_model, '{UNKNOWN_MODEL}')", ON_MACHINES)
+        ),
+        machines=largest_first(
+            scope.splits(
+                "coalesce(resource_id, host) || chr(10) || coalesce(instance_type, gpu_model, '')",
+                ON_MACHINES,
+            )
+        ),
+        wasteful_runs=scope.rows(
+            f"""
+            select run_id, team, outcome, sum(total) as total, sum(waste) as waste,
+                arg_max(reason, (verdict.waste, reason)) filter (verdict.waste > 0) as reason,
+                arg_max(category, (verdict.waste, reason)) filter (verdict.waste > 0) as category
+            from (
+                select attempt_key, run_id, team, outcome, category, reason, sum(amount) as total,
+                    sum(amount) filter (is_waste) as waste
+                from spend where attempt_key is not null group by all
+            ) as verdict
+            group by attempt_key, run_id, team, outcome having sum(verdict.waste) > 0
+            order by waste desc, attempt_key limit {_RUNS_SHOWN}
+            """
         ),
         outcomes=largest_first(scope.splits("outcome")),
         lost_work=scope.rows(

@@ -1,7 +1,8 @@
 """Keeps individuals out of the finance copy.
 
-It prints no user, job, experiment, run, host or file name. This is the net under that, for the free
-text that it does print, such as an override's reason.
+It prints no user, job, experiment or file name, and of runs and machines only ids that a program
+made. `Names` is the net under that, for the free text that it does print, such as an override's
+reason.
 """
 
 import re
@@ -13,7 +14,12 @@ Withhold = Callable[[str], str]
 
 _WORD = re.compile(r"\w+(?:[-.@+]\w+)*")
 _PIECE = re.compile(r"[-_.@+]")
+_MADE_BY_A_PROGRAM = re.compile(r"(?:i|ip|run|job|gpu|node|dgx|[a-z])?[-_]?\d[-+_.\da-f]*")
 _WITHHELD = "[name]"
+
+
+def is_impersonal(run_or_machine: str) -> bool:
+    return bool(_MADE_BY_A_PROGRAM.fullmatch(run_or_machine))
 
 
 class Names:

@@ -281,6 +281,14 @@ def test_only_a_teams_own_page_names_people(fleet):
     assert "marguerite-dev" in team_page(fleet.report, "unowned").read_text()
 
 
+def test_the_finance_copy_shows_machines_and_runs_by_impersonal_ids_only(fleet):
+    text = pdf_text(fleet.report)
+    assert "byinstance" in text
+    assert "i-1·p4d.24xlarge" in text
+    assert "machine2" in text
+    assert re.search(r"7runshold\d+%ofthewaste", text)
+
+
 def test_a_table_sorts_by_amount_and_keeps_its_total_last(page):
     table = page.locator("table", has=page.locator("th").get_by_text("Team", exact=True)).first
     for is_descending in (True, False):

@@ -1,13 +1,15 @@
 """Where the money went: the categories, how sure they are, and the spend by outcome and GPU."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from decimal import Decimal
 
-from gpuledger.reports import findings, formats
+from gpuledger.reports import charts, findings, formats
 from gpuledger.reports.categories import CATEGORIES, Category, outcome_label, reason_label
 from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
 from gpuledger.reports.figures import UNKNOWN_MODEL, Figures, Part, Split
 from gpuledger.reports.pages import elements as put
+from gpuledger.reports.privacy import is_impersonal
 
 _MODELS_SHOWN = 12
 
@@ -18,6 +20,8 @@ def section(figures: Figures, part: Part) -> Section:
         *_certainty(part),
         *_outcomes(figures, part),
         *_gpu_models(part),
+        *_machines(part),
+        *_wasteful_runs(part),
     ]
     topic = "Where the money went" if part.unit.is_money else "Where the time went"
     return Section(topic, findings.categories(part), blocks)
@@ -129,3 +133,42 @@ def _gpu_models(part: Part) -> Iterator[Block]:
     yield put.split_table("GPU model", part.gpu_models, unit, most=_MODELS_SHOWN, has_rate=True)
     if Split.of_all("", part.gpu_models).total != part.whole.total:
         yield Text("Overhead and unused commitments are left out.", "note")
+
+
+def _machines(part: Part) -> Iterator[Block]:
+    if len(part.machines) < 2 or part.whole.total <= 0:
+        return
+    labelled = []
+    for rank, split in enumerate(part.machines, start=1):
+        name, _, kind = split.label.rpartition("\n")
+        shown = name if is_impersonal(name) else f"Machine {rank}"
+        labelled.append(replace(split, label=" · ".join(filter(None, [shown, kind]))))
+    share = formats.percent(labelled[0].total, part.whole.total)
+    yield Heading(f"The largest of {len(labelled):,} machines took {share} of {part.unit.noun}")
+    yield charts.ranked(f"{part.unit.noun} by instance", labelled, part.unit)
+
+
+def _wasteful_runs(part: Part) -> Iterator[Block]:
+    if not part.wasteful_runs:
+        return
+    runs, unit = part.wasteful_runs, part.unit
+    share = formats.percent(sum(run["waste"] for run in runs), part.whole.waste or 0)
+    verb = "holds" if len(runs) == 1 else "hold"
+    yield Heading(f"{formats.counted(len(runs), 'run')} {verb} {share} of the waste")
+    lines = [
+        Line(
+            [
+                Cell(run["run_id"]) if is_impersonal(run["run_id"]) else put.absent("not named"),
+                Cell(run["team"]),
+                Cell(outcome_label(run["outcome"])),
+                Cell(reason_label(run["reason"]), fill=CATEGORIES[run["category"]].fill),
+                put.amount(unit, run["total"]),
+                put.amount(unit, run["waste"]),
+            ]
+        )
+        for run in runs
+    ]
+    columns = [put.words("Run"), put.words("Team"), put.words("Outcome", is_minor=True)]
+    columns += [put.words("Main waste", 1.3), put.minor(unit.column), Column("Waste")]
+    yield Table(columns, lines)
+    yield Text("Each team's page names its runs and machines, and who ran them.", "note")
