@@ -1,18 +1,16 @@
 """Runs the SQL models in order: those that plan the slicing, then those that use its slices."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator, Sequence
 from importlib.resources import files
 
-from gpuledger.models.database import Connection, fetch_rows, identifier
+from gpuledger.models.database import Connection, fetch_rows
 from gpuledger.models.errors import CheckFailedError
-from gpuledger.models.gpu_inference import infer_gpus
 from gpuledger.models.lineage import Model, all_models, needed_for
 from gpuledger.models.parameters import load_parameters
+from gpuledger.models.running import create, runs_as_view, runs_by_day
 from gpuledger.models.settings import Settings
 
 _PLANS = ("core_run_edges", "core_sampled_gpus")
-_columns_of_query: dict[str, str] = {}
 
 
 def define_macros(connection: Connection) -> None:
@@ -23,13 +21,25 @@ def plan(connection: Connection, settings: Settings) -> None:
     """Needs the stored tables but `samples`. Gives `core_run_edges` and `core_sampled_gpus`."""
     define_macros(connection)
     load_parameters(connection, settings)
-    _run(connection, needed_for(_PLANS))
+    for model in needed_for(_PLANS):
+        create(connection, model)
 
 
-def complete(connection: Connection) -> None:
-    """Needs `slices`. Gives the marts."""
-    done = needed_for(_PLANS)
-    _run(connection, (model for model in needed_for(all_models()) if model not in done))
+def complete(
+    connection: Connection, run_by_day: Callable[[Sequence[Model]], None] | None = None
+) -> None:
+    """Needs `slices`. Gives the marts. Without `run_by_day`, all days are done at once."""
+    done = set(needed_for(_PLANS))
+    models = [model for model in needed_for(all_models()) if model not in done]
+    if run_by_day is None:
+        for model in models:
+            create(connection, model)
+        return
+    for over_all_days, by_day in _stages(models):
+        for model in over_all_days:
+            create(connection, model, "view" if runs_as_view(model) else "table")
+        if by_day:
+            run_by_day(by_day)
 
 
 def check(connection: Connection) -> None:
@@ -48,28 +58,18 @@ def check(connection: Connection) -> None:
             )
 
 
-def _run(connection: Connection, models: Iterable[Model]) -> None:
+def _stages(models: Sequence[Model]) -> Iterator[tuple[list[Model], list[Model]]]:
+    """Models over all days, then those by day that they make possible, and so on in turn."""
+    stage: dict[Model, int] = {}
     for model in models:
-        if model.sql is None:
-            infer_gpus(connection)
-        elif all(_has_rows(connection, table) for table in essential_tables(model.sql)):
-            connection.execute(f"create table {model.name} as {model.sql}")
-        else:
-            _create_empty(connection, model.name, model.sql)
-
-
-def essential_tables(sql: str) -> list[str]:
-    """Those of a line `-- Empty without: a or b`. Planning a query costs more than a small run."""
-    line = re.search(r"^-- Empty without: (.+)", sql, re.MULTILINE)
-    return line[1].split(" or ") if line else []
-
-
-def _has_rows(connection: Connection, table: str) -> bool:
-    return bool(connection.execute(f"select 1 from {table} limit 1").fetchall())
-
-
-def _create_empty(connection: Connection, name: str, sql: str) -> None:
-    if sql not in _columns_of_query:
-        columns = connection.execute(f"describe {sql}").fetchall()
-        _columns_of_query[sql] = ", ".join(f"{identifier(c[0])} {c[1]}" for c in columns)
-    connection.execute(f"create table {name} ({_columns_of_query[sql]})")
+        stage[model] = max(
+            (
+                stage[read] + (runs_by_day(read) and not runs_by_day(model))
+                for name in model.reads
+                if (read := all_models().get(name)) and read in stage
+            ),
+            default=0,
+        )
+    for number in range(max(stage.values()) + 1):
+        due = [model for model in models if stage[model] == number]
+        yield [m for m in due if not runs_by_day(m)], [m for m in due if runs_by_day(m)]

@@ -46,6 +46,12 @@ create macro part_of(total, weight, running_weight, total_weight) as
 create macro parts_per_gpu() as 840000;
 create macro to_parts(share) as round(share * parts_per_gpu())::bigint;
 
+-- A length up to where it no longer changes a verdict, so that the days of a long one settle.
+create macro long_enough(length_ms) as least(length_ms, greatest(
+    2 * getvariable('idle_ms'), getvariable('hung_ms'), getvariable('stalled_ms'),
+    getvariable('dormant_service_ms')
+))::bigint;
+
 -- No patterns means no condition.
 create macro fits(value, patterns) as
     len(patterns) = 0

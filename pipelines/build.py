@@ -16,6 +16,7 @@ from gpuledger.models.settings import Settings, load_settings
 from gpuledger.models.slicing import SLICE_SCHEMA, SliceRules
 from gpuledger.models.stored import STORED_TABLES
 from gpuledger.models.stored.samples import SAMPLES
+from gpuledger.pipelines.day_batches import DayBatches
 from gpuledger.pipelines.day_slices import refresh_slices
 from gpuledger.pipelines.freshness import fingerprint_of
 from gpuledger.pipelines.home import Home
@@ -29,7 +30,8 @@ _OPTIMIZERS = [
     *("unused_columns", "column_lifetime", "empty_result_pullup", "deliminator"),
     *("join_order", "build_side_probe_side"),
 ]
-_ONE_THREAD_BYTES = 1_000_000
+# Below this, threads and batches cost more than they save.
+SMALL_HOME_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ def build(
         if not full and fingerprint == published_fingerprint(home):
             return BuildResult(was_up_to_date=True, days_sliced=0)
         if full:
-            shutil.rmtree(home.cache / "slices", ignore_errors=True)
+            for results in ("slices", "batches"):
+                shutil.rmtree(home.cache / results, ignore_errors=True)
         try:
             days_sliced = make_ledger(connection, home, store, settings, scratch, progress)
         except (
@@ -106,8 +109,12 @@ def _tune(connection: Connection, store: Store) -> None:
             )
         ],
     )
-    if sum(store.path(file).stat().st_size for file in store.live) < _ONE_THREAD_BYTES:
+    if _is_small(store):
         connection.execute("set threads = 1")
+
+
+def _is_small(store: Store) -> bool:
+    return sum(store.path(file).stat().st_size for file in store.live) < SMALL_HOME_BYTES
 
 
 def _plan(connection: Connection, store: Store, settings: Settings) -> None:
@@ -139,6 +146,11 @@ def make_ledger(
     else:
         connection.register("slices", SLICE_SCHEMA.to_frame())
     with progress.working("Classifying and pricing"):
-        ledger.complete(connection)
+        if _is_small(store):
+            ledger.complete(connection)
+        else:
+            batches = DayBatches(connection, slice_files, home.cache / "batches", scratch)
+            ledger.complete(connection, batches.run)
+            batches.sweep()
     connection.commit()
     return days_sliced

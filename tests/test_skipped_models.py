@@ -1,7 +1,7 @@
 import pytest
 
-from gpuledger.models.ledger import essential_tables
 from gpuledger.models.lineage import all_models
+from gpuledger.models.running import essential_tables
 from support.emptiness import is_empty_without
 
 
@@ -9,7 +9,7 @@ def test_a_model_is_skipped_only_where_it_could_have_no_rows():
     promises = [
         (model.name, table, is_empty_without(model.sql, [table]))
         for model in all_models().values()
-        for table in essential_tables(model.sql or "")
+        for table in essential_tables(model)
     ]
     assert promises
     assert [(name, table) for name, table, holds in promises if not holds] == []

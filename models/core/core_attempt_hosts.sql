@@ -7,7 +7,7 @@ with used as (
     from core_used_gpus group by all
 )
 select
-    row_number() over (order by host_id, start_ms, attempt_id) as claim_id,
+    row_number() over (order by start_ms, host_id, attempt_id) as claim_id,
     attempt_id, host_id, origin, start_ms, end_ms, gpu_count, gpu_share, has_one_tenant,
     mean_util_pct, gpu_mean_util_pcts, peak_gpu_mem_mib,
     coalesce(used_gpus[:gpu_count], []) as used_gpus,

@@ -1,51 +1,39 @@
 -- Grain: one row per host span, holder and verdict of rules 2 to 9, in whole GPU-microseconds.
 -- Promise: each GPU-second that the ledger knows of is here exactly once.
-with held_shares as (
-    select gpu_id, start_ms, sum(to_parts(share)) / parts_per_gpu() as held_share
-    from core_held_pieces group by all
-),
--- Where each holder has a MIG slice that is read, and none is at work unheld, the rest stands empty.
-watched as (
-    select gpu_id, start_ms, true as is_watched
-    from core_held_pieces where holder_id in (select holder_id from core_hold_readings where is_mig)
-    group by all
-    having bool_and(is_mig) and max(busy_share) >= max(gpu_busy_share) - 0.05
-),
+-- Runs: by day
 -- Time that no run holds. Else the samples of a partly held GPU say nothing about its free part.
-free as (
+with free as (
     select
-        span_id,
+        day, span_id,
         round((end_ms - start_ms) * 1000 * (1 - coalesce(held_share, 0)))::bigint as gpu_us,
         signal is not null and held_share is null as is_sampled,
-        round(gpu_us * if(is_sampled, quiet_share, (is_covered or is_watched is not null)::integer))
+        round(gpu_us * if(is_sampled, quiet_share, (is_covered or is_watched)::integer))
             ::bigint as idle_us
-    from core_pieces left join held_shares using (gpu_id, start_ms)
-    left join watched using (gpu_id, start_ms)
-    where is_known_gpu and coalesce(held_share, 0) < 0.999
-        -- One tick reads its GPUs milliseconds apart, which is no reason to add hours.
-        and (is_sampled or is_covered or is_billed or end_ms - start_ms >= 1000)
+    from core_free_pieces
+    -- One tick reads its GPUs milliseconds apart, which is no reason to add hours.
+    where is_sampled or is_covered or is_billed or end_ms - start_ms >= 1000
 ),
 held as (
     select *, round(gpu_us * verdict_share)::bigint as verdict_us from core_held_verdicts
 ),
 parts as (
-    select span_id, holder_id, true as is_held, category, reason, is_estimated,
+    select day, span_id, holder_id, true as is_held, category, reason, is_estimated,
         verdict_us as gpu_us
     from held
     union all
-    select span_id, holder_id, true, default_category, 'no_waste_found', is_default_estimated,
+    select day, span_id, holder_id, true, default_category, 'no_waste_found', is_default_estimated,
         round(gpu_us)::bigint - verdict_us
     from held
     union all
-    select span_id, null, false, 'idle', 'unallocated', false, idle_us from free
+    select day, span_id, null, false, 'idle', 'unallocated', false, idle_us from free
     union all
-    select span_id, null, false, if(is_sampled, 'productive', 'unobserved'),
+    select day, span_id, null, false, if(is_sampled, 'productive', 'unobserved'),
         if(is_sampled, 'untracked', 'no_telemetry'), false, gpu_us - idle_us
     from free
 )
 select
-    span_id, holder_id, if(holder_id > 0, holder_id, null) as attempt_id, is_held, category, reason,
-    is_estimated, sum(gpu_us)::bigint as gpu_us
+    day, span_id, holder_id, if(holder_id > 0, holder_id, null) as attempt_id, is_held, category,
+    reason, is_estimated, sum(gpu_us)::bigint as gpu_us
 from parts
 where gpu_us > 0
 group by all

@@ -1,17 +1,14 @@
 -- Grain: one row per holder and GPU: how much it was used while held.
 -- On a host where the holder has no samples, the job's own summary stands in for them.
--- Empty without: core_holds
+-- Empty without: core_daily_profiles
 with sampled as (
     select
         holder_id, gpu_id,
-        sum(end_ms - start_ms)::bigint as held_ms,
-        coalesce(sum(end_ms - start_ms) filter (signal is not null), 0)::bigint as sampled_ms,
-        -- In whole millionths, so that the sum does not depend on its order.
-        sum(round(busy_share * 1e6)::bigint * (end_ms - start_ms)) filter (signal is not null)
-            / sampled_ms / 1e4 as sampled_mean_pct,
-        max(peak_5min_pct) filter (signal is not null) as peak_5min_pct,
+        sum(columns('^(held|sampled)_ms$'))::bigint,
+        sum(busy_ppm_ms) / sum(sampled_ms) / 1e4 as sampled_mean_pct,
+        max(peak_5min_pct) as peak_5min_pct,
         max(peak_memory_mib) as sampled_peak_mib
-    from core_held_pieces group by holder_id, gpu_id
+    from core_daily_profiles group by holder_id, gpu_id
 ),
 summarised as (
     select

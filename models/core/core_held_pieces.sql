@@ -1,15 +1,13 @@
 -- Grain: one row per piece and holder, with the readings that speak for that holder.
 -- Holders of one GPU split it by their shares.
--- Empty without: core_holds
-with daily_holds as (select *, unnest(days_of(start_ms, end_ms)) as day from core_holds),
-held as (
+-- Runs: by day
+-- Empty without: core_daily_holds
+with held as (
     select
-        piece.* exclude (day, is_covered, is_billed, is_known_gpu), holder_id, is_inferred,
-        share / greatest(1,
-            sum(to_parts(share)) over (partition by piece.gpu_id, piece.start_ms) / parts_per_gpu())
-            as share
+        piece.* exclude (held_share, is_covered, is_billed, is_known_gpu), holder_id, is_inferred,
+        is_service, has_mig_readings, share / greatest(1, held_share) as share
     from core_pieces as piece
-    join daily_holds as hold on hold.gpu_id = piece.gpu_id and hold.day = piece.day
+    join core_daily_holds as hold on hold.gpu_id = piece.gpu_id and hold.day = piece.day
         and hold.start_ms <= piece.start_ms and piece.start_ms < hold.end_ms
 ),
 with_own as (
@@ -32,5 +30,5 @@ select
     ),
     is_own and signal is null and own.signal is not null as adds_coverage,
     is_own and own.is_mig and own.signal is not null as is_mig,
-    with_own.busy_share as gpu_busy_share
+    if(is_own, with_own.busy_share, null) as gpu_busy_share
 from with_own

@@ -1,45 +1,8 @@
 -- Grain: one row per piece and holder, with its verdict. The first rule that fits decides.
 -- `verdict_share` of the piece gets the verdict, and the rest `default_category`.
--- Empty without: core_holders
-with streaks as (
-    -- Pieces that follow each other with no gap differ from their running length by a constant.
-    select
-        holder_id, gpu_id, start_ms, signal,
-        end_ms - start_ms as length_ms,
-        end_ms - sum(length_ms) over (partition by holder_id, gpu_id, signal order by start_ms)
-            as streak,
-        end_ms - sum(length_ms)
-            over (partition by holder_id, gpu_id, signal = 'spinning' order by start_ms)
-            as slow_streak
-    from core_held_pieces
-    where signal in ('quiet', 'low', 'spinning')
-),
-streak_lengths as (
-    select
-        holder_id, gpu_id, start_ms,
-        sum(length_ms) over (partition by holder_id, gpu_id, signal, streak) as streak_ms,
-        sum(length_ms) over (partition by holder_id, gpu_id, signal = 'spinning', slow_streak)
-            as slow_ms
-    from streaks
-),
-service_pieces as (
-    select * from core_held_pieces join core_holders using (holder_id)
-    where is_service and signal is not null
-),
-service_work as (
-    select holder_id as key, start_ms, end_ms from service_pieces where quiet_share < 1
-),
-dormant as (
-    select piece.holder_id, gpu_id, piece.start_ms, true as is_dormant
-    from service_pieces as piece
-    asof left join (from join_spans(service_work, 0)) as work
-        on work.key = piece.holder_id and work.start_ms < piece.end_ms
-    where coalesce(work.end_ms <= piece.start_ms, true)
-    qualify sum(piece.end_ms - piece.start_ms)
-        over (partition by piece.holder_id, gpu_id, work.end_ms)
-        >= getvariable('dormant_service_ms')
-),
-judged as (
+-- Runs: by day
+-- Empty without: core_held_pieces
+with judged as (
     select
         piece.*, is_in_sweep, lost.is_assumed, is_job_mean, mean_util_pct, streak_ms,
         is_job_mean and mean_util_pct < getvariable('idle_util_pct') as is_idle_by_mean,
@@ -61,16 +24,17 @@ judged as (
             when signal in ('quiet', 'low') and slow_ms >= getvariable('stalled_ms') then 'stalled'
         end as reason
     from core_held_pieces as piece
-    join core_holders using (holder_id)
-    join core_gpu_profiles using (holder_id, gpu_id)
-    left join streak_lengths using (holder_id, gpu_id, start_ms)
-    left join dormant using (holder_id, gpu_id, start_ms)
-    left join core_lost_work as lost on lost.attempt_id = piece.holder_id
+    join core_hold_facts using (day, holder_id, gpu_id)
+    left join core_dormant_pieces using (day, holder_id, gpu_id, start_ms)
+    left join core_streaks as streak on streak.day = piece.day
+        and streak.holder_id = piece.holder_id and streak.gpu_id = piece.gpu_id
+        and streak.start_ms <= piece.start_ms and piece.start_ms < streak.end_ms
+    left join core_daily_lost_work as lost on lost.day = piece.day
+        and lost.holder_id = piece.holder_id
         and lost.start_ms <= piece.start_ms and piece.start_ms < lost.end_ms
 )
 select
-    span_id,
-    holder_id, gpu_id, start_ms, end_ms, share, is_inferred,
+    day, span_id, holder_id, gpu_id, start_ms, end_ms, share, is_inferred,
     if(is_job_mean, 'job_mean', signal) as signal,
     if(is_job_mean, mean_util_pct / 100, busy_share) as busy_share,
     quiet_share, peak_5min_pct, peak_memory_mib, streak_ms, keeps_headroom,

@@ -1,12 +1,8 @@
 -- Grain: one row per holder and GPU. A holder is an attempt or, on a host with no run records, a
 -- stretch of work. Stretches have negative ids, and are not listed in `runs`.
-with work as (
-    select host_id as key, start_ms, end_ms
-    from core_slices join core_hosts using (host_id)
-    where not has_runs and signal not in ('quiet', 'blank')
-),
+with work as (select host_id as key, start_ms, end_ms from core_work_spans),
 stretches as (
-    select -row_number() over (order by key, start_ms) as holder_id, key as host_id, start_ms,
+    select -row_number() over (order by start_ms, key) as holder_id, key as host_id, start_ms,
         end_ms
     from join_spans(work, getvariable('work_gap_ms') - 1)
 ),

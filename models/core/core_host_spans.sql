@@ -111,7 +111,7 @@ flagged as (
     where spans.end_ms is not null
 )
 select
-    row_number() over (order by host_id, start_ms) as span_id,
+    row_number() over (order by start_ms, host_id) as span_id,
     host_id, start_ms, end_ms, start_ms // day_ms() as day, period_id, nearest_period_id, is_up,
     unbilled_polled_id as polled_id,
     coalesce(range(coalesce(billed_gpus, owned_gpus))::integer[], sampled_gpus) as known_gpus,

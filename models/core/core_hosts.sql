@@ -7,6 +7,7 @@ from_runs as (
     select
         host,
         if(host is null, attempt_id, null) as only_attempt_id,
+        min(start_ms) as first_run_ms,
         max(cluster) as run_cluster,
         max(gpu_model) as run_gpu_model,
         bool_or(is_scheduler(origin)) as has_scheduled_runs,
@@ -24,13 +25,15 @@ from_runs as (
 from_samples as (
     select
         host,
+        epoch_ms(min(first_at)) as first_sample_ms,
         list_sort(list(distinct gpu_index::integer)) as sampled_gpus,
         arg_max(gpu_model, (last_at, gpu_model)) as sampled_gpu_model
     from stg_sample_series
     group by host
 ),
 from_bill as (
-    select host, arg_max(gpu_model, (start_ms, gpu_model)) as billed_gpu_model
+    select host, arg_max(gpu_model, (start_ms, gpu_model)) as billed_gpu_model,
+        min(start_ms) as first_billed_ms
     from (
         select host, link.start_ms, gpu_model
         from core_period_hosts as link join core_billed_periods using (period_id)
@@ -54,7 +57,8 @@ gathered as (
     left join stg_host_descriptions as described using (host)
 )
 select
-    row_number() over (order by host, only_attempt_id) as host_id,
+    row_number() over (order by least(first_run_ms, first_sample_ms, first_billed_ms), host,
+        only_attempt_id) as host_id,
     host, only_attempt_id, cluster, gpu_spelling, billed_gpu_model, has_runs, is_rented,
     coalesce(known.gpu_model, gpu_spelling) as gpu_model,
     coalesce(sampled_gpus, []) as sampled_gpus,

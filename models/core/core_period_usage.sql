@@ -10,7 +10,7 @@ with tiered as (
         if(tier = 3, 'unobserved', usage.category) as category,
         if(tier = 3, 'no_telemetry', usage.reason) as reason,
         sum(gpu_us) as gpu_us
-    from core_gpu_usage as usage join core_host_spans using (span_id)
+    from core_gpu_usage as usage join core_host_spans using (span_id, day)
     join core_period_hosts using (period_id)
     group by all
 ),

@@ -1,52 +1,55 @@
 -- Grain: one row per GPU and span in which its price, holders, signal and lost work are constant.
-with gpus as (
-    select host_id, unnest(gpu_pool) as gpu_index
-    from (select distinct host_id, gpu_pool from core_host_spans)
-    union select host_id, gpu_index from core_holds
-    union select host_id, unnest(sampled_gpus) from core_hosts
+-- held_share is the sum of its holders' shares, and passes 1 where it is overbooked.
+-- Runs: by day
+with readings as materialized (from core_slices),
+gpus as (
+    select day, host_id, gpu_id_of(host_id, unnest(gpu_pool)) as gpu_id
+    from (select distinct day, host_id, gpu_pool from core_daily_spans)
+    union select day, host_id, gpu_id from core_daily_holds
+    union select day, host_id, gpu_id from readings
 ),
+-- Each cut names the span and the slice that begin there, or -1 for one that ends.
 all_cuts as (
-    select gpu_id_of(host_id, gpu_index) as gpu_id, unnest([start_ms, end_ms]) as at_ms,
-        false as is_handover
-    from core_host_spans join gpus using (host_id)
-    union all select gpu_id, unnest([start_ms, end_ms]), false from core_slices
-    union all select gpu_id, unnest([start_ms, end_ms]), false from core_hold_readings
-    union all select gpu_id, unnest([start_ms, end_ms]), true from core_holds
-    union all
-    select gpu_id, unnest([greatest(lost.start_ms, hold.start_ms), lost.end_ms]), false
-    from core_holds as hold join core_lost_work as lost on attempt_id = holder_id
+    select day, gpu_id, unnest([start_ms, end_ms]) as at_ms, unnest([span_id, -1]) as span_id
+    from core_daily_spans join gpus using (day, host_id)
+    union all by name
+    select day, gpu_id, unnest([start_ms, end_ms]) as at_ms, unnest([start_ms, -1]) as slice_ms
+    from readings
+    union all by name
+    select day, gpu_id, unnest([start_ms, end_ms]) as at_ms from core_hold_readings
+    union all by name
+    select day, gpu_id, unnest([start_ms, end_ms]) as at_ms,
+        unnest([1, -1]) * to_parts(share) as parts_taken
+    from core_daily_holds
+    union all by name
+    select day, gpu_id, unnest([greatest(lost.start_ms, hold.start_ms), lost.end_ms]) as at_ms
+    from core_daily_holds as hold join core_daily_lost_work as lost using (day, holder_id)
 ),
-cuts as (select gpu_id, at_ms, bool_or(is_handover) as is_handover from all_cuts group by all),
+cuts as (
+    select day, gpu_id, at_ms, max(span_id) as span_id, max(slice_ms) as slice_ms,
+        sum(parts_taken)::bigint as parts_taken
+    from all_cuts group by all
+),
 pieces as (
     select
-        gpu_id,
-        gpu_id // gpu_id_of(1, 0) as host_id,
-        at_ms as start_ms,
+        gpu_id, at_ms as start_ms,
         lead(at_ms) over by_time as end_ms,
-        last_value(if(is_handover, at_ms, null) ignore nulls) over by_time as handover_ms
+        last_value(span_id ignore nulls) over by_time as span_id,
+        last_value(slice_ms ignore nulls) over by_time as slice_ms,
+        last_value(if(parts_taken is null, null, at_ms) ignore nulls) over by_time as handover_ms,
+        nullif(sum(parts_taken) over by_time, 0) / parts_per_gpu() as held_share
     from cuts
-    window by_time as (partition by gpu_id order by at_ms)
-),
-sampled as (
-    select
-        pieces.*, signal, busy_share, quiet_share, peak_5min_pct, peak_memory_mib, is_tail,
-        -- A sample never crosses the edge of a run on its own GPU.
-        coalesce(slice.end_ms > pieces.start_ms
-            and coalesce(read_at_ms >= handover_ms, true), false)
-            as is_sampled
-    from pieces
-    asof left join core_slices as slice on slice.gpu_id = pieces.gpu_id
-        and slice.start_ms <= pieces.start_ms
+    window by_time as (partition by gpu_id, day order by at_ms rows unbounded preceding)
 )
 select
-    gpu_id, sampled.start_ms, sampled.end_ms, span_id, day, is_covered,
-    period_id is not null as is_billed,
-    if(is_sampled, nullif(signal, 'blank'), null) as signal,
-    busy_share, quiet_share, peak_5min_pct,
-    if(is_sampled, peak_memory_mib, null) as peak_memory_mib,
-    list_contains(gpu_pool, gpu_id - gpu_id_of(span.host_id, 0)) or is_sampled and not is_tail
-        as is_known_gpu
-from sampled
-asof join core_host_spans as span on span.host_id = sampled.host_id
-    and span.start_ms <= sampled.start_ms
-where sampled.start_ms < span.end_ms
+    span.day, piece.gpu_id, piece.start_ms, piece.end_ms, span_id, held_share, is_covered,
+    is_billed,
+    nullif(signal, 'blank') as signal,
+    busy_share, quiet_share, peak_5min_pct, peak_memory_mib,
+    coalesce(not is_tail, false)
+        or list_contains(gpu_pool, piece.gpu_id - gpu_id_of(span.host_id, 0)) as is_known_gpu
+from pieces as piece
+join core_daily_spans as span using (span_id)
+left join readings as slice on slice.gpu_id = piece.gpu_id and slice.start_ms = slice_ms
+    -- A sample never crosses the edge of a run on its own GPU.
+    and coalesce(read_at_ms >= handover_ms, true)

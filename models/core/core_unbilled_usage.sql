@@ -100,7 +100,7 @@ usage as (
         is_estimated, currency, coalesce(cost_basis, 'none') as cost_basis, units,
         -- A machine with a part of a GPU shows it as a whole one.
         if(gpu_share < 1, round(gpu_us * gpu_share)::bigint, gpu_us) as gpu_us
-    from core_gpu_usage join spans using (span_id) join core_hosts using (host_id)
+    from core_gpu_usage join spans using (span_id, day) join core_hosts using (host_id)
     left join prices using (span_id)
     union all by name
     select

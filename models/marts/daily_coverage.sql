@@ -1,13 +1,6 @@
 with sampled as (
-    select date_of(span.day) as day, host,
-        sum(sampled_ms) / hour_ms() as sampled_hours
-    from (
-        select span_id, end_ms - start_ms as sampled_ms from core_pieces where signal is not null
-        union all
-        select span_id, round((end_ms - start_ms) * share)::bigint
-        from core_held_pieces where adds_coverage
-    )
-    join core_host_spans as span using (span_id) join core_hosts using (host_id)
+    select date_of(day) as day, host, sum(sampled_ms) / hour_ms() as sampled_hours
+    from core_span_totals join core_host_spans using (span_id, day) join core_hosts using (host_id)
     group by all
 ),
 booked as (

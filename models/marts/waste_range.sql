@@ -14,7 +14,8 @@ with weighed as (
             else 0
         end as high_share
     from core_ledger as entry
-    left join core_waste_doubts as doubt on date_of(doubt.day) = entry.day
+    left join (from core_waste_doubts join core_hosts using (host_id)) as doubt
+        on date_of(doubt.day) = entry.day
         and doubt.host is not distinct from entry.host
         and doubt.attempt_id is not distinct from entry.attempt_id
     where category <> 'non_gpu'

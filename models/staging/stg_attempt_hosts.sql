@@ -31,7 +31,8 @@ starts as (
     from records group by all
 ),
 marked as (
-    select *, start_ms + clock_skew_ms() > coalesce(max(end_ms) over earlier, 0)
+    select *, lag(start_ms) over earlier is null
+        or start_ms + clock_skew_ms() > coalesce(max(end_ms) over earlier, 0)
         and (max(end_ms) over earlier is not null
             or start_ms > lag(start_ms) over earlier + clock_skew_ms())
         as is_new_attempt
@@ -42,15 +43,15 @@ marked as (
     )
 ),
 numbered as (
-    select *, count(*) filter (is_new_attempt)
-        over (partition by origin, cluster, run_id, namesake order by start_ms) as attempt_number
+    select *, last_value(if(is_new_attempt, start_ms, null) ignore nulls)
+        over (partition by origin, cluster, run_id, namesake order by start_ms) as first_ms
     from marked
 ),
 ranked as (
     select
         records.*,
-        dense_rank() over (order by records.origin, records.cluster, records.run_id,
-            records.namesake, attempt_number)
+        dense_rank() over (order by first_ms, records.origin, records.cluster, records.run_id,
+            records.namesake)
             as attempt_id,
         -- A finished record beats a running one, a later sight an earlier, a later load an earlier.
         row_number() over (order by
