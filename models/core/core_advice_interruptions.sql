@@ -23,7 +23,7 @@ runs as (
 rates as (
     select
         month, team, provider, currency, is_cash, is_spot,
-        arg_max(example, (lost_us, attempt_id)) filter (lost_us > 0) as worst,
+        arg_max(example, (lost_us, example)) filter (lost_us > 0) as worst,
         count(lost_us) as interruptions,
         2 * count(lost_us) filter (checkpoint_ms is not null) > interruptions as is_loss_known,
         sum(ms_in_month(start_ms, end_ms, month)) / interruptions / minute_ms() as minutes_between,

@@ -34,9 +34,12 @@ select
     parts.*, experiment, gpu_count, is_named_on_purpose, hours, gpu_hours, compared.runs, cheapest,
     1 - cheapest.gpu_hours / gpu_hours as saving_share
 from parts join whole_runs using (attempt_id)
-join (select * exclude (run_id, gpu_model), gpu_model as model from compared) as compared
-    using (experiment, gpu_count)
-where model is not distinct from gpu_model and gpu_count <> cheapest.gpu_count
+-- As one key, so that no plan starts by joining on the GPU model alone.
+join (
+    select (experiment, gpu_count, gpu_model) as setup, hours, gpu_hours, runs, cheapest
+    from compared
+) as compared on setup = (experiment, gpu_count, gpu_model)
+where gpu_count <> cheapest.gpu_count
     -- More GPUs that were much faster than in proportion probably did other work. So did slower
     -- ones, where the runs only share a job name.
     and if(gpu_count < cheapest.gpu_count, saving_share <= 0.2,

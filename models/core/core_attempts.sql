@@ -32,7 +32,7 @@ merged as (
     from stg_attempts as own
     left join inside using (attempt_id)
     left join core_nested_runs using (attempt_id)
-    where own.gpu_count > 0 or allocation_id is not null
+    where own.gpu_count > 0 or allocation_id is not null or own.origin = 'run'
 ),
 -- A job is stopped at the two-minute warning, and a scheduler notices a lost node late.
 reclaimed as (

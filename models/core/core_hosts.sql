@@ -2,6 +2,7 @@
 -- An attempt with no host gets a stand-in of its own, whose name is NULL.
 with held as (
     select held.* from stg_attempt_hosts as held anti join core_nested_runs using (attempt_id)
+    where gpu_count > 0
 ),
 from_runs as (
     select

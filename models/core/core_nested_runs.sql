@@ -3,7 +3,7 @@
 -- Empty without: stg_attempt_hosts
 with ranked as (
     select
-        attempt_id, run_id, raw_id, name, inside_id, "user", host, start_ms, end_ms,
+        attempt_id, run_id, raw_id, name, inside_id, "user", host, gpu_count, start_ms, end_ms,
         (start_ms + end_ms) // 2 as middle_ms,
         if(sample_host is null, gpu_indices, null) as gpu_indices,
         case when is_scheduler(origin) then 0 when origin = 'wandb' then 2
@@ -13,7 +13,7 @@ with ranked as (
 inner_runs as (from ranked where depth > 0),
 allocations as (
     select *, unnest(days_of(start_ms, end_ms)) as day
-    from ranked where depth < (select max(depth) from ranked)
+    from ranked where gpu_count > 0 and depth < (select max(depth) from ranked)
 ),
 named as (select *, unnest(list_distinct([run_id, raw_id, name])) as known_as from allocations),
 candidates as (

@@ -22,8 +22,9 @@ with records as (
     from stg_attempt_records as record
     join sources using (source_id)
     left join stg_host_names as names on names.name = record.host
-    -- A tracker run with no GPU metrics still tells of the job that it ran inside.
-    where gpu_count > 0 or gpu_count is null and inside_id is not null
+    -- A tracker run with no GPU metrics still tells of the job that it ran inside, and a command
+    -- that was recorded on purpose is listed even if it used no GPU.
+    where gpu_count > 0 or gpu_count is null and inside_id is not null or origin = 'run'
 ),
 -- Records of one run that overlap in time are one attempt: its other hosts, or its other versions.
 starts as (
