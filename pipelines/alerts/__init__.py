@@ -1,0 +1,1 @@
+"""Alerts: found in the published warehouse, and delivered once."""

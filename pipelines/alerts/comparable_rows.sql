@@ -1,0 +1,59 @@
+-- Grain: the ledger's rows of 35 days, less those that would make the weeks unlike each other.
+-- `value` is GPU-hours at the machine's mean rate, so that a change of price moves no share.
+with lapsed_overrides as (select override_number from overrides where expires <= $last_day),
+windowed as (
+    select
+        day - $first_day as day_number, entry.team, team_rule, entry.run_id, cost_basis,
+        entry.currency, entry.cost, entry.gpu_hours,
+        coalesce(resource_id, host, provider, '') as machine,
+        coalesce(host, resource_id) as machine_name,
+        entry.attempt_key is not null as is_held,
+        coalesce(run."user", machine) as actor,
+        coalesce(found_category, category) as found,
+        found in ('oom_retry', 'interrupted', 'ablation_tax') as is_lost_work,
+        case
+            -- Nobody knew yet how that run would end.
+            when is_lost_work and run.ended_at > $cutoff then null
+            -- An override is a rule: neither its start nor its end is a change in behaviour.
+            when found = category or override_number in (from lapsed_overrides) then found
+        end as counted_as
+    from ledger as entry left join runs as run using (attempt_key)
+    where day between $first_day and $last_day
+        and (found = 'unused_commitment' or entry.gpu_hours is distinct from 0)
+),
+machines as (
+    select
+        machine, min(day_number) as first_seen, max(day_number) as last_seen,
+        min(day_number) filter (is_held) as first_held,
+        bool_or(cost_basis in ('bill', 'estimate')) as is_rented
+    from windowed group by machine
+),
+rates as (
+    select machine, currency, sum(cost)::double / sum(gpu_hours) as rate
+    from windowed where gpu_hours > 0 and cost is not null
+    group by all having rate > 0
+),
+valued as (
+    select
+        windowed.* exclude (currency), machines.* exclude (machine),
+        cost is not null or rate is not null as is_priced,
+        coalesce(windowed.currency, rates.currency) as currency,
+        coalesce(nullif(gpu_hours, 0) * rate, cost::double, gpu_hours) as value
+    from windowed join machines using (machine)
+    left join (
+        from rates qualify count(*) over (partition by machine) = 1
+    ) as rates using (machine)
+    -- Where a dated rule moves spend between teams, it is left out for both.
+    where actor not in (select actor from windowed where list_contains($dated_rules, team_rule))
+        -- Its job records began late.
+        and coalesce(first_held - first_seen < 14, true)
+)
+select day_number, team, is_priced, currency, hash(team, is_priced, currency) as payer,
+    hash(machine) as machine, machine_name, run_id, is_held, found, is_lost_work, counted_as, value
+from valued
+where value > 0
+-- With no bill, a host enters the ledger when its data does. Among lasting hosts, a new one is
+-- better coverage; where hosts come and go, it is ordinary.
+qualify is_rented or first_seen < 14 or coalesce(
+    sum(value) filter (day_number < 28 and last_seen < 28) over (partition by team)
+        > sum(value) filter (day_number < 28) over (partition by team) / 2, false)

@@ -1,0 +1,176 @@
+"""Tells each team what is new and what is resolved, once.
+
+A message is stored before it is sent and dropped after, so a crash may repeat it but not lose it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, timedelta
+
+from gpuledger.models.alert import Alert
+from gpuledger.models.database import Connection
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.settings import load_settings
+from gpuledger.models.settings.alerts import Alerts, Rule
+from gpuledger.pipelines.alerts.digest import digests
+from gpuledger.pipelines.alerts.routing import route_digest, routes_for, send
+from gpuledger.pipelines.alerts.rules import find_alerts, has_lapsed, replay
+from gpuledger.pipelines.alerts.situation import Situation, data_reach
+from gpuledger.pipelines.alerts.state import (
+    Message,
+    OpenAlert,
+    State,
+    load_state,
+    save_state,
+    sole_sender,
+)
+from gpuledger.pipelines.home import Home
+from gpuledger.pipelines.store import Store
+from gpuledger.pipelines.warehouse import is_simulated, open_warehouse
+from gpuledger.reports import alert_messages
+from gpuledger.reports.formats import counted
+
+
+@dataclass(frozen=True)
+class Delivery:
+    alerts: list[Alert]
+    """All that are open."""
+    messages_sent: int
+    unrouted: int
+    """Open alerts that no route takes."""
+    failure: str | None
+
+
+def today() -> date:
+    return datetime.now(UTC).date()
+
+
+def preview(home: Home, as_of: date | None = None, since: date | None = None) -> list[Alert]:
+    """Sends and stores nothing. A past day is judged afresh, whatever has been sent."""
+    with open_warehouse(home) as warehouse:
+        if as_of is None and since is None:
+            return find_alerts(_present(home, warehouse, load_state(home), today()))
+        now = _present(home, warehouse, State(), today())
+        # That a source has no good pull today says nothing about the past.
+        pulls = {name: at for name, at in now.last_pulls.items() if at}
+        now = replace(now, day=as_of or now.day, last_pulls=pulls)
+        if since and since > now.day:
+            raise GpuledgerError(f"--since {since} is after {now.day}. Give an earlier day.")
+        return list(replay(now, since or now.day))
+
+
+def deliver(home: Home, day: date | None = None, failed_run: str | None = None) -> Delivery:
+    """`failed_run` says which scheduled run broke off before it got here."""
+    with open_warehouse(home) as warehouse, sole_sender(home) as state:
+        now = replace(_present(home, warehouse, state, day or today()), failed_run=failed_run)
+        alerts, settings = find_alerts(now), now.settings.alerts
+        _queue_changes(state, alerts, settings, now.day, day or today())
+        monday = now.day - timedelta(days=now.day.weekday())
+        if state.digest_week != monday and any(route.weekly_digest for route in settings.routes):
+            state.digest_week = monday
+            state.outbox += [
+                each for each in digests(now, alerts) if routes_for(settings, each.team, None)
+            ]
+        save_state(home, state)
+        sent, failure = _empty_outbox(home, state, settings, is_simulated(warehouse))
+    unrouted = sum(not routes_for(settings, alert.team, alert.rule) for alert in alerts)
+    return Delivery(alerts, sent, unrouted, failure)
+
+
+def snooze(home: Home, alert_id: str, days: int) -> date:
+    """Returns the day on which it speaks again."""
+    known = {alert.id for alert in preview(home)}
+    with sole_sender(home) as state:
+        if alert_id not in {*known, *state.open_alerts, *state.snoozed_until}:
+            raise GpuledgerError(
+                f"No open alert has the id {alert_id}. `gpuledger alerts --dry-run` lists them."
+            )
+        until = state.snoozed_until[alert_id] = today() + timedelta(days=days)
+        if alert_id in state.open_alerts:
+            state.open_alerts[alert_id].is_reminder_due = True
+        save_state(home, state)
+    return until
+
+
+def _present(home: Home, warehouse: Connection, state: State, day: date) -> Situation:
+    settings, collected = load_settings(home.settings_file), Store(home).collected
+    if is_simulated(warehouse):  # the demo's story has its own last day
+        until = max(row["until"] for row in data_reach(warehouse, datetime.max))
+        day = (until - timedelta(seconds=1)).date()
+    pulls = {name: collected.get(name, {}).get("collected_at") for name in settings.sources}
+    return Situation(
+        warehouse,
+        settings,
+        day,
+        {key: each.alert for key, each in state.open_alerts.items()},
+        {name: at and datetime.fromisoformat(at) for name, at in pulls.items()},
+    )
+
+
+def _queue_changes(
+    state: State, alerts: list[Alert], settings: Alerts, day: date, clock_day: date
+) -> None:
+    state.snoozed_until = {key: end for key, end in state.snoozed_until.items() if end > clock_day}
+    earlier, state.open_alerts = state.open_alerts, {}
+    news = []
+    for alert in alerts:
+        entry = state.open_alerts[alert.id] = earlier.pop(alert.id, OpenAlert(alert=alert))
+        entry.alert = alert
+        is_due = entry.is_reminder_due or alert.stage not in entry.stages_sent
+        is_heard = routes_for(settings, alert.team, alert.rule)
+        if is_due and is_heard and alert.id not in state.snoozed_until:
+            entry.stages_sent = [*entry.stages_sent, alert.stage]
+            entry.is_reminder_due = False
+            news.append(alert)
+    resolved = [
+        entry.alert
+        for key, entry in earlier.items()
+        if entry.stages_sent
+        and key not in state.snoozed_until
+        and entry.alert.rule not in settings.muted_rules
+        and not has_lapsed(entry.alert, day)
+    ]
+    for (team, rule), group in _grouped(news).items():
+        title, body = alert_messages.announcement(group)
+        state.outbox.append(Message(team=team, rule=rule, title=title, body=body, is_warning=True))
+    for (team, rule), group in _grouped(resolved).items():
+        title, body = alert_messages.resolution(group)
+        state.outbox.append(Message(team=team, rule=rule, title=title, body=body))
+
+
+def _grouped(alerts: Iterable[Alert]) -> Mapping[tuple[str | None, Rule], list[Alert]]:
+    groups = defaultdict(list)
+    for alert in alerts:
+        groups[alert.team, alert.rule].append(alert)
+    return groups
+
+
+def _empty_outbox(
+    home: Home, state: State, settings: Alerts, is_demo: bool
+) -> tuple[int, str | None]:
+    sent, failures = 0, {}
+    for message in list(state.outbox):
+        routes = routes_for(settings, message.team, message.rule)
+        marked = message.model_copy(update={"title": "[Simulated] " * is_demo + message.title})
+        for route in routes:
+            if route_digest(route) in message.delivered_to:
+                continue
+            try:
+                send(route, marked)
+            except GpuledgerError as error:
+                failures[settings.routes.index(route) + 1] = str(error)
+            else:
+                sent += 1
+                message.delivered_to.append(route_digest(route))
+                save_state(home, state)
+        if routes and all(route_digest(route) in message.delivered_to for route in routes):
+            state.outbox.remove(message)
+            save_state(home, state)
+    if not failures:
+        return sent, None
+    causes = "\n".join(f"alerts.routes[{number}]: {why}." for number, why in failures.items())
+    return sent, (
+        f"Could not deliver {counted(len(state.outbox), 'message')}.\n{causes}\n"
+        "Nothing is lost: the next `gpuledger alerts` tries again."
+    )

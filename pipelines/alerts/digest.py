@@ -1,0 +1,67 @@
+"""A team's week in a few lines, with up to three actions."""
+
+from collections.abc import Iterator, Sequence
+from datetime import date
+
+from gpuledger.models.alert import Alert
+from gpuledger.models.database import Row
+from gpuledger.pipelines.alerts.situation import Situation, in_cents
+from gpuledger.pipelines.alerts.state import Message
+from gpuledger.reports import formats
+from gpuledger.reports.formats import Unit
+
+_WEEKS = """
+    select team, cost is not null as is_priced, currency,
+        sum(size) filter (is_recent) as total,
+        coalesce(sum(size) filter (is_recent and is_waste), 0) as waste,
+        coalesce(sum(size) filter (is_recent and category = 'unobserved'), 0) as unobserved,
+        coalesce(sum(size) filter (not is_recent), 0) as before
+    from (
+        select *, day > $last_day - 7 as is_recent,
+            coalesce(cost, gpu_hours::decimal(38, 12)) as size
+        from ledger where day between $last_day - 13 and $last_day and category <> 'non_gpu'
+    )
+    group by all having total > 0 order by team, is_priced desc, currency
+"""
+_ACTIONS = """
+    select title, fix, monthly_saving, currency, is_cash from recommendations
+    where team = $team and month between strftime($last_day - 31, '%Y-%m')
+        and strftime($last_day, '%Y-%m')
+    qualify month = max(month) over ()
+    order by monthly_saving desc nulls last, title limit 3
+"""
+
+
+def digests(now: Situation, open_alerts: Sequence[Alert]) -> Iterator[Message]:
+    last_day = now.last_whole_day()
+    if last_day is None or (now.day - last_day).days > 7:
+        return
+    weeks = now.rows(_WEEKS, last_day=last_day)
+    for team in dict.fromkeys(row["team"] for row in weeks):
+        lines = [_spending(row) for row in weeks if row["team"] == team]
+        lines += [f"Open: {alert.title}" for alert in open_alerts if alert.team == team][:5]
+        yield Message(
+            team=team,
+            rule=None,
+            title=f"{team}: GPUs in the week to {formats.day(last_day)}",
+            body="\n".join([*lines, *_actions(now, team, last_day)]),
+        )
+
+
+def _spending(row: Row) -> str:
+    unit, total = Unit(row["is_priced"], row["currency"]), row["total"]
+    line = f"Used {unit.phrase(total)}, against {unit.phrase(row['before'])} the week before. "
+    if row["unobserved"] == total:
+        return line + "None of it was observed, so its waste is unknown."
+    line += f"Waste: {unit.phrase(row['waste'])} ({formats.percent(row['waste'], total)})."
+    unseen = f" Not observed: {formats.percent(row['unobserved'], total)}."
+    return line + unseen * bool(row["unobserved"])
+
+
+def _actions(now: Situation, team: str, last_day: date) -> Iterator[str]:
+    for number, row in enumerate(now.rows(_ACTIONS, team=team, last_day=last_day), 1):
+        worth = ""
+        if row["monthly_saving"] is not None:
+            saving = Unit(True, row["currency"]).phrase(in_cents(row["monthly_saving"]))
+            worth = f" ({'saves' if row['is_cash'] else 'frees capacity worth'} {saving} a month)"
+        yield f"{number}. {row['title']}{worth}. {row['fix']}"

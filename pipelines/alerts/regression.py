@@ -1,0 +1,145 @@
+"""`waste_regression`: a team's share of one kind of waste has risen."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date, timedelta
+from importlib.resources import files
+
+from gpuledger.models.alert import Alert, alert_id
+from gpuledger.models.settings.alerts import Alerts
+from gpuledger.pipelines.alerts.situation import Situation, amount_fields, in_cents
+from gpuledger.pipelines.alerts.variation import BASELINE, WEEK, Comparison, compare
+from gpuledger.reports import formats
+from gpuledger.reports.alert_messages import explain_command
+from gpuledger.reports.categories import CATEGORIES
+from gpuledger.reports.formats import Unit
+
+_NEXT_STEPS = {
+    "idle": "Release GPUs that are held with no work, and look for hangs and slow data loading.",
+    "over_provisioning": "Ask for only the GPUs that these runs use.",
+    "oom_retry": "Size the job with `gpuledger preflight` before it is launched again.",
+    "interrupted": "Find why these runs stop, and checkpoint more often.",
+    "ablation_tax": "Try changes on one small GPU first, or declare the trials as a sweep.",
+    "unused_commitment": "Move on-demand work onto the committed capacity.",
+}
+_NEEDS_RECORDS = ("oom_retry", "interrupted", "ablation_tax")
+_CULPRITS = f"""
+    select run_id, if(run_id is null, machine_name, null) as host,
+        coalesce(sum(value) filter (counted_as = $category), 0) as waste
+    from comparable_rows
+    where day_number >= {BASELINE} and team = $team and is_priced = $is_priced
+        and currency is not distinct from $currency
+    group by all
+    having waste > $usual * sum(value) and coalesce(run_id, host) is not null
+    order by waste - $usual * sum(value) desc, run_id, host
+"""
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Series:
+    team: str
+    category: str
+    unit: Unit
+    wastes: list[float]
+    totals: list[float]
+
+    @property
+    def subject(self) -> str:
+        return (self.unit.currency or "money") if self.unit.is_money else "GPU-hours"
+
+
+def waste_regression(now: Situation) -> Iterator[Alert]:
+    last_day = now.last_whole_day()
+    if last_day is None or (now.day - last_day).days > WEEK:
+        yield from now.still_open("waste_regression")
+        return
+    limits = now.settings.alerts
+    for series in daily_series(now, last_day):
+        week = compare(series.wastes, series.totals)
+        key = alert_id("waste_regression", series.team, series.category, series.subject)
+        earlier = now.open_alerts.get(key)
+        if week and _has_risen(week, limits) and in_cents(week.excess) >= now.floor(series.unit):
+            alert = _alert(now, series, week, last_day)
+            kept = earlier.model_dump(include={"usual_share", "lapses_on"}) if earlier else {}
+            yield alert.model_copy(update=kept)
+        elif earlier and (week is None or _is_still_up(week, earlier, limits)):
+            yield earlier
+
+
+def _has_risen(week: Comparison, limits: Alerts) -> bool:
+    points = round(100 * week.rise, 6)
+    return points >= limits.regression_points and week.stands_out(limits.regression_deviations)
+
+
+def _is_still_up(week: Comparison, earlier: Alert, limits: Alerts) -> bool:
+    """Against the share before it began: a rise that lasts soon becomes its own baseline."""
+    return week.share - (earlier.usual_share or 0) > limits.regression_points / 100 / 2
+
+
+def daily_series(now: Situation, last_day: date) -> Iterator[Series]:
+    first_day = last_day - timedelta(days=BASELINE + WEEK - 1)
+    dated_rules = [
+        f"teams.rules[{number}]"
+        for number, rule in enumerate(now.settings.teams.rules, 1)
+        if any(day and first_day < day <= last_day for day in (rule.valid_from, rule.valid_to))
+    ]
+    now.warehouse.execute(
+        f"create or replace temp table comparable_rows as {_query('comparable_rows')}",
+        {
+            "first_day": first_day,
+            "last_day": last_day,
+            "cutoff": now.cutoff,
+            "dated_rules": dated_rules,
+        },
+    )
+    for row in now.rows(_query("daily_waste")):
+        if row["had_records"] or row["category"] not in _NEEDS_RECORDS:
+            wastes, totals = [0.0] * (BASELINE + WEEK), [0.0] * (BASELINE + WEEK)
+            for position, day in enumerate(row["day_numbers"]):
+                wastes[day], totals[day] = row["wastes"][position], row["totals"][position]
+            unit = Unit(row["is_priced"], row["currency"])
+            yield Series(row["team"], row["category"], unit, wastes, totals)
+
+
+def _query(name: str) -> str:
+    return (files("gpuledger.pipelines.alerts") / f"{name}.sql").read_text(encoding="utf-8")
+
+
+def _alert(now: Situation, series: Series, week: Comparison, last_day: date) -> Alert:
+    unit = series.unit
+    culprits = now.rows(
+        _CULPRITS,
+        team=series.team,
+        category=series.category,
+        is_priced=unit.is_money,
+        currency=unit.currency,
+        usual=week.usual_share,
+    )
+    named = [
+        (f"Run {row['run_id']}" if row["run_id"] else f"{row['host']}, outside any run")
+        + f": {unit.phrase(in_cents(row['waste']))}"
+        for row in culprits[:_MOST_NAMED]
+    ]
+    step = _NEXT_STEPS[series.category]
+    if culprits:
+        step += f" Start with {explain_command(culprits[0]['run_id'] or culprits[0]['host'])}"
+    return Alert(
+        rule="waste_regression",
+        team=series.team,
+        category=series.category,
+        subject=series.subject,
+        day=now.day,
+        title=f"{CATEGORIES[series.category].label} rose from {week.usual_share:.0%} to "
+        f"{week.share:.0%} of {unit.noun}: {unit.phrase(in_cents(week.excess))} more in a week",
+        evidence=(
+            f"The 7 days to {formats.day(last_day)} are {100 * week.rise:.1f} points above the "
+            f"four weeks before. An ordinary week varies by {100 * week.deviation:.1f}.",
+            *named,
+        ),
+        runs=tuple(row["run_id"] for row in culprits if row["run_id"])[:50],
+        next_step=step,
+        lapses_on=now.day + timedelta(days=BASELINE),
+        usual_share=week.usual_share,
+        **amount_fields(unit, week.excess),
+    )

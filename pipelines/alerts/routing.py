@@ -1,0 +1,87 @@
+"""Which routes take a message, and sending it through apprise."""
+
+import hashlib
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.settings.alerts import VARIABLE, Alerts, Route, Rule
+from gpuledger.pipelines.alerts.state import Message
+
+
+def routes_for(settings: Alerts, team: str | None, rule: Rule | None) -> list[Route]:
+    """With no rule, the routes for the team's digest."""
+    willing = [
+        route
+        for route in settings.routes
+        if (not route.rules or rule in route.rules if rule else route.weekly_digest)
+    ]
+    named = [
+        route
+        for route in willing
+        if any(fnmatchcase((team or "").lower(), pattern.lower()) for pattern in route.teams)
+    ]
+    # A route that listens to all teams takes nothing away from the fallback.
+    if any("*" not in route.teams for route in named):
+        return named
+    return named + [route for route in willing if not route.teams]
+
+
+def route_digest(route: Route) -> str:
+    return hashlib.sha256(route.url.encode()).hexdigest()[:16]
+
+
+def send(route: Route, message: Message) -> None:
+    """Raises an error whose text holds no part of the address."""
+    import apprise
+
+    if unset := [name for name in VARIABLE.findall(route.url) if not os.environ.get(name)]:
+        raise GpuledgerError(f"the environment variable {unset[0]} is not set")
+    with _held_back_logs() as lines:
+        services = apprise.Apprise(asset=apprise.AppriseAsset(app_id="gpuledger"))
+        if not services.add(VARIABLE.sub(lambda name: os.environ[name[1]], route.url)):
+            raise GpuledgerError("apprise does not understand its url")
+        is_sent = services.notify(
+            title=_without_mentions(message.title),
+            body=_without_mentions(message.body),
+            body_format=apprise.NotifyFormat.TEXT,
+            notify_type="warning" if message.is_warning else "info",
+        )
+    if not is_sent:
+        status = re.search(r"error=(\d{3})\b", " ".join(lines))
+        raise GpuledgerError(
+            f"the service answered {status[1]}" if status else "the service did not take it"
+        )
+
+
+def _without_mentions(text: str) -> str:
+    """A job's name must not ring a whole channel, or pass for a link."""
+    return re.sub(r"<(?=\S)|@(?=everyone|here|channel|all)", "\\g<0>\N{ZERO WIDTH SPACE}", text)
+
+
+class _Collector(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.lines.append(record.getMessage())
+
+
+@contextmanager
+def _held_back_logs() -> Iterator[list[str]]:
+    """These libraries log addresses, tokens and all."""
+    collector = _Collector()
+    loggers = [logging.getLogger(name) for name in ("apprise", "urllib3")]
+    before = [(logger.handlers, logger.propagate) for logger in loggers]
+    for logger in loggers:
+        logger.handlers, logger.propagate = [collector], False
+    try:
+        yield collector.lines
+    finally:
+        for logger, (handlers, propagate) in zip(loggers, before, strict=True):
+            logger.handlers, logger.propagate = handlers, propagate

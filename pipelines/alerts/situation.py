@@ -1,0 +1,87 @@
+"""What the rules may know: the warehouse up to the end of one day, and the alerts still open."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import cached_property
+
+from gpuledger.models.alert import Alert
+from gpuledger.models.database import Connection, Row, fetch_rows
+from gpuledger.models.settings import Settings
+from gpuledger.models.settings.alerts import Rule
+from gpuledger.reports.formats import Unit
+
+BILL, SAMPLES, RECORDS = "bill", "samples", "records"
+_REACH = f"""
+    select '{BILL}' as kind, provider, least(max(ended_at), $cutoff) as until
+    from billing_lines where line_kind = 'usage' and started_at < $cutoff group by provider
+    union all
+    select '{SAMPLES}', null, least(max(ended_at), $cutoff)
+    from gpu_timeline where signal <> 'job_mean' and started_at < $cutoff having count(*) > 0
+    union all
+    select '{RECORDS}', null, least(max(ended_at), $cutoff)
+    from runs where started_at < $cutoff having count(*) > 0
+    order by all
+"""
+
+
+def data_reach(warehouse: Connection, cutoff: datetime) -> list[Row]:
+    """How far each provider's bill, the samples and the job records go, up to `cutoff`."""
+    return fetch_rows(warehouse, _REACH, {"cutoff": cutoff})
+
+
+@dataclass(frozen=True)
+class Situation:
+    warehouse: Connection
+    settings: Settings
+    day: date
+    open_alerts: Mapping[str, Alert] = field(default_factory=dict)
+    last_pulls: Mapping[str, datetime | None] = field(default_factory=dict)
+    """Each source's last good pull, or None if it has had none."""
+    failed_run: str | None = None
+
+    @property
+    def cutoff(self) -> datetime:
+        return datetime.combine(self.day + timedelta(days=1), time())
+
+    @cached_property
+    def reach(self) -> list[Row]:
+        return data_reach(self.warehouse, self.cutoff)
+
+    def reach_of(self, *kinds: str) -> datetime | None:
+        return max((row["until"] for row in self.reach if row["kind"] in kinds), default=None)
+
+    def last_whole_day(self, *kinds: str) -> date | None:
+        until = self.reach_of(*kinds or (BILL, SAMPLES, RECORDS))
+        # A day's last reading or job may end a little before midnight.
+        return until and (until + timedelta(hours=1)).date() - timedelta(days=1)
+
+    def days_since(self, moment: datetime) -> int:
+        """Whole days with nothing in them, before this one."""
+        return (self.cutoff - moment).days - 1
+
+    def is_stale(self, moment: datetime) -> bool:
+        return self.days_since(moment) >= self.settings.alerts.stale_days
+
+    def still_open(self, rule: Rule) -> list[Alert]:
+        """For a rule that cannot judge: missing data resolves nothing."""
+        return [alert for alert in self.open_alerts.values() if alert.rule == rule]
+
+    def floor(self, unit: Unit) -> Decimal:
+        limits = self.settings.alerts
+        return limits.min_amount if unit.is_money else limits.min_gpu_hours
+
+    def rows(self, query: str, **parameters: object) -> list[Row]:
+        return fetch_rows(self.warehouse, query, parameters)
+
+
+def in_cents(amount: Decimal | float) -> Decimal:
+    return round(Decimal(amount), 2)
+
+
+def amount_fields(unit: Unit, size: Decimal | float) -> Row:
+    """An alert's money, or its GPU-hours where they have no price."""
+    if unit.is_money:
+        return {"amount": in_cents(size), "currency": unit.currency}
+    return {"gpu_hours": round(float(size), 2)}

@@ -1,0 +1,84 @@
+"""What has been sent, snoozed or is still to send: `data/alerts.json`.
+
+It lies beside the record, to be backed up with it, but outside the index, so that the warehouse
+stays up to date.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from gpuledger.models.alert import Alert
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.settings.alerts import Rule
+from gpuledger.pipelines.home import Home, move_into_place
+
+_FORMAT_VERSION = 1
+
+
+class OpenAlert(BaseModel):
+    alert: Alert
+    stages_sent: list[str] = []
+    is_reminder_due: bool = False
+
+
+class Message(BaseModel):
+    """It names a team and no address, so that it follows a route that is put right."""
+
+    team: str | None
+    rule: Rule | None
+    """None for a digest."""
+    title: str
+    body: str
+    is_warning: bool = False
+    delivered_to: list[str] = []
+    """Digests of the routes that have it. An address may hold a secret."""
+
+
+class State(BaseModel):
+    format_version: int = _FORMAT_VERSION
+    open_alerts: dict[str, OpenAlert] = {}
+    snoozed_until: dict[str, date] = {}
+    outbox: list[Message] = []
+    digest_week: date | None = None
+    """The Monday of the last week in which digests were written."""
+
+
+def _file(home: Home) -> Path:
+    return home.data / "alerts.json"
+
+
+def load_state(home: Home) -> State:
+    path = _file(home)
+    if not path.exists():
+        return State()
+    try:
+        stored = json.loads(path.read_text(encoding="utf-8"))
+        if stored["format_version"] > _FORMAT_VERSION:
+            raise GpuledgerError(f"{path} was written by a later gpuledger. Upgrade this one.")
+        return State.model_validate(stored)
+    except (ValueError, KeyError, TypeError):
+        raise GpuledgerError(
+            f"{path} is damaged. Restore it from a backup, or delete it, and open alerts will be "
+            "sent once more."
+        ) from None
+
+
+def save_state(home: Home, state: State) -> None:
+    draft = _file(home).with_name(".alerts.json")
+    draft.parent.mkdir(exist_ok=True)
+    draft.write_text(state.model_dump_json(indent=1), encoding="utf-8")
+    move_into_place(draft, _file(home))
+
+
+@contextmanager
+def sole_sender(home: Home) -> Iterator[State]:
+    """A lock of its own: a slow mail server must not hold up a build."""
+    from filelock import FileLock
+
+    with FileLock(home.folder / "alerts.lock"):
+        yield load_state(home)
