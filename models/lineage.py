@@ -48,9 +48,13 @@ def needed_for(targets: Iterable[str]) -> list[Model]:
 
 
 def _model(name: str, layer: str, sql: str) -> Model:
+    return Model(name, layer, sql, tables_read(sql) - {name})
+
+
+def tables_read(sql: str) -> frozenset[str]:
     """A parser would take longer to import than a small build takes."""
     code = re.sub(r"--.*|'(?:[^']|'')*'", "", sql)
     named = re.findall(r"\b(?:from|join)\s+(\w+)\b(?![(.])", code)
     prefixed = re.findall(r"\b(?:stg|core)_\w+", code)
     own = re.findall(r"(\w+)(?: \([\w\s,]+\))? as (?:materialized )?\(", code)
-    return Model(name, layer, sql, frozenset({*named, *prefixed} - {*own, name}))
+    return frozenset({*named, *prefixed} - {*own})

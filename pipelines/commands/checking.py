@@ -1,0 +1,45 @@
+"""The check command."""
+
+from typing import Annotated
+
+import typer
+
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.pipelines.commands.options import HomeOption, console_progress
+from gpuledger.pipelines.home import Home
+
+app = typer.Typer()
+
+
+@app.command()
+def check(
+    context: typer.Context,
+    build: Annotated[
+        bool, typer.Option("--build", help="Build first, and publish only if no check blocks it.")
+    ] = False,
+    home: HomeOption = None,
+) -> None:
+    """Run the data-quality checks on the warehouse."""
+    from gpuledger.pipelines.freshness import is_up_to_date
+    from gpuledger.pipelines.quality.gate import build_if_sound, check_published
+    from gpuledger.reports.formats import counted
+    from gpuledger.reports.query_results import printable
+
+    place, progress = Home.at(home or context.obj), console_progress()
+    if not build and place.warehouse.exists() and not is_up_to_date(place):
+        progress.warn("The warehouse is behind the data or the settings. Add --build.")
+    verdict = build_if_sound(place, progress) if build else check_published(place)
+    troubled = sorted(
+        (each for each in verdict.outcomes if each.problems), key=lambda each: not each.blocks
+    )
+    for outcome in troubled:
+        print(printable(outcome.describe()), end="\n\n")
+    print(
+        f"{counted(len(verdict.outcomes), 'check')}: {len(verdict.outcomes) - len(troubled)} "
+        f"passed, {len(troubled) - len(verdict.blocking)} warned, {len(verdict.blocking)} failed."
+    )
+    if verdict.blocking:
+        raise GpuledgerError(
+            f"A blocking check failed: {', '.join(verdict.blocking)}."
+            + " The warehouse was left as it was." * build
+        )

@@ -1,0 +1,1 @@
+"""Data-quality checks. Only `validation` imports Great Expectations."""

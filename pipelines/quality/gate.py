@@ -1,0 +1,58 @@
+"""Checks a published warehouse, or a new one before it is published."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from gpuledger.models.database import Connection, fetch_value
+from gpuledger.models.errors import CheckFailedError
+from gpuledger.models.lineage import all_models
+from gpuledger.models.settings import load_settings
+from gpuledger.pipelines.build import build
+from gpuledger.pipelines.home import Home
+from gpuledger.pipelines.progress import Progress
+from gpuledger.pipelines.quality.check import Outcome
+from gpuledger.pipelines.quality.suites import all_checks
+from gpuledger.pipelines.quality.validation import validate
+from gpuledger.pipelines.warehouse import open_warehouse
+
+
+@dataclass
+class Verdict:
+    outcomes: list[Outcome] = field(default_factory=list)
+    rows_by_model: dict[str, int] = field(default_factory=dict)
+    """Empty unless the models were built."""
+
+    @property
+    def blocking(self) -> list[str]:
+        return [outcome.check.name for outcome in self.outcomes if outcome.blocks]
+
+
+def check_published(home: Home) -> Verdict:
+    with open_warehouse(home) as warehouse:
+        return Verdict(_run_checks(home, warehouse))
+
+
+def build_if_sound(home: Home, progress: Progress) -> Verdict:
+    """Where a blocking check fails, the last warehouse stays in place."""
+    verdict = Verdict()
+
+    def gate(models: Connection) -> None:
+        verdict.outcomes = _run_checks(home, models)
+        verdict.rows_by_model = {
+            name: fetch_value(models, f"select count(*) from {name}") for name in all_models()
+        }
+        if verdict.blocking:
+            raise CheckFailedError
+
+    try:
+        result = build(home, progress, before_publishing=gate)
+    except CheckFailedError:
+        if verdict.blocking:
+            return verdict
+        raise
+    return check_published(home) if result.was_up_to_date else verdict
+
+
+def _run_checks(home: Home, connection: Connection) -> list[Outcome]:
+    settings = load_settings(home.settings_file)
+    return validate(connection, all_checks(settings, datetime.now(UTC).date()))
