@@ -1,13 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
+GPULEDGER_HOME ?= $(CURDIR)/gpuledger-home
+DAGSTER_HOME ?= $(GPULEDGER_HOME)/dagster
+PORT ?= 3000
 
-.PHONY: demo test lint docs setup
+.PHONY: demo dagster test bench lint docs setup
 
 demo: setup
 	$(BIN)/gpuledger demo
 
+dagster: setup
+	mkdir -p "$(DAGSTER_HOME)"
+	test -e "$(DAGSTER_HOME)/dagster.yaml" || cp dagster.yaml "$(DAGSTER_HOME)"
+	GPULEDGER_HOME="$(GPULEDGER_HOME)" DAGSTER_HOME="$$(cd "$(DAGSTER_HOME)" && pwd)" \
+		$(BIN)/dagster dev --host 127.0.0.1 --port $(PORT)
+
 test: setup
 	$(BIN)/pytest -n auto
+
+bench: setup
+	$(BIN)/python benchmarks/speed.py
 
 lint: setup
 	$(BIN)/ruff check .

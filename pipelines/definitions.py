@@ -1,68 +1,45 @@
-"""The Dagster assets. Each is a few lines around the function that the CLI calls."""
+"""The Dagster definitions, for the home in GPULEDGER_HOME."""
+
+import warnings
+from collections.abc import Mapping
 
 import dagster as dg
 
-from gpuledger.models.database import fetch_value
-from gpuledger.pipelines.build import build
-from gpuledger.pipelines.collect import collect_all
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.settings import load_settings
+from gpuledger.models.settings.base import Source
+from gpuledger.models.settings.schedule import Schedule
+from gpuledger.pipelines.collect import sources_of
 from gpuledger.pipelines.home import Home
-from gpuledger.pipelines.progress import Progress
-from gpuledger.pipelines.report import write_report
-from gpuledger.pipelines.warehouse import open_warehouse
-from gpuledger.reports import findings
-
-_POOL = "gpuledger"
+from gpuledger.pipelines.orchestration import automation, model_assets, output_assets, source_assets
 
 
-class _LoggedProgress(Progress):
-    def note(self, message: str) -> None:
-        dg.get_dagster_logger().info(message)
-
-    def warn(self, message: str) -> None:
-        dg.get_dagster_logger().warning(message)
-
-
-@dg.asset(pool=_POOL)
-def ingested_files() -> dg.MaterializeResult[None]:
-    """The sources in gpuledger.toml, loaded into the record."""
-    outcomes = list(collect_all(Home.at(), None, _LoggedProgress()))
-    for outcome in outcomes:
-        if outcome.error:
-            raise outcome.error
-    files = sum(outcome.loaded.files_by_label.total() for outcome in outcomes)
-    rows = sum(outcome.loaded.rows_by_label.total() for outcome in outcomes)
-    return dg.MaterializeResult(metadata={"new_files": files, "new_rows": rows})
-
-
-@dg.asset(deps=[ingested_files], pool=_POOL)
-def warehouse() -> dg.MaterializeResult[None]:
-    """The DuckDB warehouse, checked against the bill and published."""
-    home = Home.at()
-    result = build(home, _LoggedProgress())
-    with open_warehouse(home) as connection:
-        ledger_rows = fetch_value(connection, "select count(*) from ledger")
-    return dg.MaterializeResult(
-        metadata={
-            "path": dg.MetadataValue.path(home.warehouse),
-            "ledger_rows": ledger_rows,
-            "days_sliced": result.days_sliced,
-        }
-    )
+def definitions_for(home: Home) -> dg.Definitions:
+    """The home gives the sources and the schedule. Each run reads the settings again."""
+    sources: Mapping[str, Source]
+    try:
+        sources, schedule = sources_of(home), load_settings(home.settings_file).schedule
+    except GpuledgerError as error:
+        # With no definitions nothing would run, and so nothing would show the mistake.
+        dg.get_dagster_logger().error(str(error))
+        sources, schedule = {}, Schedule()
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        return dg.Definitions(
+            assets=[
+                *(source_assets.source_asset(name, source) for name, source in sources.items()),
+                source_assets.record_assets(list(sources)),
+                model_assets.slices_asset(schedule.first_day),
+                model_assets.model_assets(),
+                output_assets.report,
+                output_assets.monthly_report_asset(schedule.first_day),
+                output_assets.alerts,
+            ],
+            jobs=automation.JOBS,
+            schedules=automation.schedules(schedule),
+            sensors=automation.sensors(schedule),
+            # A process for each step would cost more than the steps do.
+            executor=dg.in_process_executor,
+        )
 
 
-@dg.asset(deps=[warehouse])
-def report() -> dg.MaterializeResult[None]:
-    """The HTML report on all the data."""
-    written = write_report(Home.at())
-    headlines = ". ".join(map(findings.headline, written.figures.parts))
-    return dg.MaterializeResult(
-        metadata={"path": dg.MetadataValue.path(written.path), "summary": headlines}
-    )
-
-
-defs = dg.Definitions(
-    assets=[ingested_files, warehouse, report],
-    jobs=[dg.define_asset_job("analyze", description="Ingest, build and report.")],
-    # A process for each asset would cost more than the assets do.
-    executor=dg.in_process_executor,
-)
+defs = definitions_for(Home.at())

@@ -1,0 +1,95 @@
+"""The jobs, and the schedules and sensors that start them."""
+
+import json
+from collections.abc import Iterator
+from datetime import timedelta
+
+import dagster as dg
+
+from gpuledger.models.settings.schedule import Schedule
+from gpuledger.pipelines.freshness import is_up_to_date
+from gpuledger.pipelines.home import Home
+from gpuledger.pipelines.orchestration.common import LoggedProgress
+from gpuledger.pipelines.orchestration.model_assets import WAREHOUSE
+from gpuledger.pipelines.orchestration.output_assets import FAILED_RUN_TAG
+
+_BUILD = dg.AssetSelection.groups("staging", "core", "marts") | dg.AssetSelection.assets(WAREHOUSE)
+_ANALYZE = (
+    dg.AssetSelection.groups("sources", "record") | _BUILD | dg.AssetSelection.assets("report")
+)
+
+analyze = dg.define_asset_job("analyze", _ANALYZE, description="Collect, build, check and report")
+daily = dg.define_asset_job(
+    "daily",
+    _ANALYZE | dg.AssetSelection.assets("daily_slices", "alerts"),
+    description="Collect, slice a day, build, check, report and alert",
+)
+monthly = dg.define_asset_job(
+    "monthly",
+    _BUILD | dg.AssetSelection.assets("monthly_report"),
+    description="Build, check and write one month's report",
+)
+alert = dg.define_asset_job("alert", "alerts", description="Alert from the warehouse as it is")
+JOBS = (analyze, daily, monthly, alert)
+
+
+def schedules(settings: Schedule) -> list[dg.ScheduleDefinition]:
+    on = dg.DefaultScheduleStatus.RUNNING
+
+    @dg.schedule(settings.daily_cron, job=daily, execution_timezone="UTC", default_status=on)
+    def every_day(context: dg.ScheduleEvaluationContext) -> dg.RunRequest:
+        """Runs `daily` for yesterday."""
+        yesterday = context.scheduled_execution_time.date() - timedelta(days=1)
+        return dg.RunRequest(partition_key=str(max(yesterday, settings.first_day)))
+
+    @dg.schedule(settings.monthly_cron, job=monthly, execution_timezone="UTC", default_status=on)
+    def every_month(context: dg.ScheduleEvaluationContext) -> dg.RunRequest:
+        """Runs `monthly` for last month."""
+        last_month = context.scheduled_execution_time.date().replace(day=1) - timedelta(days=1)
+        return dg.RunRequest(partition_key=f"{max(last_month, settings.first_day):%Y-%m}")
+
+    return [every_day, every_month]
+
+
+def sensors(settings: Schedule) -> list[dg.SensorDefinition]:
+    on, seconds = dg.DefaultSensorStatus.RUNNING, settings.watch_seconds
+
+    @dg.sensor(job=analyze, minimum_interval_seconds=seconds, default_status=on)
+    def new_files(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        """Runs `analyze` when a source's files have changed, and then kept still for a tick."""
+        from gpuledger.pipelines.orchestration.watching import file_digests
+
+        cursor = json.loads(context.cursor or '{"seen": {}, "taken": {}}')
+        seen = dict(file_digests(Home.at(), LoggedProgress()))
+        # A file that is still being copied must not be loaded.
+        settled = dict(seen.items() & cursor["seen"].items() - cursor["taken"].items())
+        context.update_cursor(json.dumps({"seen": seen, "taken": cursor["taken"] | settled}))
+        return dg.RunRequest() if settled else dg.SkipReason("No source has new, settled files.")
+
+    @dg.sensor(job=monthly, minimum_interval_seconds=seconds, default_status=on)
+    def restated_bills(context: dg.SensorEvaluationContext) -> Iterator[dg.RunRequest]:
+        """Writes a month's report again when its bill changes."""
+        from gpuledger.pipelines.orchestration.watching import bill_digests
+
+        home = Home.at()
+        if not (home.warehouse.exists() and is_up_to_date(home)):
+            return
+        bills = bill_digests(home)
+        before = json.loads(context.cursor) if context.cursor else bills
+        context.update_cursor(json.dumps(bills))
+        for month, digest in sorted(bills.items()):
+            is_reported = month >= f"{settings.first_day:%Y-%m}" and (home.reports / month).exists()
+            if is_reported and before.get(month) != digest:
+                yield dg.RunRequest(partition_key=month)
+
+    @dg.run_failure_sensor(monitored_jobs=[daily, monthly], request_job=alert, default_status=on)
+    def failed_runs(context: dg.RunFailureSensorContext) -> Iterator[dg.RunRequest]:
+        """Alerts must go out when a build fails, and say that it did."""
+        steps = {event.step_key for event in context.get_step_failure_events()}
+        if steps != {"alerts"} and Home.at().warehouse.exists():
+            run = context.dagster_run
+            where = f" at {', '.join(sorted(map(str, steps)))}" * bool(steps)
+            cause = f"Run {run.run_id[:8]} of the job {run.job_name} failed{where}."
+            yield dg.RunRequest(tags={FAILED_RUN_TAG: cause})
+
+    return [new_files, restated_bills, failed_runs]

@@ -1,0 +1,158 @@
+"""The daily slices, the SQL models with their checks, and the published warehouse."""
+
+import re
+from collections.abc import Iterator
+from datetime import date
+from typing import Any
+
+import dagster as dg
+
+from gpuledger.models.database import fetch_rows, fetch_value
+from gpuledger.models.lineage import Model, all_models, needed_for
+from gpuledger.models.settings import Settings
+from gpuledger.models.stored import STORED_TABLES
+from gpuledger.models.stored.samples import SAMPLES
+from gpuledger.models.views import MARTS
+from gpuledger.pipelines.build import slice_days
+from gpuledger.pipelines.home import Home
+from gpuledger.pipelines.orchestration.common import WRITER_POOL, LoggedProgress, plain_failures
+from gpuledger.pipelines.orchestration.source_assets import record_key
+from gpuledger.pipelines.quality.check import Outcome
+from gpuledger.pipelines.quality.gate import build_if_sound
+from gpuledger.pipelines.quality.suites import all_checks
+from gpuledger.pipelines.warehouse import open_warehouse
+
+SLICES, WAREHOUSE = dg.AssetKey("daily_slices"), dg.AssetKey("warehouse")
+_STORED = {table.name for table in STORED_TABLES}
+_SPEND = """
+    select currency, sum(cost) as spend, coalesce(sum(cost) filter (is_waste), 0) as waste
+    from ledger where category <> 'non_gpu' and cost is not null group by all order by all
+"""
+_COVERAGE = "select round(100 * sum(sampled_gpu_hours) / sum(gpu_hours), 1) from daily_coverage"
+
+
+def slices_asset(first_day: date) -> dg.AssetsDefinition:
+    # It works out anew where GPUs change hands, so it depends on the record and on no model.
+    planning = needed_for(["core_run_edges", "core_sampled_gpus"])
+    tables = {SAMPLES.name}.union(*(model.reads & _STORED for model in planning))
+
+    @dg.asset(
+        key=SLICES,
+        deps=[record_key(name) for name in sorted(tables)],
+        group_name="slices",
+        kinds={"polars"},
+        partitions_def=dg.DailyPartitionsDefinition(start_date=str(first_day), end_offset=1),
+        backfill_policy=dg.BackfillPolicy.single_run(),
+        pool=WRITER_POOL,
+    )
+    def daily_slices(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+        """A UTC day's samples, reduced to a few slices per GPU-hour. A build does any that lack."""
+        has_days = context.has_partition_key or context.has_partition_key_range
+        days = set(map(date.fromisoformat, context.partition_keys if has_days else ()))
+        with plain_failures():
+            sliced = slice_days(Home.at(), days, LoggedProgress())
+        return dg.MaterializeResult(metadata={"days_sliced": sliced})
+
+    return daily_slices
+
+
+def model_assets() -> dg.AssetsDefinition:
+    """One step: the models live in one in-memory database, which is checked and then published."""
+    models = needed_for(all_models())
+    checks = all_checks(Settings(), date.min)
+    published = dg.AssetSpec(
+        WAREHOUSE,
+        deps=[view.name for view in MARTS],
+        group_name="published",
+        description="warehouse.duckdb. If a blocking check fails, the last good one stays",
+        kinds={"duckdb"},
+    )
+
+    @dg.multi_asset(
+        specs=[*map(_spec, models), published],
+        check_specs=[
+            dg.AssetCheckSpec(
+                check.name, asset=check.view, description=check.promise, blocking=check.is_blocking
+            )
+            for check in checks
+        ],
+        can_subset=True,
+        pool=WRITER_POOL,
+    )
+    def build(
+        context: dg.AssetExecutionContext,
+    ) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
+        home = Home.at()
+        with plain_failures():
+            verdict = build_if_sound(home, LoggedProgress())
+        for model in models:
+            if dg.AssetKey(model.name) in context.selected_asset_keys:
+                rows = verdict.rows_by_model.get(model.name)
+                metadata = {"was_up_to_date": True} if rows is None else {"dagster/row_count": rows}
+                yield dg.MaterializeResult(asset_key=model.name, metadata=metadata)
+        for outcome in verdict.outcomes:
+            key = dg.AssetCheckKey(dg.AssetKey(outcome.check.view), outcome.check.name)
+            if key in context.selected_asset_check_keys:
+                yield _result(outcome)
+        if verdict.blocking:
+            failed = "\n".join(each.describe() for each in verdict.outcomes if each.blocks)
+            raise dg.Failure(f"{failed}\nThe warehouse was left as it was.")
+        if WAREHOUSE in context.selected_asset_keys:
+            yield dg.MaterializeResult(asset_key=WAREHOUSE, metadata=_headline_figures(home))
+
+    return build
+
+
+def _spec(model: Model) -> dg.AssetSpec:
+    deps = [dg.AssetKey(name) for name in sorted(model.reads & all_models().keys())]
+    deps += [record_key(name) for name in sorted(model.reads & _STORED - all_models().keys())]
+    deps += [SLICES] * ("slices" in model.reads)
+    view = next((view for view in MARTS if view.name == model.name), None)
+    metadata: dict[str, Any] = {}
+    if model.sql:
+        metadata["sql"] = dg.MetadataValue.md(f"```sql\n{model.sql}\n```")
+    if view:
+        metadata["dagster/column_schema"] = dg.TableSchema(
+            [dg.TableColumn(each.name, each.sql_type, each.description) for each in view.columns]
+        )
+    return dg.AssetSpec(
+        model.name,
+        deps=deps,
+        group_name=model.layer,
+        description=view.description if view else _opening_comment(model),
+        kinds={"sql" if model.sql else "python"},
+        metadata=metadata,
+    )
+
+
+def _opening_comment(model: Model) -> str:
+    comment = re.match(r"(--.*\n)+", model.sql or "")
+    if comment is None:
+        return model.name.replace("_", " ").capitalize()
+    return " ".join(comment[0].replace("--", "").split()).removeprefix("Grain: ")
+
+
+def _result(outcome: Outcome) -> dg.AssetCheckResult:
+    is_blocking = outcome.check.is_blocking
+    return dg.AssetCheckResult(
+        asset_key=outcome.check.view,
+        check_name=outcome.check.name,
+        passed=not outcome.problems,
+        severity=dg.AssetCheckSeverity.ERROR if is_blocking else dg.AssetCheckSeverity.WARN,
+        description=outcome.describe() if outcome.problems else None,
+    )
+
+
+def _headline_figures(home: Home) -> dict[str, Any]:
+    with open_warehouse(home) as warehouse:
+        return {
+            "path": dg.MetadataValue.path(home.warehouse),
+            "ledger_rows": fetch_value(warehouse, "select count(*) from ledger"),
+            "sampled_pct": fetch_value(warehouse, _COVERAGE),
+            # Dagster plots only floats. These are for its charts, never for the books.
+            **{
+                f"gpu_{name} {row['currency'] or ''}".strip(): round(float(row[name]), 2)
+                for row in fetch_rows(warehouse, _SPEND)
+                for name in ("spend", "waste")
+            },
+        }

@@ -1,0 +1,129 @@
+"""The sources, and the record that they fill."""
+
+from collections.abc import Collection, Iterator
+
+import dagster as dg
+
+from gpuledger.models.database import connect, fetch_value
+from gpuledger.models.errors import GpuledgerError, TransientError
+from gpuledger.models.settings import SOURCE_TYPES
+from gpuledger.models.settings.base import Source
+from gpuledger.models.stored import STORED_TABLES
+from gpuledger.pipelines.collect import collect, sources_of
+from gpuledger.pipelines.home import Home
+from gpuledger.pipelines.orchestration.common import (
+    LoggedProgress,
+    plain_failures,
+    retry_if_any_left,
+)
+from gpuledger.pipelines.store import Store
+
+_TYPE_NAMES = {kind: name for name, kind in SOURCE_TYPES.items()}
+
+
+def source_key(name: str) -> dg.AssetKey:
+    return dg.AssetKey(["source", name])
+
+
+def record_key(table_name: str) -> dg.AssetKey:
+    return dg.AssetKey(["record", table_name])
+
+
+def source_asset(name: str, source: Source) -> dg.AssetsDefinition:
+    """A failure is a failed check and not a failed step, which would hold up the other sources."""
+
+    @dg.multi_asset(
+        # A step's name cannot hold a hyphen, and `a-b` must stay apart from `a_b`.
+        name="collect_" + name.replace("_", "__").replace("-", "_0"),
+        specs=[
+            dg.AssetSpec(
+                source_key(name),
+                group_name="sources",
+                description=f"What is new in [sources.{name}], of type {_TYPE_NAMES[type(source)]}",
+            )
+        ],
+        check_specs=[dg.AssetCheckSpec("collected", asset=source_key(name))],
+    )
+    def pull(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
+        home = Home.at()
+        with plain_failures():
+            current = sources_of(home).get(name)
+        if current is None:
+            check = dg.AssetCheckResult(passed=False, description="It has left the settings.")
+            yield dg.MaterializeResult(check_results=[check])
+            return
+        outcome = collect(home, name, current, LoggedProgress())
+        if isinstance(outcome.error, TransientError):
+            retry_if_any_left(context, str(outcome.error))
+        if outcome.error:
+            context.log.error(f"{name}: {outcome.error}")
+        check = dg.AssetCheckResult(
+            passed=not outcome.error, description=str(outcome.error or outcome.describe())
+        )
+        yield dg.MaterializeResult(
+            metadata={
+                "new_files": outcome.loaded.files_by_label.total(),
+                "new_rows": outcome.loaded.rows_by_label.total(),
+                "rows_skipped": outcome.loaded.rows_skipped,
+            },
+            check_results=[check],
+        )
+
+    return pull
+
+
+def record_assets(source_names: Collection[str]) -> dg.AssetsDefinition:
+    # Files are recognised by their content, so any source may fill any table.
+    everything = dg.AssetKey("record")
+    specs = [
+        dg.AssetSpec(
+            everything,
+            deps=map(source_key, source_names),
+            group_name="record",
+            description="All that was collected or ingested, as immutable Parquet",
+        ),
+        *(
+            dg.AssetSpec(
+                record_key(table.name),
+                deps=[everything],
+                group_name="record",
+                description=table.description,
+                kinds={"parquet"},
+            )
+            for table in STORED_TABLES
+        ),
+    ]
+
+    @dg.multi_asset(specs=specs, can_subset=True)
+    def record(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
+        home = Home.at()
+        with plain_failures():
+            if everything in context.selected_asset_keys:
+                _collect_newcomers(context, home, source_names)
+                yield dg.MaterializeResult(
+                    asset_key=everything, metadata={"files": len(Store(home).live)}
+                )
+            store = Store(home)
+        with connect() as connection:
+            for table in STORED_TABLES:
+                if (key := record_key(table.name)) in context.selected_asset_keys:
+                    rows = fetch_value(connection, f"select count(*) from ({store.select(table)})")
+                    yield dg.MaterializeResult(asset_key=key, metadata={"dagster/row_count": rows})
+
+    return record
+
+
+def _collect_newcomers(
+    context: dg.AssetExecutionContext, home: Home, with_assets: Collection[str]
+) -> None:
+    """A source that was added since the definitions were loaded has no asset yet."""
+    for name, source in sources_of(home).items():
+        if name not in with_assets and (
+            error := collect(home, name, source, LoggedProgress()).error
+        ):
+            context.log.error(f"{name}: {error}")
+    if not home.index_file.exists():
+        raise GpuledgerError(
+            f"Nothing has been loaded into {home.folder}. Add a source to its gpuledger.toml, or "
+            "name another home in GPULEDGER_HOME."
+        )
