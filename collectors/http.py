@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
+from gpuledger.collectors.documents import parse_json
 from gpuledger.models.errors import GpuledgerError, TransientError
 
 if TYPE_CHECKING:
@@ -128,7 +129,7 @@ class Client:
     def _json(self, method: str, path: str, **arguments: Any) -> Any:
         reply = self._send(method, path, **arguments)
         try:
-            return reply.json()
+            return parse_json(reply.content)
         except ValueError:
             where = public_url(reply.url)
             if reply.content.lstrip()[:1] in (b"{", b"["):

@@ -1,23 +1,18 @@
-"""What the readers of a server's saved answers share."""
+"""When a server's answer was saved, going by its name."""
 
-import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
 from zoneinfo import ZoneInfo
 
 from gpuledger.collectors.files import InputFile
 from gpuledger.collectors.reader import Reading, ReadOptions
-from gpuledger.models.errors import GpuledgerError
 
 _CLOCK_TIME = re.compile(
     r"(?<!\d)(20\d\d)[-_]?(\d\d)[-_]?(\d\d)[T_ -]?(\d\d)[-_:.]?(\d\d)(?:[-_:.]?(\d\d))?"
     r"(?!\d)(Z|\+\d\d:?\d\d|(?<=:\d\d)-\d\d:?\d\d)?"
 )
 _EPOCH_SECONDS = re.compile(r"(?<![0-9A-Za-z])1[5-9]\d{8}(?![0-9A-Za-z])")
-_NOT_SPACE = re.compile(r"\S")
 
 
 def time_in_name(file: InputFile, options: ReadOptions) -> datetime | None:
@@ -46,17 +41,3 @@ def _time_as_written(file: InputFile) -> datetime | None:
 
 def as_utc(moment: datetime) -> datetime:
     return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
-
-
-def json_documents(text: str, where: object) -> Iterator[Any]:
-    """A shell loop that appends to one file leaves several documents in it."""
-    decoder, position = json.JSONDecoder(), 0
-    while start := _NOT_SPACE.search(text, position):
-        try:
-            document, position = decoder.raw_decode(text, start.start())
-        except (json.JSONDecodeError, RecursionError) as error:
-            place = f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
-            raise GpuledgerError(
-                f"{where} is cut short or is not JSON{place}. Save it again."
-            ) from None
-        yield document

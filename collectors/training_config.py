@@ -1,21 +1,21 @@
 """Reads a model's config.json, and the training configs of the common fine-tuning tools."""
 
-import json
 import os
 import re
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import TypeAdapter, ValidationError
 
+from gpuledger.collectors.documents import parse_json, yaml_documents
 from gpuledger.collectors.text import decode_head
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.preflight import architecture
 from gpuledger.models.preflight.architecture import Architecture
-from gpuledger.models.preflight.job import Job
+from gpuledger.models.preflight.job import MAX_COUNT, Job
 
 _LARGEST_CONFIG_BYTES = 10**7
 _MODEL_KEYS = ("base_model", "model_name_or_path", "checkpointer.checkpoint_dir", "model")
@@ -71,7 +71,7 @@ def read_model(name: str) -> Architecture:
 def find_model(name: str) -> Architecture | None:
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises for an unknown user)
     for candidate in (path, path / "config.json", *_cached_configs(name)):
-        if candidate.is_file():
+        if _is_file(candidate):
             values = _read_mapping(candidate)
             try:
                 return architecture.from_config(values)
@@ -87,9 +87,12 @@ def find_model(name: str) -> Architecture | None:
 def _cached_configs(model_id: str) -> list[Path]:
     home = Path(os.environ.get("HF_HOME") or Path.home() / ".cache" / "huggingface")
     cache = Path(os.environ.get("HF_HUB_CACHE") or home / "hub")
-    return sorted(
-        (cache / f"models--{model_id.replace('/', '--')}").glob("snapshots/*/config.json")
-    )
+    snapshots = cache / f"models--{model_id.replace('/', '--')}" / "snapshots"
+    return sorted(snapshots.glob("*/config.json")) if os.path.isdir(snapshots) else []  # noqa: PTH112
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (Path's own raises for a name that is too long)
 
 
 def read_training_config(path: Path) -> TrainingConfig:
@@ -130,10 +133,14 @@ def read_training_config(path: Path) -> TrainingConfig:
     except ValidationError as error:
         problem = error.errors()[0]
         raise GpuledgerError(
-            f"{path}: {problem['input']!r} cannot be the {problem['loc'][0]}. {problem['msg']}."
+            f"{path}: {reprlib.repr(problem['input'])} cannot be the {problem['loc'][0]}. "
+            f"{problem['msg']}."
         ) from None
-    if min(job.batch_size, job.seq_len, job.gpus, 1 if method == "full" else job.lora_rank) < 1:
-        raise GpuledgerError(f"{path}: batch size, length, rank and GPUs must be at least 1.")
+    counts = job.batch_size, job.seq_len, job.gpus, 1 if method == "full" else job.lora_rank
+    if not all(1 <= count <= MAX_COUNT for count in counts):
+        raise GpuledgerError(
+            f"{path}: batch size, length, rank and GPUs must be from 1 to {MAX_COUNT:,}."
+        )
     return TrainingConfig(path, names, job, "seq_len" in stated, _not_counted(keys))
 
 
@@ -141,15 +148,14 @@ def _read_mapping(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         content = file.read(_LARGEST_CONFIG_BYTES)
     text = decode_head(content)
+    is_json = re.match(r'\s*\{\s*"', text)
     try:
-        values = json.loads(text) if re.match(r'\s*\{\s*"', text) else yaml.safe_load(text)
-    except (ValueError, RecursionError, yaml.YAMLError) as error:
-        # YAML's own message quotes the line, which may hold a token.
-        mark = getattr(error, "problem_mark", None)
-        line = mark.line + 1 if mark else getattr(error, "lineno", 1)
+        values, *others = [parse_json(text)] if is_json else yaml_documents(text, path) or [None]
+    except ValueError as error:
+        line = getattr(error, "lineno", 1)
         raise GpuledgerError(f"{path} is not valid JSON or YAML, at line {line}.") from None
-    if not isinstance(values, dict):
-        raise GpuledgerError(f"{path} holds no settings. It should be a JSON or YAML mapping.")
+    if any(others) or not isinstance(values, dict):
+        raise GpuledgerError(f"{path} holds no settings. It should be one JSON or YAML mapping.")
     return values
 
 
@@ -242,7 +248,7 @@ def _sharding(keys: Mapping[str, Any], path: Path) -> str:
         return "fsdp"
     stage = _first(keys, "deepspeed_config.zero_stage", "deepspeed.zero_optimization")
     if isinstance(named := keys.get("deepspeed"), str):
-        found = [file for file in (Path(named), path.parent / named) if file.is_file()]
+        found = [file for file in (Path(named), path.parent / named) if _is_file(file)]
         in_name = re.search(r"z(?:ero)?_?([0-3])", Path(named).name)
         if not found and not in_name:
             raise GpuledgerError(

@@ -1,6 +1,5 @@
 """AWS and Azure manifests, which say which of a month's files make up its current delivery."""
 
-import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,6 +8,7 @@ from datetime import datetime
 from pathlib import PurePath, PurePosixPath
 from typing import Any
 
+from gpuledger.collectors.documents import parse_json
 from gpuledger.collectors.files import READ_ERRORS, InputFile
 from gpuledger.models.errors import GpuledgerError
 
@@ -54,7 +54,7 @@ def read_content(file: InputFile) -> dict[str, Any]:
     """Empty for another program's file of the same name."""
     try:
         with file.open() as stream:
-            content = json.load(stream)
+            content = parse_json(stream.read())
     except (ValueError, *READ_ERRORS):
         if file.path.name.endswith("-Manifest.json"):
             raise GpuledgerError(f"{file} is not a readable manifest. Copy it again.") from None
@@ -97,8 +97,8 @@ def _locate_parts(
     ]
     parts, missing = set(), []
     for key in keys:
-        wanted = PurePosixPath(key).parts
-        named = [(path, spelling) for path, spelling in candidates if spelling.name == wanted[-1]]
+        name, wanted = PurePosixPath(key).name, PurePosixPath(key).parts
+        named = [(path, spelling) for path, spelling in candidates if spelling.name == name]
         found = [path for path, spelling in named if spelling.parts[-2:] == wanted[-2:]]
         found.sort(key=lambda path: not path.is_relative_to(folder))
         found += [path for path, spelling in named if spelling.parent == manifest.path.parent]

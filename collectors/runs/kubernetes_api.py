@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from gpuledger.collectors.collector import Batch, Collector, Pull, Rows
+from gpuledger.collectors.documents import parse_json
 from gpuledger.collectors.http import (
     CONNECT_SECONDS,
     BusyError,
@@ -87,7 +88,7 @@ class _Api:
 
     def _page(self, action: str, call: Callable[..., Any], **arguments: Any) -> Object:
         try:
-            page = json.loads(self.body(action, call, **arguments))
+            page = parse_json(self.body(action, call, **arguments))
         except ValueError:
             page = None
         if not isinstance(page, dict) or "items" not in page:
@@ -98,7 +99,7 @@ class _Api:
 def _message_in(body: Any) -> str:
     """Only the API's own Status is quoted: a proxy's error page may echo the request."""
     try:
-        return str(json.loads(body)["message"])
+        return str(parse_json(body)["message"])
     except (ValueError, TypeError, KeyError):
         return ""
 

@@ -119,7 +119,7 @@ def _request_in_annotations(annotations: Object) -> GpuRequest | None:
 
 def _whole_number(labels: Object, key: str) -> int:
     text = str(labels.get(key, ""))
-    return int(text) if re.fullmatch("[0-9]{1,6}", text) else 0
+    return int(text) if re.fullmatch("[0-9]{1,4}", text) else 0
 
 
 def _replicas(resource: str, labels: Object, capacity: dict[str, int]) -> int:

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from gpuledger.collectors.documents import json_documents, yaml_documents
 from gpuledger.collectors.files import InputFile
 from gpuledger.collectors.layouts import Head
 from gpuledger.collectors.reader import Reader, Reading, ReadOptions
 from gpuledger.collectors.runs.kubernetes_gpus import gpus_of_node, has_unread_request
 from gpuledger.collectors.runs.kubernetes_pods import LogReader, sight_pod
 from gpuledger.collectors.runs.kubernetes_values import Object, latest_time, parse_time, part
-from gpuledger.collectors.saved_answers import json_documents, take_time_in_name, time_in_name
+from gpuledger.collectors.saved_answers import take_time_in_name, time_in_name
 from gpuledger.models.database import Row
-from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import Table
 from gpuledger.models.stored.hosts import HOST_RECORDS
 from gpuledger.models.stored.kubernetes import CONTAINER_SIGHTINGS, NODE_SIGHTINGS, POD_SIGHTINGS
@@ -27,7 +27,7 @@ _JSON_SIGNS = (r'"apiVersion"\s*:\s*"v1"', r'"kind"\s*:\s*"(Pod|Node|PodList|Nod
 # A manifest that somebody wrote has no uid.
 _YAML_SIGNS = (r"\A(---\n)?apiVersion: v1\n", r"(?m)^ *kind: (Pod|Node)(List)?$", r"(?m)^ +uid: \w")
 # What an object of another shape than the API's raises on its way through.
-_MALFORMED = (AttributeError, KeyError, TypeError, ValueError, OverflowError)
+_MALFORMED = (AttributeError, KeyError, TypeError, ValueError, OverflowError, RecursionError)
 
 
 @dataclass
@@ -114,17 +114,6 @@ def _is_json(text: str) -> bool:
     return bool(re.match(r"\s*[{[]", text))
 
 
-def _yaml_documents(text: str, where: object) -> Iterator[Any]:
-    import yaml
-
-    try:
-        yield from yaml.load_all(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    except (yaml.YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f" at line {mark.line + 1}" if mark else ""
-        raise GpuledgerError(f"{where} is not YAML{place}. Save it again.") from None
-
-
 def _latest_time_or_none(item: Object) -> datetime | None:
     try:
         return latest_time(item)
@@ -136,7 +125,7 @@ def _read(reading: Reading) -> None:
     listing = Listing()
     named_time = take_time_in_name(reading)
     text = reading.snapshot.path.read_text(encoding="utf-8")
-    parse = json_documents if _is_json(text) else _yaml_documents
+    parse = json_documents if _is_json(text) else yaml_documents
     documents = [list(_objects_in(each)) for each in parse(text, reading.file)]
     for objects in documents:
         # A listing does not say when it was made, but it cannot be older than its last change.

@@ -18,6 +18,7 @@ from gpuledger.models.database import Row
 # These pods hold a GPU only on behalf of the pods that share it.
 RESERVATION_NAMESPACES = ("runai-reservation", "kai-resource-reservation")
 
+_MAX_RESTARTS = 10**9
 _STOP_REASONS = {
     "PreemptionByScheduler": "preempted",
     "PreemptionByKubeScheduler": "preempted",
@@ -189,6 +190,8 @@ def _starts(
     current = terminated or part(container, "state", "running")
     # The count rises at the next start, so during a back-off it is still that of the last one.
     count = int(container.get("restartCount") or 0)
+    if not 0 <= count <= _MAX_RESTARTS:
+        raise ValueError("its restartCount is out of range")
     for state, number in ((previous, count - bool(current)), (current, count)):
         if not state:
             continue

@@ -14,6 +14,8 @@ _GPU_RESOURCE = re.compile(
 )
 _QUANTITY = re.compile(r"(\d{1,9}(?:\.\d+)?)([mk]?)")
 _SCALES = {"": 1, "m": 0.001, "k": 1000}
+# Well above the replicas of a time-sliced node.
+_MAX_UNITS = 10_000
 # Kubernetes writes year 1 or 1970 for a time that it does not know.
 _FIRST_YEAR = 2014
 
@@ -45,6 +47,8 @@ def gpu_resources(quantities: Object) -> dict[str, int]:
         for name, quantity in quantities.items()
         if _GPU_RESOURCE.fullmatch(name)
     }
+    if max(counts.values(), default=0) > _MAX_UNITS:
+        raise ValueError(f"it counts more than {_MAX_UNITS:,} GPUs")
     return {name: count for name, count in counts.items() if count}
 
 

@@ -1,12 +1,12 @@
 """W&B's metadata, system metrics and logs, which its folders and its API give alike."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
+from gpuledger.collectors.documents import parse_json
 from gpuledger.collectors.node.failure_signatures import find_signature
 from gpuledger.collectors.runs.tracker_gpus import GpuKey
 from gpuledger.collectors.runs.tracker_runs import MIB, TrackerRun, from_epoch, from_iso
@@ -29,8 +29,8 @@ _LONGEST_RUN_SECONDS = 10**8
 def json_object(text: str | bytes | None) -> Row:
     """Empty for anything else: these are written while the run goes on, and may be torn."""
     try:
-        value = json.loads(text or "")
-    except (ValueError, RecursionError):
+        value = parse_json(text or "")
+    except ValueError:
         return {}
     return value if isinstance(value, dict) else {}
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from gpuledger.collectors.saved_answers import json_documents
+from gpuledger.collectors.documents import json_documents
 from gpuledger.collectors.telemetry.dcgm import POINT_SCHEMA, Series
 from gpuledger.models.errors import GpuledgerError
 
@@ -40,7 +40,7 @@ def parse_answers(body: bytes, where: object) -> Answer:
         ]
         points = _points([texts[each["points"]] if "points" in each else "" for each in results])
         warnings = [str(text) for each in documents for text in each.get("warnings") or ()]
-    except (AttributeError, KeyError, TypeError, IndexError, ValueError):
+    except (AttributeError, KeyError, TypeError, IndexError, ValueError, RecursionError):
         raise GpuledgerError(f"{where} is not laid out as a Prometheus answer is.") from None
     return Answer(
         Series(labels, points), warnings, any(each.get("isPartial") for each in documents)

@@ -1,6 +1,7 @@
 """The shapes of a transformer's matrices, from a Hugging Face config or a parameter count."""
 
 import re
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -107,11 +108,15 @@ class _Config:
             if value is None:
                 continue
             if isinstance(value, bool) or not isinstance(value, int | float):
-                raise GpuledgerError(f"`{spelling}` should be a number, not {value!r}")
+                raise GpuledgerError(f"`{spelling}` should be a number, not {reprlib.repr(value)}")
             if not 0 <= value < 10**9:
-                raise GpuledgerError(f"`{spelling}` cannot be {value!r}")
+                raise GpuledgerError(f"`{spelling}` cannot be {reprlib.repr(value)}")
             return int(value)
         return 0
+
+    def entries(self, name: str) -> list[Any]:
+        value = self.values.get(name) or []
+        return value if isinstance(value, list) else [value]
 
     def need(self, *spellings: str) -> int:
         if size := self.find(*spellings):
@@ -131,7 +136,7 @@ def from_config(values: Mapping[str, Any]) -> Architecture:
     )
     layers = _layers(config, hidden, _attention(config, hidden, heads))
     longest = config.find("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
-    is_masked_lm = any("MaskedLM" in str(name) for name in values.get("architectures") or ())
+    is_masked_lm = any("MaskedLM" in str(name) for name in config.entries("architectures"))
     predicts_tokens = family not in _ENCODERS
     return Architecture(
         hidden,
@@ -254,9 +259,7 @@ def _layers(config: _Config, hidden: int, attention: tuple[Matrix, ...]) -> tupl
         *(_mlp(hidden, shared_width, is_gated) if shared_width else ()),
     )
     step = config.find("decoder_sparse_step", "interleave_moe_layer_step") or 1
-    always_dense = config.find("first_k_dense_replace") + len(
-        config.values.get("mlp_only_layers") or ()
-    )
+    always_dense = config.find("first_k_dense_replace") + len(config.entries("mlp_only_layers"))
     sparse_depth = max(0, depth - always_dense) // step
     kinds = Layers(sparse_depth, sparse, norms), Layers(depth - sparse_depth, dense, norms)
     return tuple(layers for layers in kinds if layers.count)

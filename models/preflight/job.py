@@ -6,6 +6,8 @@ from enum import StrEnum
 
 from gpuledger.models.errors import GpuledgerError
 
+MAX_COUNT = 10**9
+
 
 class Method(StrEnum):
     full = "full"

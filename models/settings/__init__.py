@@ -78,6 +78,10 @@ def load_settings(path: Path) -> Settings:
     except ValidationError as error:
         problems = "\n".join(f"{path}: {_explain(problem, values)}" for problem in error.errors())
         raise GpuledgerError(problems) from None
+    except (RecursionError, ValueError, ArithmeticError):
+        raise GpuledgerError(
+            f"{path} holds a number that is too long, or a value that is nested too deeply."
+        ) from None
 
 
 def _explain(problem: Mapping[str, Any], values: Mapping[str, Any]) -> str:

@@ -26,7 +26,7 @@ StreakMinutes = Annotated[float, Field(gt=0, le=720)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Dated(Section):
