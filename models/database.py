@@ -64,12 +64,24 @@ def create_table(
     rows: Sequence[Mapping[str, Any]],
 ) -> None:
     """Load Python rows into a table. A key that a row lacks is NULL."""
+    columns = {column: [row.get(column) for row in rows] for column in column_types}
+    create_table_of_columns(connection, name, column_types, columns)
+
+
+def create_table_of_columns(
+    connection: Connection,
+    name: str,
+    column_types: Mapping[str, str],
+    columns: Mapping[str, Sequence[Any]],
+) -> None:
+    if not any(columns.values()):
+        definitions = ", ".join(f"{identifier(c)} {kind}" for c, kind in column_types.items())
+        connection.execute(f"create or replace table {name} ({definitions})")
+        return
     # Imported here so that read-only commands start quickly.
     import pyarrow
 
-    arrow_rows = pyarrow.table(
-        {column: [row.get(column) for row in rows] for column in column_types}
-    )
+    arrow_rows = pyarrow.table(dict(columns))
     casts = ", ".join(
         f"cast({identifier(column)} as {sql_type}) as {identifier(column)}"
         for column, sql_type in column_types.items()

@@ -1,11 +1,14 @@
 """Works out which GPUs a job held when its record gives only a count."""
 
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count, groupby, islice, takewhile
+from typing import Any
 
-from gpuledger.models.database import Connection, create_table
+from gpuledger.models.database import Connection, create_table_of_columns
 
 _CLOCK_SKEW_MS = 60_000
 # A GPU that rises and falls with a job is better evidence than one that is merely busy.
@@ -30,35 +33,48 @@ class Claim:
     activity: dict[int, float] = field(default_factory=dict)
     contrast: dict[int, float] = field(default_factory=dict)
 
+    @cached_property
     def best_matches(self) -> list[int]:
         return sorted(self.contrast, key=lambda gpu: (-self.contrast[gpu], gpu))[: self.gpu_count]
 
 
 def infer_gpus(connection: Connection) -> None:
     """Creates `inferred_gpus` from `core_claims` and `core_gpu_fits`."""
-    claims = {
-        row[0]: Claim(*row)
-        for row in connection.execute(
-            """
-            select claim_id, host_id, start_ms, end_ms, gpu_count, gpu_share, gpu_pool,
-                pool_may_grow, used_gpus, gpu_indices
-            from core_claims
-            where host_id in (select host_id from core_claims where gpu_indices is null)
-            order by host_id, start_ms, claim_id
-            """
-        ).fetchall()
-    }
-    for claim_id, gpu, activity, contrast in connection.execute("from core_gpu_fits").fetchall():
-        claims[claim_id].activity[gpu] = activity
-        claims[claim_id].contrast[gpu] = contrast
-    rows = [
-        {"claim_id": claim.claim_id, "gpu_index": gpu, "share": slices * claim.gpu_share}
-        for _, on_host in groupby(claims.values(), key=lambda claim: claim.host_id)
-        for claim in _assign(list(on_host))
-        for gpu, slices in Counter(claim.gpu_indices).items()
-    ]
+    # Hosts are read one at a time, since a year's claims do not fit in memory as objects.
+    cursor = connection.execute(
+        """
+        with fits as (
+            select claim_id, list(gpu_index) as gpus, list(activity) as activities,
+                list(contrast) as contrasts
+            from core_gpu_fits group by claim_id
+        )
+        select claim_id, host_id, start_ms, end_ms, gpu_count, gpu_share, gpu_pool,
+            pool_may_grow, used_gpus, gpu_indices, gpus, activities, contrasts
+        from core_claims left join fits using (claim_id)
+        where host_id in (select host_id from core_claims where gpu_indices is null)
+        order by host_id, start_ms, claim_id
+        """
+    )
+    claims = (_claim(*row) for rows in iter(lambda: cursor.fetchmany(2048), []) for row in rows)
+    claim_ids, gpus, shares = array("q"), array("q"), array("d")
+    for _, on_host in groupby(claims, key=lambda claim: claim.host_id):
+        for claim in _assign(list(on_host)):
+            for gpu, slices in Counter(claim.gpu_indices).items():
+                claim_ids.append(claim.claim_id)
+                gpus.append(gpu)
+                shares.append(slices * claim.gpu_share)
     types = {"claim_id": "BIGINT", "gpu_index": "INTEGER", "share": "DOUBLE"}
-    create_table(connection, "inferred_gpus", types, rows)
+    columns = {"claim_id": claim_ids, "gpu_index": gpus, "share": shares}
+    create_table_of_columns(connection, "inferred_gpus", types, columns)
+
+
+def _claim(*row: Any) -> Claim:
+    *cells, gpus, activities, contrasts = row
+    claim = Claim(*cells)
+    if gpus:
+        claim.activity = dict(zip(gpus, activities, strict=True))
+        claim.contrast = dict(zip(gpus, contrasts, strict=True))
+    return claim
 
 
 def _assign(claims: Sequence[Claim]) -> Iterator[Claim]:
@@ -84,7 +100,7 @@ def _choose(claim: Claim, neighbours: list[Claim]) -> list[int]:
         if other.gpu_indices is None:
             for gpu in other.used_gpus:
                 load[gpu] += other.gpu_share
-            for gpu in other.best_matches():
+            for gpu in other.best_matches:
                 rivalry[gpu] = max(rivalry[gpu], other.contrast[gpu])
         elif min(claim.end_ms, other.end_ms) - max(claim.start_ms, other.start_ms) > skew_ms:
             for gpu in other.gpu_indices:

@@ -1,7 +1,8 @@
 """Brings the warehouse up to date with the record and the settings."""
 
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -13,14 +14,15 @@ from gpuledger.models import ledger
 from gpuledger.models.database import Connection, connect, fetch_value, read_parquet
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings import Settings, load_settings
-from gpuledger.models.slicing import SLICE_SCHEMA, SliceRules
+from gpuledger.models.slicing import SLICE_SCHEMA
 from gpuledger.models.stored import STORED_TABLES
 from gpuledger.models.stored.samples import SAMPLES
 from gpuledger.pipelines.day_batches import DayBatches
-from gpuledger.pipelines.day_slices import refresh_slices
+from gpuledger.pipelines.day_slices import update_slices
 from gpuledger.pipelines.freshness import fingerprint_of
 from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.progress import Progress
+from gpuledger.pipelines.retention import days_to_prune, prune_samples
 from gpuledger.pipelines.store import Store
 from gpuledger.pipelines.warehouse import publish, published_fingerprint
 
@@ -32,6 +34,9 @@ _OPTIMIZERS = [
 ]
 # Below this, threads and batches cost more than they save.
 SMALL_HOME_BYTES = 1_000_000
+# The rest is for Python, the libraries, and what DuckDB does not count.
+_DUCKDB_SHARE_OF_MEMORY = 0.5
+_MB_PER_THREAD = 180
 
 
 @dataclass(frozen=True)
@@ -53,14 +58,16 @@ def build(
             f"Nothing has been loaded into {home.folder}. Run `gpuledger analyze FOLDER`, or name "
             "another home with --home."
         )
-    with home.writing(progress) as scratch, connect(scratch / "spill") as connection:
+    with home.writing(progress) as scratch, _workspace(scratch) as connection:
         settings = load_settings(home.settings_file)
         if scheduler:
             on_cluster = settings.build.model_copy(update={"scheduler": scheduler})
             settings = settings.model_copy(update={"build": on_cluster})
         store = Store(home)
         fingerprint = fingerprint_of(home, store, settings)
-        if not full and fingerprint == published_fingerprint(home):
+        is_due = full or days_to_prune(store, settings)
+        if not is_due and fingerprint == published_fingerprint(home):
+            store.sweep()
             return BuildResult(was_up_to_date=True, days_sliced=0)
         if full:
             for results in ("slices", "batches"):
@@ -84,6 +91,8 @@ def build(
             ).fetchall():
                 progress.warn(f"{subject}: {message}")
             before_publishing(connection)
+            if prune_samples(connection, store, settings, scratch, progress):
+                fingerprint = fingerprint_of(home, store, settings)
             publish(connection, home, store, fingerprint, scratch)
         store.sweep()
     return BuildResult(was_up_to_date=False, days_sliced=days_sliced)
@@ -91,14 +100,25 @@ def build(
 
 def slice_days(home: Home, days: Collection[date], progress: Progress) -> int:
     """Does these days' slicing ahead of a build, and returns how many needed it."""
-    with home.writing(progress) as scratch, connect(scratch / "spill") as connection:
+    with home.writing(progress) as scratch, _workspace(scratch) as connection:
         settings, store = load_settings(home.settings_file), Store(home)
         _plan(connection, store, settings)
-        rules, folder = SliceRules.of(settings.thresholds), home.cache / "slices"
-        return refresh_slices(connection, store, rules, folder, scratch, progress, days)[1]
+        return update_slices(connection, home, store, settings, scratch, progress, days)[1]
 
 
-def _tune(connection: Connection, store: Store) -> None:
+@contextmanager
+def _workspace(scratch: Path) -> Iterator[Connection]:
+    try:
+        with connect(scratch / "spill") as connection:
+            yield connection
+    except duckdb.OutOfMemoryException as error:
+        raise GpuledgerError(
+            "The build needs more memory than it may use. The warehouse was left as it was. Raise "
+            "memory_limit_mb under [build] in gpuledger.toml."
+        ) from error
+
+
+def _tune(connection: Connection, store: Store, settings: Settings) -> None:
     connection.execute(
         "set disabled_optimizers = ?",
         [
@@ -109,8 +129,13 @@ def _tune(connection: Connection, store: Store) -> None:
             )
         ],
     )
-    if _is_small(store):
-        connection.execute("set threads = 1")
+    memory_mb = round(settings.build.memory_limit_mb * _DUCKDB_SHARE_OF_MEMORY)
+    most_threads = 1 if _is_small(store) else max(1, memory_mb // _MB_PER_THREAD)
+    threads = min(most_threads, fetch_value(connection, "select current_setting('threads')"))
+    connection.execute(
+        f"set memory_limit = '{memory_mb}MB'; set threads = {threads};"
+        "set enable_external_file_cache = false"
+    )
 
 
 def _is_small(store: Store) -> bool:
@@ -118,8 +143,9 @@ def _is_small(store: Store) -> bool:
 
 
 def _plan(connection: Connection, store: Store, settings: Settings) -> None:
-    _tune(connection, store)
-    connection.begin()
+    _tune(connection, store, settings)
+    if _is_small(store):
+        connection.begin()  # quicker, but nothing that is dropped is freed until it ends
     for table in STORED_TABLES:
         if table is not SAMPLES:
             connection.execute(f"create view {table.name} as {store.select(table)}")
@@ -137,10 +163,7 @@ def make_ledger(
     """Creates the marts in `connection`, and returns how many days had to be sliced."""
     with progress.working("Matching hosts, runs and bill lines"):
         _plan(connection, store, settings)
-    rules = SliceRules.of(settings.thresholds)
-    slice_files, days_sliced = refresh_slices(
-        connection, store, rules, home.cache / "slices", scratch, progress
-    )
+    slice_files, days_sliced = update_slices(connection, home, store, settings, scratch, progress)
     if slice_files:
         connection.execute(f"create view slices as from {read_parquet(slice_files)}")
     else:
@@ -148,9 +171,9 @@ def make_ledger(
     with progress.working("Classifying and pricing"):
         if _is_small(store):
             ledger.complete(connection)
+            connection.commit()
         else:
             batches = DayBatches(connection, slice_files, home.cache / "batches", scratch)
             ledger.complete(connection, batches.run)
             batches.sweep()
-    connection.commit()
     return days_sliced

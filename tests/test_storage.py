@@ -50,7 +50,7 @@ def test_only_days_whose_inputs_changed_are_sliced_again(scenario):
 @pytest.mark.parametrize(
     ("check", "damage"),
     [
-        ("ledger_equals_bill", "update ledger set cost = cost + 0.000000000001"),
+        ("ledger_equals_bill", "update billing_lines set month = '2026-04'"),
         ("bill_is_whole", "delete from billing_lines; delete from ledger"),
         ("cost_matches_basis", "insert into ledger by name select 'none' as cost_basis, 0 as cost"),
         ("attempt_keys_are_unique", "insert into runs from runs"),
