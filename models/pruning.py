@@ -100,7 +100,8 @@ def _fit(
     """Gives each moment to the first slice that shows something, and cuts at the edges."""
     shift = candidates["series"].to_numpy() * KEYS_PER_SERIES - (day_start_ms - DAY_MS)
     start, end = (candidates[name].to_numpy() + shift for name in ("start_ms", "end_ms"))
-    weakness = (2 * (candidates["signal"] == "blank") + candidates["is_tail"]).to_numpy()
+    signal = candidates["signal"]
+    weakness = 2 * (signal == "blank").to_numpy() + candidates["is_tail"].to_numpy()
 
     cuts = sorted_set(start, end, edge_keys)
     first_cut = np.searchsorted(cuts, start)
@@ -113,7 +114,6 @@ def _fit(
 
     doubts = set()
     losers = np.flatnonzero(~wins & (weakness[row] == 0))
-    signal = candidates["signal"]
     if (signal.gather(row[losers]) != signal.gather(row[losers - 1])).any():
         doubts.add(Doubt.OVERLAP)
     if (np.searchsorted(edge_keys, start, side="right") < np.searchsorted(edge_keys, end)).any():

@@ -6,6 +6,8 @@ key, so that many series are handled as one sorted array.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,15 +37,15 @@ _NO_GAP = LONGEST_HOLD_MS + 1
 
 
 class Track(NamedTuple):
-    """Samples of one series in one format. An unknown value is NaN."""
+    """Neighbouring samples of one series in one format."""
 
     series: int
-    near_idle_w: float
+    first_us: int
     rank: int
-    ts_us: Array
-    util_pct: Array
-    mem_used_mib: Array
-    power_w: Array
+    near_idle_w: float
+    rows: slice
+    columns: Sequence[Array]
+    """`ts` in microseconds, `util_pct`, `mem_used_mib` and `power_w`. Unknown is NaN."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,10 @@ class Readings:
 
 class Holds(NamedTuple):
     start: Array
-    end: Array
-    tail: Array
-    """From here on a reading no longer shows that the machine is up."""
-    tails_before_gaps: Array
+    length_ms: Array
+    rows_before_gaps: Array
+    tails: Array
+    """Start and end, in turn, of where their readings no longer show that the machine is up."""
 
 
 def rank_of(sample_format: str | None) -> int:
@@ -76,21 +78,24 @@ def readings_of(
     tracks: Sequence[Track], origin_ms: int, idle_util_bp: int, hung_util_bp: int
 ) -> Readings:
     """Sorted by key. Keys count from `origin_ms`."""
-    series, near_idle_w, ranks, *pieces = zip(*tracks, strict=True)
-    lengths = np.array([len(piece) for piece in pieces[0]])
-    key, util, memory, power_w = map(np.concatenate, pieces)
+    series, _, ranks, near_idle_w, spans, tables = zip(*tracks, strict=True)
+    lengths = np.array([rows.stop - rows.start for rows in spans])
+    key, util, memory, power_w = (
+        np.concatenate(list(map(getitem, columns, spans))) for columns in zip(*tables, strict=True)
+    )
     key //= 1000
     key += np.repeat(np.array(series) * KEYS_PER_SERIES - origin_ms, lengths)
     is_read = ~np.isnan(util)
     util *= 100
     util_bp = np.fmax(np.rint(util, out=util), 0, out=util).astype(np.int32)
-    is_spinning = (util_bp >= hung_util_bp) & (power_w <= np.repeat(near_idle_w, lengths))
+    is_cool = power_w <= np.repeat(np.array(near_idle_w, np.float32), lengths)
+    is_spinning = (util_bp >= hung_util_bp) & is_cool
     # Arithmetic on flags is several times quicker than choosing by them.
     state = (QUIET + (util_bp >= idle_util_bp) * (WORKING - QUIET - is_spinning)) * is_read
     readings = Readings(
         key,
         util_bp,
-        np.fmax(memory, 0, out=memory).astype(np.int64),
+        np.fmax(memory, 0, out=memory).astype(np.int32),
         state,
         np.repeat(np.array(ranks, np.int8), lengths),
     )
@@ -151,40 +156,45 @@ def holds_of(keys: Array, edge_keys: Array) -> Holds:
     reaches = keys[rows] - edges <= _longest_hold(_usual_interval(keys, rows))
     start = keys.copy()
     start[rows[reaches]] = edges[reaches]
-    end = np.append(start[1:], keys[-1] + KEYS_PER_SERIES)
+    length_ms = np.empty_like(start)
+    np.subtract(start[1:], start[:-1], out=length_ms[:-1])
+    length_ms[-1] = KEYS_PER_SERIES
 
     rows = np.flatnonzero(_may_outlast_hold(keys))
     interval = _usual_interval(keys, rows)
-    is_outlasted = keys[rows] + _longest_hold(interval) < end[rows]
+    held_ms = keys[rows] + _longest_hold(interval) - start[rows]
+    is_outlasted = held_ms < length_ms[rows]
     rows, interval = rows[is_outlasted], interval[is_outlasted]
+    length_ms[rows] = held_ms[is_outlasted]
     last = keys[rows]
-    next_edge = np.append(edge_keys, end[-1])[np.searchsorted(edge_keys, last)]
+    next_edge = np.append(edge_keys, keys[-1] + DAY_MS)[np.searchsorted(edge_keys, last)]
     # Bills stop on the hour, and a tail must not spill seconds into an unbilled one.
     tails = np.minimum(last + np.minimum(interval, -last % HOUR_MS), next_edge)
-    end[rows] = last + _longest_hold(interval)
-    tail = end.copy()
-    tail[rows] = tails
-    return Holds(start, end, tail, tails)
+    ends = start[rows] + length_ms[rows]
+    return Holds(start, length_ms, rows, np.column_stack([tails, ends]).ravel())
 
 
 def changes(*columns: Array) -> Array:
     """Whether each row is the first, or differs from the one before in any of the columns."""
-    is_first = np.zeros(len(columns[0]), bool)
+    is_first = np.empty(len(columns[0]), bool)
     is_first[:1] = True
-    for column in columns:
+    np.not_equal(columns[0][1:], columns[0][:-1], out=is_first[1:])
+    for column in columns[1:]:
         is_first[1:] |= column[1:] != column[:-1]
     return is_first
 
 
 def _may_outlast_hold(keys: Array) -> Array:
-    """The few readings whose gap is over three times the shortest near it. No other gap can."""
-    padded = np.full(len(keys) + 2 * NEIGHBOUR_GAPS, _NO_GAP, np.int32)
-    gaps = padded[NEIGHBOUR_GAPS:-NEIGHBOUR_GAPS]
-    gaps[:-1] = np.minimum(np.diff(keys), _NO_GAP)
-    shortest = gaps.copy()
-    for offset in range(2 * NEIGHBOUR_GAPS + 1):
-        np.minimum(shortest, padded[offset : offset + len(keys)], out=shortest)
-    may_outlast: Array = (gaps > shortest * HOLD_INTERVALS) | (gaps == _NO_GAP)
+    """Marks each gap of over three times a shorter one. No other can outlast a hold."""
+    gaps = np.empty_like(keys)
+    np.subtract(keys[1:], keys[:-1], out=gaps[:-1])
+    gaps[-1] = _NO_GAP
+    may_outlast: Array = gaps > _longest_hold(gaps.min())
+    if np.count_nonzero(may_outlast) > len(keys) // 100:
+        # Intervals differ, so the shortest gap nearby spares more of the work on medians.
+        padded = np.pad(np.minimum(gaps, _NO_GAP).astype(np.int32), NEIGHBOUR_GAPS, "edge")
+        nearby = (padded[at : at + len(keys)] for at in range(2 * NEIGHBOUR_GAPS + 1))
+        may_outlast = gaps > _longest_hold(reduce(np.minimum, nearby))
     return may_outlast
 
 

@@ -10,14 +10,13 @@ A slice never crosses an hour or a run's edge, and has one `signal`:
 
 A signal is no verdict. The SQL models check how long it lasted under one holder, over all days.
 
-Each measure becomes a running sum over the readings. Its total over any span is then two binary
-searches and a subtraction, in exact integers.
+Time is first cut into pieces, at every 5 minutes, edge and streak. A measure is summed between cuts
+in exact integers, the pieces are judged, and those that are alike are joined.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
-from operator import attrgetter
+from operator import itemgetter
 from typing import Self
 
 import numpy as np
@@ -29,20 +28,18 @@ from gpuledger.models.readings import (
     FORMATS_BEST_FIRST,
     HOUR_MS,
     KEYS_PER_SERIES,
+    LONGEST_HOLD_MS,
     MINUTE_MS,
     QUIET,
     SPINNING,
     WORKING,
     Array,
     Holds,
-    Readings,
     Track,
     changes,
     holds_of,
     readings_of,
 )
-from gpuledger.models.readings import HOLD_INTERVALS as HOLD_INTERVALS
-from gpuledger.models.readings import LONGEST_HOLD_MS as LONGEST_HOLD_MS
 from gpuledger.models.settings.thresholds import Thresholds
 
 # A MIG slice is one more series of its host, as `lane_of` in macros.sql numbers them.
@@ -51,7 +48,7 @@ GPUS_PER_LANE = 1024
 _SIGNALS = pl.Series(["blank", "quiet", "spinning", "busy", "low"])
 _GRID = np.arange(DAY_MS, 2 * DAY_MS + 1, 5 * MINUTE_MS)
 # Few enough to stay in the processor's cache, and enough to spread the cost of each NumPy call.
-_READINGS_PER_BATCH = 100_000
+_READINGS_PER_BATCH = 250_000
 
 SLICE_SCHEMA = pl.Schema(
     {
@@ -138,6 +135,8 @@ def slice_day(
 ) -> pl.DataFrame:
     """`tracks` cover the day and its margins. No series bears on another's slices."""
     origin_ms = day_start_ms - DAY_MS
+    # Once glibc has freed a large block it keeps its heap, and stops mapping it anew per batch.
+    np.empty(31 << 20, np.uint8)
     batches = [_slice_batch(batch, edge_keys, origin_ms, rules) for batch in _batches(tracks)]
     if not batches:
         return SLICE_SCHEMA.to_frame()
@@ -160,14 +159,14 @@ def slice_day(
 def _batches(tracks: Sequence[Track]) -> Iterator[list[Track]]:
     batch: list[Track] = []
     size = 0
-    by_series = attrgetter("series")
-    for _, group in groupby(sorted(tracks, key=by_series), by_series):
-        own = sorted(group, key=lambda track: track.ts_us[0])
-        batch += own
-        size += len(_GRID) + sum(len(track.ts_us) for track in own)
-        if size >= _READINGS_PER_BATCH:
-            yield batch
-            batch, size = [], 0
+    for track in sorted(tracks, key=itemgetter(0, 1)):
+        if not batch or track.series != batch[-1].series:
+            if size >= _READINGS_PER_BATCH:
+                yield batch
+                batch, size = [], 0
+            size += len(_GRID)
+        batch.append(track)
+        size += track.rows.stop - track.rows.start
     if batch:
         yield batch
 
@@ -181,12 +180,43 @@ def _slice_batch(
     readings = readings_of(tracks, origin_ms, rules.idle_util_bp, rules.hung_util_bp)
     holds = holds_of(readings.key, edge_keys)
     starts, ends, states = _streaks(holds, readings.state, rules)
-    cuts = np.concatenate([edge_keys, starts, ends, holds.tails_before_gaps])
+    cuts = np.concatenate([edge_keys, starts, ends, holds.tails])
     is_in_day = cuts % KEYS_PER_SERIES // DAY_MS == 1
     cuts = sorted_set((bases[:, None] + _GRID).ravel(), np.sort(cuts[is_in_day]))
-    pieces = _pieces(cuts, readings, holds, edge_keys)
-    pieces["state"] = states[_latest(starts, pieces["start"])]
-    return _merge(pieces, rules)
+
+    # A piece lies between two neighbouring cuts, where a reading holds.
+    row = np.maximum(np.searchsorted(holds.start, cuts, side="right") - 1, 0)
+    since_ms, row_ms = cuts - holds.start[row], holds.length_ms[row]
+    into_ms = np.minimum(np.maximum(since_ms, 0), row_ms)
+    # The day's last cut is followed by another series' first, more than a day later.
+    piece = np.flatnonzero(((since_ms >= 0) & (since_ms < row_ms))[:-1] & (np.diff(cuts) < DAY_MS))
+    start, end = cuts[piece], cuts[piece + 1]
+    busy = _between(readings.util_bp, holds, row, into_ms)[piece]
+    segment = _latest(edge_keys, start)
+    signal, mean_5min_bp = _judge(start, end, segment, states[_latest(starts, start)], busy, rules)
+    read_at = readings.key[row[piece]]
+    read_at *= read_at < edge_keys[segment]
+    is_tail = _latest(holds.tails, start) & 1 == 0
+
+    firsts, lasts = unbroken(start, end, start // HOUR_MS, segment, signal, read_at, is_tail)
+    # Each slice's two cuts in turn, so every second span between them is a slice.
+    bounds = np.column_stack([piece[firsts], piece[lasts] + 1]).ravel()
+    row, into_ms, memory_mib = row[bounds], into_ms[bounds], readings.memory_mib
+    return {
+        "start": start[firsts],
+        "end": end[lasts],
+        "signal": signal[firsts],
+        "read_at": read_at[firsts],
+        "is_tail": is_tail[firsts],
+        "busy_bp_ms": np.add.reduceat(busy, firsts),
+        "quiet_ms": _between(readings.state == QUIET, holds, row, into_ms)[::2],
+        "memory_mib_ms": _between(memory_mib, holds, row, into_ms)[::2],
+        "peak_5min_bp": np.maximum.reduceat(mean_5min_bp, firsts),
+        # The reading at a slice's end counts if it began to hold before then.
+        "peak_memory_mib": np.maximum(
+            np.maximum.reduceat(memory_mib, row)[::2], (memory_mib[row] * (into_ms > 0))[1::2]
+        ),
+    }
 
 
 def sorted_set(*keys: Array) -> Array:
@@ -197,13 +227,19 @@ def sorted_set(*keys: Array) -> Array:
 
 def _latest(marks: Array, keys: Array) -> Array:
     """For each of many sorted keys, the last of a few sorted marks that is not after it."""
-    firsts = np.searchsorted(keys, marks)
-    return np.repeat(np.arange(-1, len(marks)), np.diff(firsts, prepend=0, append=len(keys)))
+    passed = np.bincount(np.searchsorted(keys, marks), minlength=len(keys) + 1)
+    passed[0] -= 1
+    return np.cumsum(passed[:-1])
 
 
 def _streaks(holds: Holds, state: Array, rules: SliceRules) -> tuple[Array, Array, Array]:
     """Unbroken spans of one state. Those too short to matter are merged into `WORKING`."""
-    start, end, state = _join_up(holds.start, holds.end, state)
+    is_first = changes(state)
+    is_first[holds.rows_before_gaps[:-1] + 1] = True
+    firsts = np.flatnonzero(is_first)
+    lasts = np.append(firsts[1:], len(state)) - 1
+    start, state = holds.start[firsts], state[firsts]
+    end = holds.start[lasts] + holds.length_ms[lasts]
     touches_next = end[:-1] == start[1:]
     is_enclosed = np.zeros(len(start), bool)
     is_enclosed[1:-1] = (touches_next & (state[:-1] != BLANK))[:-1]
@@ -213,10 +249,7 @@ def _streaks(holds: Holds, state: Array, rules: SliceRules) -> tuple[Array, Arra
         | ((state == QUIET) & ((end - start >= rules.quiet_streak_ms) | ~is_enclosed))
         | ((state == SPINNING) & (end - start >= rules.hung_streak_ms))
     )
-    return _join_up(start, end, np.where(matters, state, WORKING))
-
-
-def _join_up(start: Array, end: Array, state: Array) -> tuple[Array, Array, Array]:
+    state = np.where(matters, state, WORKING)
     firsts, lasts = unbroken(start, end, state)
     return start[firsts], end[lasts], state[firsts]
 
@@ -229,72 +262,32 @@ def unbroken(start: Array, end: Array, *alike: Array) -> tuple[Array, Array]:
     return firsts, firsts + np.diff(firsts, append=len(start)) - 1
 
 
-def _pieces(cuts: Array, readings: Readings, holds: Holds, edge_keys: Array) -> dict[str, Array]:
-    """The measures between each pair of neighbouring cuts, where a reading holds."""
-    row = np.maximum(np.searchsorted(holds.start, cuts, side="right") - 1, 0)
-    held_ms = holds.end - holds.start
-    row_start, row_ms = holds.start[row], held_ms[row]
-    into_row_ms = np.clip(cuts - row_start, 0, row_ms)
-    past_cut_ms = row_ms - into_row_ms
-    # The day's last cut is followed by another series' first, more than a day later.
-    is_held = ((cuts >= row_start) & (past_cut_ms > 0))[:-1] & (np.diff(cuts) < DAY_MS)
-    held = np.flatnonzero(is_held)
-
-    def between_cuts(rate: Array) -> Array:
-        running = np.cumsum(rate * held_ms)[row] - rate[row] * past_cut_ms
-        totals: Array = np.diff(running)[held]
-        return totals
-
-    # A piece has the readings from its own first up to the next piece's, if that began earlier.
-    peak_memory_mib = np.maximum(
-        np.maximum.reduceat(readings.memory_mib, row)[:-1],
-        (readings.memory_mib[row] * (into_row_ms > 0))[1:],
-    )
-    start, first_row = cuts[held], row[held]
-    segment = _latest(edge_keys, start)
-    read_key = readings.key[first_row]
-    return {
-        "start": start,
-        "end": cuts[held + 1],
-        "segment": segment,
-        "busy_bp_ms": between_cuts(readings.util_bp),
-        "quiet_ms": between_cuts(readings.state == QUIET),
-        "memory_mib_ms": between_cuts(readings.memory_mib),
-        "peak_memory_mib": peak_memory_mib[held],
-        "read_at": read_key * (read_key < edge_keys[segment]),
-        "is_tail": start >= holds.tail[first_row],
-    }
+def _between(rate: Array, holds: Holds, row: Array, into_ms: Array) -> Array:
+    """The rate times milliseconds from each cut to the next. A cut lies `into_ms` into its row."""
+    whole_rows = np.add.reduceat(rate * holds.length_ms, row)[:-1] * (row[1:] != row[:-1])
+    totals: Array = whole_rows + np.diff(rate[row] * into_ms)
+    return totals
 
 
-def _merge(pieces: dict[str, Array], rules: SliceRules) -> dict[str, Array]:
-    """Judges the 5- and 15-minute means, then joins neighbouring pieces that are alike."""
-    start, end, state, segment = (pieces[name] for name in ("start", "end", "state", "segment"))
-    busy, length_ms = pieces["busy_bp_ms"], end - start
-    cell, quarter = start // (5 * MINUTE_MS), start // (15 * MINUTE_MS)
-
+def _judge(
+    start: Array, end: Array, segment: Array, state: Array, busy: Array, rules: SliceRules
+) -> tuple[Array, Array]:
+    """Each piece's signal, and the 5-minute mean of its side of any edge."""
+    length_ms = end - start
+    starts_cell, starts_quarter = (changes(start // (n * MINUTE_MS)) for n in (5, 15))
+    starts_segment = changes(segment)
     shortfall = (busy - length_ms * rules.stalled_util_bp) * (state >= SPINNING)
     # A run's edge leaves a short, noisy part of a window, so either mean may call it low.
-    is_low = (_total(shortfall, quarter) < 0) | (_total(shortfall, quarter, segment) < 0)
-    signal = state + (is_low & (state == WORKING))
-    observed_ms = np.maximum(_total(length_ms * (state != BLANK), cell), 1)
-    mean_5min_bp = _total(busy, cell, segment) // observed_ms
-
-    read_at, is_tail = pieces["read_at"], pieces["is_tail"]
-    firsts, lasts = unbroken(start, end, start // HOUR_MS, segment, signal, read_at, is_tail)
-    return {
-        "start": start[firsts],
-        "end": end[lasts],
-        "signal": signal[firsts],
-        "read_at": read_at[firsts],
-        "is_tail": is_tail[firsts],
-        **{name: np.add.reduceat(pieces[name], firsts) for name in SUMMED_MEASURES},
-        "peak_memory_mib": np.maximum.reduceat(pieces["peak_memory_mib"], firsts),
-        "peak_5min_bp": np.maximum.reduceat(mean_5min_bp, firsts),
-    }
+    is_low = _totals(shortfall, starts_quarter) < 0
+    is_low |= _totals(shortfall, starts_quarter | starts_segment) < 0
+    observed_ms = np.maximum(_totals(length_ms * (state != BLANK), starts_cell), 1)
+    mean_5min_bp = _totals(busy, starts_cell | starts_segment) // observed_ms
+    return state + (is_low & (state == WORKING)), mean_5min_bp
 
 
-def _total(values: Array, *within: Array) -> Array:
-    """For each row, the sum over its neighbours that are alike."""
-    bounds = np.append(np.flatnonzero(changes(*within)), len(values))
-    running = np.concatenate([[0], np.cumsum(values)])
-    return np.repeat(np.diff(running[bounds]), np.diff(bounds))
+def _totals(values: Array, is_first: Array) -> Array:
+    """For each row, the sum over its group."""
+    group = np.cumsum(is_first)
+    totals = np.zeros(len(values) + 1, np.int64)
+    np.add.at(totals, group, values)
+    return totals.take(group)

@@ -12,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 
 from gpuledger.models import pruning, readings, slicing
-from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.errors import CheckFailedError, GpuledgerError
 from gpuledger.models.pruning import Doubt, as_stored, restore
 from gpuledger.models.slicing import SliceRules, edge_keys_of, slice_day
 from gpuledger.pipelines import sample_tracks
@@ -62,7 +62,13 @@ def slice_part(part: DayPart) -> Sliced:
             tracks += read_tracks(path, wanted, part.rules.window_ms(part.start_ms))
     slices = slice_day(tracks, series, edge_keys, part.start_ms, part.rules)
     if part.pruned_at:
-        return as_stored(slices, gpus, part.pruned_at), set()
+        kept = as_stored(slices, gpus, part.pruned_at)
+        if not restore(kept, slices.clear(), gpus, edge_keys, part.start_ms)[0].equals(slices):
+            raise CheckFailedError(
+                "A day's slices did not come back from their stored form, so nothing was pruned. "
+                "This is a fault in gpuledger. Please report it, and unset `keep_samples_days`."
+            )
+        return kept, set()
     if not part.pruned_files:
         return slices, set()
     stored = []

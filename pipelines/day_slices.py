@@ -16,7 +16,7 @@ from gpuledger.models.database import Connection, create_table, fetch_rows
 from gpuledger.models.pruning import SLICING_THRESHOLDS, Doubt
 from gpuledger.models.readings import DAY_MS
 from gpuledger.models.schema import TEXT, Table
-from gpuledger.models.settings import Settings, load_settings
+from gpuledger.models.settings import Settings
 from gpuledger.models.slicing import SliceRules
 from gpuledger.models.stored.pruned import PRUNED_DAYS, PRUNED_SLICES
 from gpuledger.models.stored.samples import SAMPLE_SERIES, SAMPLES
@@ -82,20 +82,6 @@ def update_slices(
     ]
     create_table(connection, "pruning_doubts", {"kind": TEXT, "day": "DATE"}, doubts)
     return list(days), len(missing)
-
-
-def refresh_slices(
-    connection: Connection,
-    store: Store,
-    rules: SliceRules,
-    folder: Path,
-    scratch: Path,
-    progress: Progress,
-    only_days: Collection[date] | None = None,
-) -> tuple[list[Path], int]:
-    home = Home(folder.parents[1])
-    settings = load_settings(home.settings_file)
-    return update_slices(connection, home, store, settings, scratch, progress, only_days)
 
 
 def plan_days(connection: Connection, store: Store) -> list[Day]:

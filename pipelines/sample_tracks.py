@@ -1,7 +1,7 @@
 """Reads the stored samples for slicing. It decodes only the row groups and columns that matter."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +70,7 @@ def _tracks(
     wanted: Wanted,
     first_us: int,
     last_us: int,
-) -> Iterator[Track]:
+) -> list[Track]:
     ts_us = _values(batch["ts"], np.int64, 0)
     gpu_index = _values(batch["gpu_index"], np.int16, -1)
     is_inside = (ts_us >= first_us) & (ts_us < last_us)
@@ -87,27 +87,35 @@ def _tracks(
         spellings = [*batch[name].dictionary.to_pylist(), None]
         return [spellings[code] for code in codes[name][firsts].tolist()]
 
-    spans = [
-        (*wanted[host, lane], rank_of(sample_format), start, end)
-        for host, mig_slice, sample_format, gpu, start, end in zip(
-            *map(texts, _TEXTS),
-            *(each.tolist() for each in (gpu_index[firsts], firsts, bounds[inside + 1])),
+    columns = [ts_us, *(_values(batch[name], np.float32, np.nan) for name in _MEASURES)]
+    tracks = [
+        Track(found[0], ts, rank, found[1], rows, columns)
+        for host, mig_slice, rank, gpu, ts, rows in zip(
+            texts("host"),
+            texts("mig_slice"),
+            map(rank_of, texts("format")),
+            gpu_index[firsts].tolist(),
+            ts_us[firsts].tolist(),
+            map(slice, firsts.tolist(), bounds[inside + 1].tolist()),
             strict=True,
         )
-        for lane in _lanes(gpu, mig_slice)
-        if (host, lane) in wanted
+        for lane in (_lanes(gpu, mig_slice) if mig_slice else (gpu,))
+        if (found := wanted.get((host, lane)))
     ]
-    columns = [ts_us, *(_values(batch[name], np.float32, np.nan) for name in _MEASURES)]
-    # A view would keep the whole row group in memory.
-    is_small_part = 2 * sum(end - start for *_, start, end in spans) < len(batch)
-    for series, near_idle_w, rank, start, end in spans:
-        views = [column[start:end] for column in columns]
-        yield Track(series, near_idle_w, rank, *(map(np.copy, views) if is_small_part else views))
+    if 4 * sum(track.rows.stop - track.rows.start for track in tracks) > len(batch):
+        return tracks
+    return list(map(_with_own_columns, tracks))
 
 
-def _lanes(gpu_index: int, mig_slice: str | None) -> tuple[int, ...]:
+def _with_own_columns(track: Track) -> Track:
+    """So that a few rows do not keep their whole row group in memory."""
+    columns = [column[track.rows].copy() for column in track.columns]
+    return track._replace(rows=slice(0, len(columns[0])), columns=columns)
+
+
+def _lanes(gpu_index: int, mig_slice: str) -> tuple[int, ...]:
     """A MIG slice's readings also count for the whole GPU."""
-    if mig_slice and mig_slice.isdecimal() and int(mig_slice) < _MIG_SLICES:
+    if mig_slice.isdecimal() and int(mig_slice) < _MIG_SLICES:
         return gpu_index, gpu_index + GPUS_PER_LANE * (1 + int(mig_slice))
     return (gpu_index,)
 

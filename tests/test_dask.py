@@ -1,0 +1,188 @@
+"""Builds on a real Dask scheduler and workers, each a process of its own on 127.0.0.1."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+from distributed import Client
+
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.pipelines import day_parts, slicing_pools
+from gpuledger.pipelines.build import build
+from gpuledger.pipelines.home import Home
+from gpuledger.pipelines.store import Store
+from support.scenario import DAY, Scenario
+
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+class Cluster:
+    def __init__(self, folder):
+        self._folder, self.processes = folder, []
+        address_file = folder / "scheduler.json"
+        self.scheduler = self._start(
+            "scheduler", "--port", "0", "--scheduler-file", str(address_file)
+        )
+        deadline = time.monotonic() + 120
+        while not (address_file.exists() and address_file.read_text().endswith("}")):
+            assert self.scheduler.poll() is None
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+        self.address = json.loads(address_file.read_text())["address"]
+        self.client = Client(self.address, timeout=120, set_as_default=False)
+
+    def add_workers(self, count):
+        for _ in range(count):
+            self._start("worker", self.address, "--no-nanny", "--nthreads", "1")
+        self.client.wait_for_workers(count, timeout=120)
+
+    def _start(self, program, *arguments):
+        with (self._folder / f"{len(self.processes)}.log").open("w") as log:
+            self.processes.append(
+                subprocess.Popen(
+                    [
+                        sys.executable,
+                        "-m",
+                        f"distributed.cli.dask_{program}",
+                        *LOOPBACK,
+                        *arguments,
+                    ],
+                    cwd=self._folder,
+                    env={**os.environ, "DASK_TEMPORARY_DIRECTORY": str(self._folder)},
+                    stderr=log,
+                )
+            )
+        return self.processes[-1]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("dask"))
+    try:
+        cluster.add_workers(2)
+        yield cluster
+    finally:
+        cluster.client.close(timeout=2)
+        for process in cluster.processes:
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    scenario = Scenario(tmp_path_factory.mktemp("fleet"))
+    for number, host in enumerate("abc"):
+        scenario.machine(hours=72, gpus=2, host=host)
+        for midnight in (DAY, 2 * DAY):
+            scenario.run(f"{host}{midnight}", midnight - 50.5, midnight + 40 + number, host=host)
+            scenario.samples(midnight - 60, midnight - 10, 20 + 30 * number, (0, 1), host)
+            scenario.samples(midnight - 10, midnight + 60, 2 * number, (0, 1), host)
+    scenario.analyze()
+    scenario.local = results(scenario)
+    return scenario
+
+
+def results(scenario):
+    return [scenario.rows(f"from {view} order by all") for view in ("ledger", "gpu_timeline")]
+
+
+def build_on(address, fleet):
+    return build(fleet.home, fleet.messages, full=True, scheduler=address)
+
+
+def tasks_done(cluster):
+    return cluster.client.run(lambda dask_worker: dask_worker.state.executed_count)
+
+
+def test_the_setting_gives_the_local_ledger_from_days_split_by_host(cluster, fleet, monkeypatch):
+    monkeypatch.setattr(slicing_pools, "_BYTES_PER_READING", 10**6)
+    monkeypatch.setattr(slicing_pools, "slice_part", None)
+    fleet.settings(f'[build]\nscheduler = "{cluster.address}"')
+    days = fleet.build(full=True).days_sliced
+    fleet.settings("")
+    assert results(fleet) == fleet.local
+    assert sum(tasks_done(cluster).values()) > 2 * days
+    assert min(tasks_done(cluster).values()) > 0
+
+
+def test_workers_with_other_code_are_refused(cluster, fleet, monkeypatch):
+    monkeypatch.setattr(day_parts, "CODE_DIGEST", "of another release")
+    with pytest.raises(GpuledgerError, match="a worker without this version of gpuledger"):
+        build_on(cluster.address, fleet)
+
+
+def test_workers_without_gpuledger_are_refused(cluster, fleet):
+    cluster.client.run(exec, f"import sys; sys.modules['{day_parts.__name__}'] = None", {})
+    try:
+        with pytest.raises(
+            GpuledgerError, match=r"without this version of gpuledger \(.*day_parts"
+        ):
+            build_on(cluster.address, fleet)
+    finally:
+        cluster.client.run(exec, f"import sys; del sys.modules['{day_parts.__name__}']", {})
+
+
+def test_workers_that_cannot_see_the_home_are_told_of(cluster, fleet, monkeypatch):
+    # This path leads to the home only from the working folder of this process.
+    monkeypatch.chdir(fleet.home.folder)
+    relative = Home(fleet.home.folder.relative_to(fleet.home.folder))
+    monkeypatch.setattr(Store, "path", lambda self, file: relative.data / file.name)
+    with pytest.raises(GpuledgerError, match=r"cannot read data/samples/.*Mount the home"):
+        build_on(cluster.address, fleet)
+
+
+def test_a_worker_that_is_killed_within_a_task_changes_nothing(cluster, fleet):
+    dies = (
+        "import os, signal; from gpuledger.pipelines import day_parts\n"
+        "day_parts.slice_day = lambda *arguments: os.kill(os.getpid(), signal.SIGKILL)"
+    )
+    cluster.client.run(exec, dies, {}, workers=[min(tasks_done(cluster))])
+    build_on(cluster.address, fleet)
+    assert sorted(worker.poll() or 0 for worker in cluster.processes[1:]) == [-9, 0]
+    assert results(fleet) == fleet.local
+
+
+def test_a_cluster_with_no_workers_is_not_waited_on_for_ever(cluster, fleet, monkeypatch):
+    for worker in cluster.processes[1:]:
+        worker.kill()
+    monkeypatch.setattr(slicing_pools, "NO_WORKER_SECONDS", 1)
+    with pytest.raises(GpuledgerError, match="has no workers"):
+        build_on(cluster.address, fleet)
+    assert fleet.messages.has("Waiting for a worker")
+
+
+def test_a_scheduler_that_dies_midway_gives_a_message(cluster, fleet, monkeypatch):
+    for worker in cluster.processes[1:]:
+        worker.kill()
+    cluster.client.close()
+    monkeypatch.setattr(slicing_pools, "CONNECT_SECONDS", 3)
+    monkeypatch.setattr(fleet.messages, "note", lambda waiting: cluster.scheduler.kill())
+    with pytest.raises(GpuledgerError, match="stopped answering"):
+        build_on(cluster.address, fleet)
+    assert results(fleet) == fleet.local
+
+
+@pytest.mark.parametrize(
+    ("address", "message"),
+    [
+        ("tcp://127.0.0.1:{}", "Cannot reach a Dask scheduler"),
+        ("http://127.0.0.1:{}", "Cannot use"),
+    ],
+)
+def test_a_wrong_address_gives_a_message(fleet, monkeypatch, address, message):
+    monkeypatch.setattr(slicing_pools, "CONNECT_SECONDS", 0.5)
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        with pytest.raises(GpuledgerError, match=message):
+            build_on(address.format(unanswered.getsockname()[1]), fleet)
+    assert results(fleet) == fleet.local
+
+
+def test_a_missing_extra_is_named(fleet, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(GpuledgerError, match=r"pip install 'gpuledger\[dask\]'"):
+        build_on("tcp://127.0.0.1:1", fleet)
