@@ -67,6 +67,7 @@ def fleet(tmp_path_factory):
         ),
         attempt("cpu-only", "laptop", origin="mlflow", gpu_count=None, inside_id="other"),
         attempt("three", "spare", raw_id="uid-6", gpu_share=0.25, **pod),
+        attempt("no-driver", "desk", origin="run", gpu_count=0, gpu_indices=[]),
         attempt("command", "desk", origin="run", gpu_indices=[0]),
         attempt("its-tracker", "desk", 1, 59, "mlflow", gpu_indices=[0]),
         attempt("neighbour", "desk", 10, 50, "mlflow", gpu_indices=[1]),
@@ -151,6 +152,12 @@ def test_the_part_of_a_card_that_is_in_no_mig_slice_is_unallocated(fleet):
         "no_waste_found": 15,
         "unallocated": 45,
     }
+
+
+def test_a_recorded_command_is_listed_even_with_no_gpu(fleet):
+    assert fleet.rows("select run_id, gpu_hours from runs where gpu_count = 0") == [
+        ("no-driver", 0)
+    ]
 
 
 def test_a_stand_in_for_a_trackers_readings_is_no_host(fleet):
