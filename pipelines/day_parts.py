@@ -58,7 +58,7 @@ def slice_part(part: DayPart) -> Sliced:
     }
     tracks = []
     for path in part.sample_files:
-        with _reading(path):
+        with reading_stored(path):
             tracks += read_tracks(path, wanted, part.rules.window_ms(part.start_ms))
     slices = slice_day(tracks, series, edge_keys, part.start_ms, part.rules)
     if part.pruned_at:
@@ -73,7 +73,7 @@ def slice_part(part: DayPart) -> Sliced:
         return slices, set()
     stored = []
     for path in part.pruned_files:
-        with _reading(path):
+        with reading_stored(path):
             rows = pl.scan_parquet(path, glob=False, hive_partitioning=False)
             stored.append(rows.filter(pl.col("host").is_in(gpus["name"].to_list())).collect())
     return restore(pl.concat(stored), slices, gpus, edge_keys, part.start_ms)
@@ -90,11 +90,11 @@ def slice_sent_part(code_digest: str, pickled_part: bytes) -> Sliced:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading_stored(path: Path, remedy: str = "Restore the file from a backup.") -> Iterator[None]:
     try:
         yield
     except (OSError, pa.ArrowInvalid, pl.exceptions.ComputeError) as error:
         raise GpuledgerError(
             f"Cannot read the stored data in {path}: {str(error).splitlines()[0]}\nThe warehouse "
-            "was left as it was. Restore the file from a backup."
+            f"was left as it was. {remedy}"
         ) from None

@@ -9,18 +9,17 @@ from datetime import date, datetime, timedelta
 from itertools import groupby, tee
 from pathlib import Path
 
-import polars as pl
 import pyarrow.parquet as pq
 
 from gpuledger.models.database import Connection, create_table, fetch_rows
-from gpuledger.models.pruning import SLICING_THRESHOLDS, Doubt
+from gpuledger.models.pruning import Doubt
 from gpuledger.models.readings import DAY_MS
 from gpuledger.models.schema import TEXT, Table
 from gpuledger.models.settings import Settings
 from gpuledger.models.slicing import SliceRules
 from gpuledger.models.stored.pruned import PRUNED_DAYS, PRUNED_SLICES
 from gpuledger.models.stored.samples import SAMPLE_SERIES, SAMPLES
-from gpuledger.pipelines.day_parts import CODE_DIGEST, DayPart
+from gpuledger.pipelines.day_parts import CODE_DIGEST, DayPart, Sliced, reading_stored
 from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.slicing_pools import open_pool
@@ -122,10 +121,6 @@ def days_around(day: date) -> list[date]:
     return [day + timedelta(days=offset) for offset in (-1, 0, 1)]
 
 
-def slicing_thresholds(settings: Settings) -> dict[str, float]:
-    return settings.thresholds.model_dump(include=SLICING_THRESHOLDS)
-
-
 def write_slices(
     connection: Connection,
     store: Store,
@@ -153,7 +148,7 @@ def write_slices(
             draft.replace(path)
 
 
-def _write_day(parts: Iterator[tuple[pl.DataFrame, set[Doubt]]], path: Path, is_kept: bool) -> None:
+def _write_day(parts: Iterator[Sliced], path: Path, is_kept: bool) -> None:
     slices, doubts = next(parts)
     rows = slices.to_arrow()
     with pq.ParquetWriter(
@@ -171,8 +166,10 @@ def _write_day(parts: Iterator[tuple[pl.DataFrame, set[Doubt]]], path: Path, is_
 
 
 def _doubts(day: Day, path: Path, settings: Settings) -> list[str]:
-    doubts: list[str] = pq.read_metadata(path).metadata[_DOUBTS_KEY].decode().split()
-    if any(json.loads(then) != slicing_thresholds(settings) for then in day.pruned_thresholds):
+    with reading_stored(path, "Run `gpuledger build --full`."):
+        doubts: list[str] = pq.read_metadata(path).metadata[_DOUBTS_KEY].decode().split()
+    now = settings.thresholds.model_dump().items()
+    if not all(json.loads(then).items() <= now for then in day.pruned_thresholds):
         doubts.append(Doubt.THRESHOLDS)
     return doubts
 
@@ -239,14 +236,15 @@ def _parts(
         f"select host, gpu_index::integer as gpu_index, at_ms from core_run_edges "
         f"where at_ms between {first_ms} and {last_ms}"
     ).pl()
-    parts = gpus.partition_by("part", include_key=False) or [gpus]
-    for own in parts:
+    edges = edges.join(gpus.select("host", "part").unique(), on="host")
+    edges_by_part = edges.partition_by("part", as_dict=True)
+    for key, own in (gpus.partition_by("part", as_dict=True) or {(): gpus}).items():
         yield DayPart(
             start_ms,
             tuple(map(store.path, day.samples)),
             () if pruned_at else tuple(map(store.path, day.pruned_slices)),
             own,
-            edges.join(own, on="host", how="semi") if len(parts) > 1 else edges,
+            edges_by_part.get(key, edges.clear()),
             rules,
             pruned_at,
         )

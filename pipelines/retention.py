@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from gpuledger.models.database import Connection, create_table, fetch_rows
 from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.pruning import SLICING_THRESHOLDS
 from gpuledger.models.settings import Settings
 from gpuledger.models.stored.pruned import PRUNED_DAYS, PRUNED_SLICES
 from gpuledger.models.stored.samples import SAMPLE_SERIES, SAMPLES
@@ -24,7 +25,6 @@ from gpuledger.pipelines.day_slices import (
     days_around,
     files_by_day,
     plan_days,
-    slicing_thresholds,
     write_slices,
 )
 from gpuledger.pipelines.progress import Progress
@@ -121,7 +121,7 @@ def _list_as_pruned(
             "pruned_at": now,
             "sample_files": [file.name for file in day.samples],
             "source_ids": source_ids(day),
-            "thresholds": json.dumps(slicing_thresholds(settings)),
+            "thresholds": json.dumps(settings.thresholds.model_dump(include=SLICING_THRESHOLDS)),
         }
         for day in days
     ]

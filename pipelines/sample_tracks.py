@@ -1,9 +1,11 @@
 """Reads the stored samples for slicing. It decodes only the row groups and columns that matter."""
 
-from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping
+from functools import lru_cache
+from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,18 +22,26 @@ Wanted = Mapping[tuple[str, int], tuple[int, float]]
 """From a host's name as loaded and a GPU or lane, to its series' number and near-idle power."""
 
 
+class _Bounds(NamedTuple):
+    first_us: float
+    last_us: float
+    # As bytes, since a writer may cut a long name's bounds within a character.
+    first_host: bytes
+    last_host: bytes
+
+
 def read_tracks(path: Path, wanted: Wanted, window_ms: tuple[int, int]) -> list[Track]:
-    names = sorted({name for name, _ in wanted})
+    names = sorted({name.encode() for name, _ in wanted})
     first_us, last_us = (ms * 1000 for ms in window_ms)
+    metadata, all_bounds = _outline(path)
     tracks: list[Track] = []
-    with pq.ParquetFile(path, read_dictionary=_TEXTS, pre_buffer=False) as file:
-        places = {name: place for place, name in enumerate(file.schema_arrow.names)}
-        for number in range(file.num_row_groups):
-            group = file.metadata.row_group(number)
-            known = {name: group.column(places[name]).statistics for name in ("ts", *_TEXTS)}
-            if not _may_hold(known["ts"], known["host"], names, first_us, last_us):
+    with pq.ParquetFile(path, metadata=metadata, read_dictionary=_TEXTS, pre_buffer=False) as file:
+        for number, bounds in enumerate(all_bounds):
+            if bounds.last_us < first_us or bounds.first_us >= last_us:
                 continue
-            constants = _constants(known, group.num_rows)
+            if bisect_left(names, bounds.first_host) == bisect_right(names, bounds.last_host):
+                continue
+            constants = _constants(metadata, number)
             varying = [name for name in _TEXTS if name not in constants]
             table = file.read_row_group(
                 number, ["ts", "gpu_index", *_MEASURES, *varying], use_threads=False
@@ -41,23 +51,33 @@ def read_tracks(path: Path, wanted: Wanted, window_ms: tuple[int, int]) -> list[
     return tracks
 
 
-def _may_hold(ts: Any, host: Any, names: Sequence[str], first_us: int, last_us: int) -> bool:
-    if ts and ts.has_min_max and (ts.max_raw < first_us or ts.min_raw >= last_us):
-        return False
-    if not (host and host.has_min_max):
-        return True
-    # As bytes, since a writer may cut a long name's bounds within a character.
-    place = bisect_left(names, host.min_raw, key=str.encode)
-    return place < len(names) and names[place].encode() <= host.max_raw
+# Every part of three days asks for it, and a stored file never changes.
+@lru_cache(maxsize=6)
+def _outline(path: Path) -> tuple[pq.FileMetaData, list[_Bounds]]:
+    metadata = pq.read_metadata(path)
+
+    def span(number: int, name: str, widest: tuple[Any, Any]) -> tuple[Any, Any]:
+        found = _statistics(metadata, number, name)
+        return (found.min_raw, found.max_raw) if found and found.has_min_max else widest
+
+    return metadata, [
+        _Bounds(*span(number, "ts", (-inf, inf)), *span(number, "host", (b"", b"\xff")))
+        for number in range(metadata.num_row_groups)
+    ]
 
 
-def _constants(known: Mapping[str, Any], rows: int) -> dict[str, str | None]:
+def _statistics(metadata: pq.FileMetaData, row_group: int, name: str) -> Any:
+    return metadata.row_group(row_group).column(metadata.schema.names.index(name)).statistics
+
+
+def _constants(metadata: pq.FileMetaData, row_group: int) -> dict[str, str | None]:
     """The text columns that have one value, as most do."""
     constants: dict[str, str | None] = {}
     for name in ("mig_slice", "format"):
-        if not (found := known[name]) or not found.has_null_count:
+        found = _statistics(metadata, row_group, name)
+        if not found or not found.has_null_count:
             continue
-        if found.null_count == rows:
+        if found.null_count == metadata.row_group(row_group).num_rows:
             constants[name] = None
         elif not found.null_count and found.has_min_max and found.min_raw == found.max_raw:
             constants[name] = found.min
