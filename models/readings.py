@@ -88,7 +88,7 @@ def readings_of(
     is_read = ~np.isnan(util)
     util *= 100
     util_bp = np.fmax(np.rint(util, out=util), 0, out=util).astype(np.int32)
-    is_cool = power_w <= np.repeat(np.array(near_idle_w, np.float32), lengths)
+    is_cool = power_w <= _per_row(np.array(near_idle_w, np.float32), lengths)
     is_spinning = (util_bp >= hung_util_bp) & is_cool
     # Arithmetic on flags is several times quicker than choosing by them.
     state = (QUIET + (util_bp >= idle_util_bp) * (WORKING - QUIET - is_spinning)) * is_read
@@ -97,13 +97,19 @@ def readings_of(
         util_bp,
         np.fmax(memory, 0, out=memory).astype(np.int32),
         state,
-        np.repeat(np.array(ranks, np.int8), lengths),
+        _per_row(np.array(ranks, np.int8), lengths),
     )
     if not (key[1:] > key[:-1]).all():
         readings = _one_per_key(readings)
     if len(set(ranks)) > 1 or (ranks[0] == _DCGM and not is_read.all()):
         readings = _from_best_source(readings)
     return readings
+
+
+def _per_row(of_tracks: Array, lengths: Array) -> Array:
+    if (of_tracks == of_tracks[0]).all():
+        return np.broadcast_to(of_tracks[0], lengths.sum())
+    return np.repeat(of_tracks, lengths)
 
 
 def _tiers(readings: Readings) -> Array:
@@ -140,7 +146,7 @@ def _from_best_source(readings: Readings) -> Readings:
         # A format's own blank stands, but DCGM's other metrics arrive as rows of their own.
         if tier % _RANKS != _DCGM:
             is_covered &= readings.rank[kept[before]] != tier % _RANKS
-        doubtful = np.flatnonzero(is_covered & _may_outlast_hold(keys)[before])
+        doubtful = np.flatnonzero(is_covered & _may_outlast_hold(_gaps(keys))[before])
         holder = before[doubtful]
         held_until = keys[holder] + _longest_hold(_usual_interval(keys, holder))
         is_covered[doubtful] = readings.key[rows[doubtful]] < held_until
@@ -150,17 +156,20 @@ def _from_best_source(readings: Readings) -> Readings:
 
 def holds_of(keys: Array, edge_keys: Array) -> Holds:
     """A reading holds until the next, within limits. The first after an edge reaches back to it."""
+    gaps = _gaps(keys)
+    may_outlast = _may_outlast_hold(gaps)
     rows = np.searchsorted(keys, edge_keys)
     is_last_edge = np.diff(rows, append=len(keys)) > 0
-    rows, edges = rows[is_last_edge], edge_keys[is_last_edge]
-    reaches = keys[rows] - edges <= _longest_hold(_usual_interval(keys, rows))
-    start = keys.copy()
-    start[rows[reaches]] = edges[reaches]
-    length_ms = np.empty_like(start)
-    np.subtract(start[1:], start[:-1], out=length_ms[:-1])
-    length_ms[-1] = KEYS_PER_SERIES
+    rows, reach_ms = rows[is_last_edge], keys[rows[is_last_edge]] - edge_keys[is_last_edge]
+    # A reading can surely reach back as far as it surely holds.
+    far = np.flatnonzero(may_outlast[rows] | (reach_ms > gaps[rows]))
+    reach_ms[far] *= reach_ms[far] <= _longest_hold(_usual_interval(keys, rows[far]))
+    start, length_ms = keys.copy(), gaps
+    start[rows] -= reach_ms
+    length_ms[rows] += reach_ms
+    length_ms[rows - 1] -= reach_ms  # before the first row lies the last, which has room to spare
 
-    rows = np.flatnonzero(_may_outlast_hold(keys))
+    rows = np.flatnonzero(may_outlast)
     interval = _usual_interval(keys, rows)
     held_ms = keys[rows] + _longest_hold(interval) - start[rows]
     is_outlasted = held_ms < length_ms[rows]
@@ -184,16 +193,20 @@ def changes(*columns: Array) -> Array:
     return is_first
 
 
-def _may_outlast_hold(keys: Array) -> Array:
-    """Marks each gap of over three times a shorter one. No other can outlast a hold."""
+def _gaps(keys: Array) -> Array:
     gaps = np.empty_like(keys)
     np.subtract(keys[1:], keys[:-1], out=gaps[:-1])
-    gaps[-1] = _NO_GAP
+    gaps[-1] = KEYS_PER_SERIES
+    return gaps
+
+
+def _may_outlast_hold(gaps: Array) -> Array:
+    """Marks each gap of over three times a shorter one. No other can outlast a hold."""
     may_outlast: Array = gaps > _longest_hold(gaps.min())
-    if np.count_nonzero(may_outlast) > len(keys) // 100:
+    if np.count_nonzero(may_outlast) > len(gaps) // 100:
         # Intervals differ, so the shortest gap nearby spares more of the work on medians.
         padded = np.pad(np.minimum(gaps, _NO_GAP).astype(np.int32), NEIGHBOUR_GAPS, "edge")
-        nearby = (padded[at : at + len(keys)] for at in range(2 * NEIGHBOUR_GAPS + 1))
+        nearby = (padded[at : at + len(gaps)] for at in range(2 * NEIGHBOUR_GAPS + 1))
         may_outlast = gaps > _longest_hold(reduce(np.minimum, nearby))
     return may_outlast
 

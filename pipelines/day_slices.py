@@ -154,8 +154,8 @@ def _write_day(parts: Iterator[Sliced], path: Path, is_kept: bool) -> None:
     with pq.ParquetWriter(
         path,
         rows.schema,
-        compression="zstd" if is_kept else "snappy",
-        use_dictionary=is_kept or ["host", "gpu_index", "signal"],
+        compression="zstd" if is_kept else "lz4",
+        use_dictionary=is_kept or ["host", "signal"],
         store_schema=False,
     ) as writer:
         writer.write_table(rows)
