@@ -1,6 +1,8 @@
 """Runs a user's SQL on the warehouse, which it can only read."""
 
+import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, TextIO
 
 import duckdb
@@ -17,6 +19,11 @@ _WRITERS = {
     "csv": query_results.write_csv,
     "json": query_results.write_json,
 }
+# These run other text as SQL, or write files of their own.
+_WRITING_FUNCTION = re.compile(
+    r"query|json_execute_serialized_sql|enable_\w+|\w+_external_resource\w*"
+)
+_WORD = re.compile(rb"[\"']?\w+|\S?")
 
 
 def run_query(home: Home, query: str, output_format: str, out: TextIO) -> None:
@@ -40,6 +47,8 @@ def run_query(home: Home, query: str, output_format: str, out: TextIO) -> None:
 
 def _only_reads(connection: Connection, query: str) -> bool:
     """A read-only database still allows COPY TO, which could overwrite the record."""
+    if _hides_a_write(query):
+        return False
     kinds = [statement.type.name for statement in connection.extract_statements(query)]
     if kinds == ["MULTI"]:  # what a PIVOT becomes, also inside a COPY
         try:
@@ -47,3 +56,14 @@ def _only_reads(connection: Connection, query: str) -> bool:
         except duckdb.ParserException:
             return False
     return kinds == ["SELECT"] or (kinds == ["EXPLAIN"] and "ANALY" not in query.upper())
+
+
+def _hides_a_write(query: str) -> bool:
+    """A SELECT may hold a COPY in its WITH clause, or call a function that writes."""
+    text = query.encode(errors="replace").lower()  # the tokens' positions count bytes
+    matches = (_WORD.match(text, start) for start, _ in duckdb.tokenize(query))
+    words = [match[0].decode(errors="replace") for match in matches if match]
+    return ("copy" in words and "to" in words[words.index("copy") :]) or any(
+        following == "(" and _WRITING_FUNCTION.fullmatch(word.lstrip("\"'"))
+        for word, following in pairwise(words)
+    )

@@ -99,7 +99,8 @@ class _Api:
 def _message_in(body: Any) -> str:
     """Only the API's own Status is quoted: a proxy's error page may echo the request."""
     try:
-        return str(parse_json(body)["message"])
+        status = parse_json(body)
+        return str(status["message"]) if status["kind"] == "Status" else ""
     except (ValueError, TypeError, KeyError):
         return ""
 

@@ -12,7 +12,7 @@ _PERCENT_RESOURCES = (
     "volcano.sh/vgpu-cores",
     "nvidia.com/gpumem-percentage",
 )
-_MIG_PROFILE = re.compile(r"(\d)g\.(\d+)gb")
+_MIG_PROFILE = re.compile(r"([1-9])g\.(\d+)gb")
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ _JSON_SIGNS = (r'"apiVersion"\s*:\s*"v1"', r'"kind"\s*:\s*"(Pod|Node|PodList|Nod
 # A manifest that somebody wrote has no uid.
 _YAML_SIGNS = (r"\A(---\n)?apiVersion: v1\n", r"(?m)^ *kind: (Pod|Node)(List)?$", r"(?m)^ +uid: \w")
 # What an object of another shape than the API's raises on its way through.
-_MALFORMED = (AttributeError, KeyError, TypeError, ValueError, OverflowError, RecursionError)
+_MALFORMED = (AttributeError, KeyError, TypeError, ValueError, ArithmeticError, RecursionError)
 
 
 @dataclass

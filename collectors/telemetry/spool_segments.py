@@ -234,7 +234,10 @@ _HOSTS = """
 _RUNS = f"""
     with sights as (
         select
-            run.*, sample_host,
+            run.* replace (
+                [gpu for gpu in gpus if gpu.gpu_index between 0 and {MAX_GPU_INDEX}] as gpus
+            ),
+            sample_host,
             coalesce({_within("ended_ms", _TIMES_MS)}, last_ms) as end_ms
         from spool_runs as run
         join (select segment, sample_host from spool_headers) using (segment)

@@ -1,10 +1,12 @@
 """What the sections of the settings are made of."""
 
+import re
 from datetime import date
 from decimal import Decimal
 from typing import Annotated, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -13,11 +15,20 @@ from pydantic import (
     model_validator,
 )
 
+
+def _as_variable_name(text: str) -> str:
+    """Messages quote the name, so a token that was pasted in its place must not pass for one."""
+    if not re.fullmatch("[A-Z_][A-Z0-9_]*", text):
+        raise ValueError("give the name of an environment variable, in capitals, and not its value")
+    return text
+
+
 Patterns = Annotated[
     tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 ]
 Currency = Annotated[str, StringConstraints(pattern="^[A-Za-z]{3}$", to_upper=True)]
 Name = Annotated[str, StringConstraints(min_length=1)]
+VariableName = Annotated[str, AfterValidator(_as_variable_name)]
 Price = Annotated[Decimal, Field(gt=0, lt=10**12)]
 Percent = Annotated[float, Field(ge=0, le=100)]
 Minutes = Annotated[float, Field(ge=0, le=10**6)]

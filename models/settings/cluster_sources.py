@@ -5,13 +5,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from gpuledger.models.settings.base import Name, Patterns, Source
+from gpuledger.models.settings.base import Name, Patterns, Source, VariableName
 
 
 class PrometheusSource(Source):
     type: Literal["prometheus"]
     url: Annotated[str, StringConstraints(pattern=r"^https?://[^/@?#\s]+(/[^?#\s]*)?$")]
-    token_env: Name | None = None
+    token_env: VariableName | None = None
     user: Name | None = None
     tenant: Name | None = None
     ca_file: Path | None = None

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gpuledger.models.settings.base import Name, Patterns, Source
+from gpuledger.models.settings.base import Name, Patterns, Source, VariableName
 
 Days = Annotated[int, Field(ge=1, le=3660)]
 
@@ -28,7 +28,7 @@ class WandbSource(Source):
     entity: Name
     projects: Patterns = ("*",)
     url: Annotated[str, Field(pattern="^https?://")] = "https://api.wandb.ai"
-    token_env: Name = "WANDB_API_KEY"
+    token_env: VariableName = "WANDB_API_KEY"
     history_days: Days = 90
 
 
