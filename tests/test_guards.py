@@ -2,7 +2,6 @@
 
 import io
 import json
-import sys
 from contextlib import chdir, suppress
 
 import pyarrow.parquet
@@ -11,10 +10,10 @@ from pypdf import PdfReader
 
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings import load_settings
-from gpuledger.pipelines import cli
 from gpuledger.pipelines.query import run_query
 from support import cluster, valid_inputs
 from support.loopback import Loopback, Reply
+from support.manual import kubeconfig, run_gpuledger
 from support.scenario import Scenario, as_csv, cur_line, iso
 
 SECRET = "hunter2"
@@ -124,12 +123,6 @@ def name_sources_with_secrets(scenario, url, monkeypatch):
     for name in ("TOKEN", "WANDB_API_KEY", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
         monkeypatch.setenv(name, SECRET)
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-    kubeconfig = {
-        "current-context": "test",
-        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-        "clusters": [{"name": "test", "cluster": {"server": with_password}}],
-        "users": [{"name": "test", "user": {"token": SECRET}}],
-    }
     scenario.settings(f"""
         [sources]
         metrics = {{ type = "prometheus", url = "{url}", token_env = "TOKEN" }}
@@ -142,7 +135,7 @@ def name_sources_with_secrets(scenario, url, monkeypatch):
         [[alerts.routes]]
         url = "{url.replace("http", "json")}/{SECRET}?rto=5"
     """)
-    (scenario.folder.parent / "kubeconfig").write_text(json.dumps(kubeconfig))
+    (scenario.folder.parent / "kubeconfig").write_text(kubeconfig(with_password, SECRET))
 
 
 def text_in(path, scenario):
@@ -160,16 +153,12 @@ def text_in(path, scenario):
 def test_no_secret_is_shown_or_kept(scenario, aws, monkeypatch, capfd, caplog):
     write_files_with_secrets(scenario)
     monkeypatch.setenv("GPULEDGER_HOME", str(scenario.home.folder))
-    errors = []
     with Loopback() as server:
         # Some proxies quote the request that they refuse.
         server.route("*", lambda got: Reply({"message": f"{got.path} {got.headers}"}, 403))
         name_sources_with_secrets(scenario, server.url, monkeypatch)
-        for line in (f"analyze {scenario.folder}", "collect", "alerts", "status", "explain 7"):
-            monkeypatch.setattr(sys, "argv", ["gpuledger", *line.split()])
-            with pytest.raises(SystemExit) as leaving:
-                cli.main()
-            errors += filter(None, [leaving.value.code])
+        lines = [f"analyze {scenario.folder}", "collect", "alerts", "status", "explain 7"]
+        errors = [error for line in lines if (error := run_gpuledger(*line.split()))]
     assert len(errors) == 2
     assert errors[0].count("source `") == 6
     assert sum(SECRET in f"{got.path} {got.headers}" for got in server.requests) >= 4

@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
+from itertools import takewhile
 
 import pytest
 import typer
@@ -17,11 +17,8 @@ from gpuledger.pipelines.cli import app
 from gpuledger.pipelines.demo.exports import write_exports
 from gpuledger.pipelines.demo.story import tell_story
 from gpuledger.reports.data_dictionary import data_dictionary
+from support.manual import PAGES, ROOT, commands_in, run_gpuledger
 
-ROOT = Path(__file__).resolve().parents[1]
-PAGES = {
-    path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-}
 MAY_IMPORT = {
     "models": set(),
     "collectors": {"models"},
@@ -69,6 +66,22 @@ def test_every_command_flag_and_setting_is_documented():
     assert [name for name in Settings.model_fields if name not in page] == []
     for name, field in Thresholds.model_fields.items():
         assert f"| `{name}` | {field.default} |" in page
+
+
+def test_every_command_line_in_the_docs_has_a_real_command_and_real_flags(capsys):
+    lines = [words for page in PAGES.values() for words in commands_in(page)]
+    flags = {}
+    for command in {words[0] for words in lines}:
+        assert run_gpuledger(command, "--help") == 0, command
+        flags[command] = set(re.findall(r"--[\w-]+", capsys.readouterr().out))
+    unknown = [
+        (command, word)
+        for command, *words in lines
+        for word in takewhile(lambda word: word != "--", words)
+        if word.startswith("--") and word.partition("=")[0] not in flags[command]
+    ]
+    assert unknown == []
+    assert ["report", "--month", "2026-03"] in lines
 
 
 def test_links_between_pages_lead_somewhere():
