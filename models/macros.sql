@@ -46,6 +46,9 @@ create macro part_of(total, weight, running_weight, total_weight) as
 create macro parts_per_gpu() as 840000;
 create macro to_parts(share) as round(share * parts_per_gpu())::bigint;
 
+-- A sample never counts across the edge of a run on its own GPU.
+create macro crosses_handover(read_at_ms, handover_ms) as coalesce(read_at_ms < handover_ms, false);
+
 -- A length up to where it no longer changes a verdict, so that the days of a long one settle.
 create macro long_enough(length_ms) as least(length_ms, greatest(
     2 * getvariable('idle_ms'), getvariable('hung_ms'), getvariable('stalled_ms'),

@@ -44,12 +44,11 @@ pieces as (
 select
     span.day, piece.gpu_id, piece.start_ms, piece.end_ms, span_id, held_share, is_covered,
     is_billed,
-    nullif(signal, 'blank') as signal,
-    busy_share, quiet_share, peak_5min_pct, peak_memory_mib,
-    coalesce(not is_tail, false)
+    if(crosses_handover(read_at_ms, handover_ms), null, nullif(signal, 'blank')) as signal,
+    busy_share, quiet_share, peak_5min_pct,
+    if(crosses_handover(read_at_ms, handover_ms), null, peak_memory_mib) as peak_memory_mib,
+    coalesce(not is_tail and not crosses_handover(read_at_ms, handover_ms), false)
         or list_contains(gpu_pool, piece.gpu_id - gpu_id_of(span.host_id, 0)) as is_known_gpu
 from pieces as piece
 join core_daily_spans as span using (span_id)
 left join readings as slice on slice.gpu_id = piece.gpu_id and slice.start_ms = slice_ms
-    -- A sample never crosses the edge of a run on its own GPU.
-    and coalesce(read_at_ms >= handover_ms, true)
