@@ -1,16 +1,27 @@
 """The speed of `build`, and of starting up."""
 
+import shutil
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 
-from fleet import Fleet
-from harness import Bench, Comparison, bare_scan, gpuledger, measure
+import polars as pl
+from fleet import FIRST_DAY, Fleet
+from harness import Bench, Comparison, Cost, bare_scan, gpuledger, measure
 
 
 def build_month(bench: Bench) -> Iterator[Comparison]:
-    home = bench.loaded_home(bench.fleet())
+    fleet = bench.fleet()
+    home = bench.loaded_home(fleet)
     full = gpuledger("build", "--home", home)
     yield Comparison("build of 30 days", full, "a bare scan", bare_scan(home), 4)
+    yield Comparison("the same with its slices kept", _after_slicing(home), "all of it", full)
+    costs = bench.new_folder() / "costs.csv"
+    fleet.costs(f"{FIRST_DAY:%Y-%m}").with_columns(cost=pl.lit("30.1")).write_csv(costs)
+    gpuledger("ingest", costs, "--replace", "--home", home)
+    restated = gpuledger("build", "--home", home)
+    yield Comparison("build after a restated bill", restated, "a full build", full)
 
 
 def build_week(bench: Bench) -> Iterator[Comparison]:
@@ -19,6 +30,26 @@ def build_week(bench: Bench) -> Iterator[Comparison]:
     yield Comparison("build of 7 days", full, "a bare scan", bare_scan(home), 6)
     again = gpuledger("build", "--home", home, repeats=3)
     yield Comparison("build with nothing new", again, "a full build", full, 0.25)
+
+
+def new_day(bench: Bench) -> Iterator[Comparison]:
+    short, long = (_after_a_new_day(bench, bench.fleet(64, days)) for days in (30, 395))
+    yield Comparison("a new day after 1 month", short[1], "its full build", short[0])
+    yield Comparison("a new day after 13 months", long[1], "its full build", long[0])
+    yield Comparison("a new day after 13 months", long[1], "after 1 month", short[1], 2)
+
+
+def ten_times(bench: Bench) -> Iterator[Comparison]:
+    small = bench.fleet(256, 3)
+    few, many = (
+        gpuledger("build", "--home", bench.loaded_home(fleet))
+        for fleet in (small, replace(small, gpus=10 * small.gpus))
+    )
+    yield Comparison(f"build of {10 * small.gpus:,} GPUs", many, "a tenth of them", few, 12)
+    small = bench.fleet(1024, 30)
+    few, many = (_bill_alone(bench, replace(small, gpus=n * small.gpus)) for n in (1, 10))
+    lines = 10 * len(small.hosts) * small.days * 24
+    yield Comparison(f"build of {lines:,} bill lines", many, "a tenth of them", few, 12)
 
 
 def start_up(bench: Bench) -> Iterator[Comparison]:
@@ -30,4 +61,26 @@ def start_up(bench: Bench) -> Iterator[Comparison]:
     yield Comparison("a query on a mart", query, *baseline, 5)
 
 
-CASES = (build_month, build_week, start_up)
+def _after_slicing(home: Path) -> Cost:
+    shutil.rmtree(home / "cache" / "batches", ignore_errors=True)
+    (home / "warehouse.duckdb").unlink()
+    return gpuledger("build", "--home", home)
+
+
+def _after_a_new_day(bench: Bench, fleet: Fleet) -> tuple[Cost, Cost]:
+    """The first build, and the one after a further day's samples, runs and bill."""
+    home, exports = bench.loaded_home(fleet), bench.new_folder()
+    full = gpuledger("build", "--home", home)
+    replace(fleet, days=fleet.days + 1).write(exports, from_day=fleet.days)
+    gpuledger("ingest", exports, "--home", home)
+    return full, gpuledger("build", "--home", home)
+
+
+def _bill_alone(bench: Bench, fleet: Fleet) -> Cost:
+    folder = bench.new_folder()
+    fleet.costs(f"{FIRST_DAY:%Y-%m}").write_csv(folder / "costs.csv")
+    gpuledger("ingest", folder / "costs.csv", "--home", folder / "home")
+    return gpuledger("build", "--home", folder / "home")
+
+
+CASES = (build_month, build_week, new_day, ten_times, start_up)

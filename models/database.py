@@ -8,6 +8,7 @@ import duckdb
 
 Connection = duckdb.DuckDBPyConnection
 Row = dict[str, Any]
+_parsed: dict[str, list[duckdb.Statement]] = {}
 
 
 def connect(spill_folder: Path | None = None) -> Connection:
@@ -20,6 +21,15 @@ def connect(spill_folder: Path | None = None) -> Connection:
         }
     )
     connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
+    return connection
+
+
+def run_fixed(connection: Connection, sql: str) -> Connection:
+    """Runs SQL whose text never varies, parsing it once in a process."""
+    if sql not in _parsed:
+        _parsed[sql] = connection.extract_statements(sql)
+    for statement in _parsed[sql]:
+        connection.execute(statement)
     return connection
 
 
@@ -76,7 +86,7 @@ def create_table_of_columns(
 ) -> None:
     if not any(columns.values()):
         definitions = ", ".join(f"{identifier(c)} {kind}" for c, kind in column_types.items())
-        connection.execute(f"create or replace table {name} ({definitions})")
+        run_fixed(connection, f"create or replace table {name} ({definitions})")
         return
     # Imported here so that read-only commands start quickly.
     import pyarrow

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from importlib.resources import files
 
-from gpuledger.models.database import Connection, fetch_rows
+from gpuledger.models.database import Connection, fetch_rows, run_fixed
 from gpuledger.models.errors import CheckFailedError
 from gpuledger.models.lineage import Model, all_models, needed_for
 from gpuledger.models.parameters import load_parameters
@@ -14,7 +14,7 @@ _PLANS = ("core_run_edges", "core_sampled_gpus")
 
 
 def define_macros(connection: Connection) -> None:
-    connection.execute((files("gpuledger.models") / "macros.sql").read_text(encoding="utf-8"))
+    run_fixed(connection, (files("gpuledger.models") / "macros.sql").read_text(encoding="utf-8"))
 
 
 def plan(connection: Connection, settings: Settings) -> None:

@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from gpuledger.models.database import Connection, identifier
+from gpuledger.models.database import Connection, identifier, run_fixed
 from gpuledger.models.gpu_inference import infer_gpus
 from gpuledger.models.lineage import Model
 
@@ -16,7 +16,7 @@ def runs_by_day(model: Model) -> bool:
 
 
 def runs_as_view(model: Model) -> bool:
-    """It is large and quick to make. Like a model that runs by day, it keeps days apart."""
+    """It is large and quick to make. If a model that runs by day reads it, it keeps days apart."""
     return _header(model.sql, "Runs") == "as a view"
 
 
@@ -30,12 +30,12 @@ def create(connection: Connection, model: Model, kind: str = "table") -> None:
     if model.sql is None:
         infer_gpus(connection)
     elif kind.endswith("view") or all(
-        connection.execute(f"select 1 from {table} limit 1").fetchall()
+        run_fixed(connection, f"select 1 from {table} limit 1").fetchall()
         for table in essential_tables(model)
     ):
-        connection.execute(f"create {kind} {model.name} as {model.sql}")
+        run_fixed(connection, f"create {kind} {model.name} as {model.sql}")
     else:
-        connection.execute(f"create {kind} {model.name} ({_columns(connection, model.sql)})")
+        run_fixed(connection, f"create {kind} {model.name} ({_columns(connection, model.sql)})")
 
 
 def _columns(connection: Connection, sql: str) -> str:

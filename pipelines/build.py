@@ -134,7 +134,9 @@ def _tune(connection: Connection, store: Store, settings: Settings) -> None:
     threads = min(most_threads, fetch_value(connection, "select current_setting('threads')"))
     connection.execute(
         f"set memory_limit = '{memory_mb}MB'; set threads = {threads};"
-        "set enable_external_file_cache = false"
+        "set enable_external_file_cache = false;"
+        # A wrong guess at a table's size would make such a join take quadratic time.
+        "set asof_loop_join_threshold = 0"
     )
 
 

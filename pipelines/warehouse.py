@@ -12,6 +12,7 @@ from gpuledger.models.database import (
     identifier,
     literal,
     read_parquet,
+    run_fixed,
 )
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import Table
@@ -35,9 +36,10 @@ def publish(
         "begin; create schema draft.internal"
     )
     for mart in MARTS:
-        connection.execute(
+        run_fixed(
+            connection,
             f"create table draft.internal.{mart.name}_rows as "
-            f"select {mart.select_list()} from {mart.name}"
+            f"select {mart.select_list()} from {mart.name}",
         )
     connection.execute(
         "create table draft.internal.build as "
@@ -105,7 +107,8 @@ def _create_view(connection: Connection, view: Table, query: str) -> None:
         f"comment on column {view.name}.{identifier(column.name)} is {literal(column.description)};"
         for column in view.columns
     )
-    connection.execute(
-        f"create view {view.name} as {query};"
-        f"comment on view {view.name} is {literal(view.description)}; {''.join(comments)}"
+    connection.execute(f"create view {view.name} as {query}")
+    run_fixed(
+        connection,
+        f"comment on view {view.name} is {literal(view.description)}; {''.join(comments)}",
     )

@@ -38,7 +38,7 @@ from parts join whole_runs using (attempt_id)
 join (
     select (experiment, gpu_count, gpu_model) as setup, hours, gpu_hours, runs, cheapest
     from compared
-) as compared on setup = (experiment, gpu_count, gpu_model)
+) as compared on setup is not distinct from (experiment, gpu_count, gpu_model)
 where gpu_count <> cheapest.gpu_count
     -- More GPUs that were much faster than in proportion probably did other work. So did slower
     -- ones, where the runs only share a job name.

@@ -9,6 +9,11 @@ with spend as (
     from core_ledger where category <> 'non_gpu'
     group by all
 ),
+lifetimes as (
+    select (provider, coalesce(host, resource_id)) as same_machine,
+        max(last_day) - min(first_day) as machine_days
+    from spend group by all
+),
 sizes as (
     select *, has_cheaper_machine and (has_machine_to_itself or saved_share > 0) as is_moved
     from core_oversized where held_gpus > working_gpus or saved_share > 0
@@ -40,7 +45,7 @@ described as (
         and place.instance_type is not distinct from spend.instance_type
 )
 select
-    *,
+    described.*,
     case
         when reason = 'override' then null
         when category = 'over_provisioning' then 'right_size'
@@ -59,10 +64,9 @@ select
         when 'right_size' then concat(machine_type, '>', size.has_machine_to_itself,
             if(size.is_moved, size.new_instance_type, null))
         -- A cluster's nodes, and machines that come and go, are advised on together.
-        when 'idle_machine' then if(is_scheduled or max(last_day) over same_machine
-            - min(first_day) over same_machine < 2, concat(machine_type, is_scheduled), machine)
+        when 'idle_machine' then if(is_scheduled or machine_days < 2,
+            concat(machine_type, is_scheduled), machine)
         when 'repeated_oom' then reason
         else ''
     end as subject
-from described
-window same_machine as (partition by provider, machine)
+from described left join lifetimes on same_machine is not distinct from (provider, machine)

@@ -4,10 +4,15 @@
 with periods as (select * from core_billed_periods where resource_key is not null),
 spellings as (select distinct name_key, host from stg_host_names),
 billed_names as (
-    select period_id, start_ms, end_ms, unnest([3, 3, 4, 5]) as priority,
+    select resource_id, name_tag, resource_name, unnest([3, 3, 4, 5]) as priority,
         lower(unnest([resource_id, split_part(resource_id, '/', -1), name_tag, resource_name]))
             as name
-    from periods
+    from (select distinct resource_id, name_tag, resource_name from periods)
+),
+named_hosts as (
+    select distinct (resource_id, name_tag, resource_name) as names, host, priority
+    from (select *, unnest([name, short_name(name)]) as name_key from billed_names)
+    join spellings using (name_key)
 ),
 -- A tie may give the whole id, the id that ends an ARN or a path, or a GCE machine's name.
 billed_keys as (
@@ -26,8 +31,8 @@ candidates as (
     where ties.start_ms < period.end_ms and period.start_ms < ties.end_ms
     union all
     select period_id, host, priority, 0, start_ms, end_ms, 0
-    from (select *, unnest([name, short_name(name)]) as name_key from billed_names)
-    join spellings using (name_key)
+    from periods join named_hosts
+        on names is not distinct from (resource_id, name_tag, resource_name)
 ),
 -- Short of the hosts file, a machine with several names takes the one that was in use at the time.
 preferred as (
@@ -86,8 +91,8 @@ sharing as (
         sum(machine_ms) over in_turn as running_ms
     from (
         select * from sized
-        qualify (priority, -ingest_number) = min((priority, -ingest_number))
-            over (partition by host, start_ms, end_ms)
+        qualify rank() over (partition by host, start_ms, end_ms
+                order by priority, ingest_number desc) = 1
             or sum(machine_ms) over (partition by host, start_ms, end_ms) <= end_ms - start_ms
     )
     window

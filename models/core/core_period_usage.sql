@@ -21,13 +21,16 @@ budgeted as (
         sum(gpu_us) over (partition by period_id, tier) as tier_us,
         billed_share * seen_us - (sum(gpu_us) over (partition by period_id order by tier) - tier_us)
             as budget_us
-    from tiered
+    from tiered where billed_share <> 1
 ),
 placed as (
     select period_id, day, attempt_id, category, reason, is_estimated,
         round(gpu_us * least(1, greatest(0, budget_us) / tier_us))::bigint as weight
     from budgeted
     where weight > 0
+    union all
+    select period_id, day, attempt_id, category, reason, is_estimated, gpu_us::bigint
+    from tiered where billed_share = 1
 ),
 -- A period with no host, or one that bills more hours than the host can have had.
 unplaced as (
@@ -36,6 +39,8 @@ unplaced as (
     left join (
         select period_id, max((billed_share - 1) * seen_us) as excess_us
         from budgeted semi join placed using (period_id) group by period_id
+        union all
+        select distinct period_id, 0 from tiered where billed_share = 1
     ) using (period_id)
     where weight > 0
 )

@@ -1,3 +1,4 @@
+-- Runs: as a view
 with at_midnight as (
     select *,
         last_ms - sum(last_ms - first_ms) over (partition by behaviour order by first_ms) as streak

@@ -1,3 +1,4 @@
+-- Runs: as a view
 with totals as (
     select month, attempt_key, run_id, team, experiment, outcome, currency,
         monthly_totals(category, is_waste, cost_basis, gpu_us, cost) as figures

@@ -1,3 +1,4 @@
+-- Runs: as a view
 with worded as (
     select
         *,

@@ -1,30 +1,36 @@
 -- Grain: one row per attempt and host. Exports overlap, so one attempt may have many records.
 -- Empty without: stg_attempt_records
-with records as (
-    select
-        record.* exclude (host, cluster, started_at, ended_at),
-        names.host,
-        ingest_number,
-        epoch_ms(started_at) as start_ms,
-        epoch_ms(ended_at) as recorded_end_ms,
-        max(epoch_ms(greatest(started_at, ended_at, last_checkpoint_at)))
-            over (partition by source_id) as file_end_ms,
-        -- One export may have the Cluster column where another has not.
-        coalesce(cluster, max(cluster) over (partition by origin, run_id, started_at, names.host))
-            as cluster,
-        -- What tells apart the runs that bear one id at once. Two clusters with no name may both
-        -- have a job 1, but not on the same nodes.
-        case origin
-            when 'slurm'
-                then min(names.host) over (partition by source_id, cluster, run_id, started_at)
-            when 'kubernetes' then raw_id
-        end as namesake
+-- Groups and joins do what windows could, since a window over rows this wide is slow.
+with stated as (
+    select record.* replace (names.host as host), ingest_number
     from stg_attempt_records as record
     join sources using (source_id)
     left join stg_host_names as names on names.name = record.host
     -- A tracker run with no GPU metrics still tells of the job that it ran inside, and a command
     -- that was recorded on purpose is listed even if it used no GPU.
     where gpu_count > 0 or gpu_count is null and inside_id is not null or origin = 'run'
+),
+-- One export may have the Cluster column where another has not.
+clusters as (
+    select (origin, run_id, started_at, host) as run_on_host, max(cluster) as known_cluster
+    from stated where cluster is not null group by all
+),
+first_hosts as (
+    select (source_id, cluster, run_id, started_at) as job, min(host) as first_host
+    from stated where origin = 'slurm' group by all
+),
+records as (
+    select
+        stated.* exclude (host, cluster, started_at, ended_at, ingest_number), host, ingest_number,
+        epoch_ms(started_at) as start_ms,
+        epoch_ms(ended_at) as recorded_end_ms,
+        coalesce(cluster, known_cluster) as cluster,
+        -- What tells apart the runs that bear one id at once. Two clusters with no name may both
+        -- have a job 1, but not on the same nodes.
+        case origin when 'slurm' then first_host when 'kubernetes' then raw_id end as namesake
+    from stated
+    left join clusters on run_on_host is not distinct from (origin, run_id, started_at, host)
+    left join first_hosts on job is not distinct from (source_id, cluster, run_id, started_at)
 ),
 -- Records of one run that overlap in time are one attempt: its other hosts, or its other versions.
 starts as (
@@ -48,12 +54,13 @@ numbered as (
         over (partition by origin, cluster, run_id, namesake order by start_ms) as first_ms
     from marked
 ),
+identified as (
+    select *, dense_rank() over (order by first_ms, origin, cluster, run_id, namesake) as attempt_id
+    from numbered
+),
 ranked as (
     select
-        records.*,
-        dense_rank() over (order by first_ms, records.origin, records.cluster, records.run_id,
-            records.namesake)
-            as attempt_id,
+        records.*, attempt_id,
         -- A finished record beats a running one, a later sight an earlier, a later load an earlier.
         row_number() over (order by
             outcome = 'running',
@@ -63,10 +70,27 @@ ranked as (
             ingest_number desc, source_id, outcome = 'completed', recorded_end_ms desc, records
         ) as preference
     from records
-    join numbered on numbered.origin = records.origin and numbered.run_id = records.run_id
-        and numbered.start_ms = records.start_ms
-        and numbered.cluster is not distinct from records.cluster
-        and numbered.namesake is not distinct from records.namesake
+    join identified as run on run.origin = records.origin and run.run_id = records.run_id
+        and run.start_ms = records.start_ms
+        and run.cluster is not distinct from records.cluster
+        and run.namesake is not distinct from records.namesake
+),
+-- An export with fewer columns does not erase what another said.
+best as (
+    select
+        min(preference) as preference,
+        arg_min(columns('^(user|team|name|raw_id|sluid|gpu_model|submitted_at)$'),
+            ranked.preference),
+        arg_min(columns('^(mean_util_pct|gpu_mean_util_pcts|peak_gpu_mem_mib)$'), ranked.preference)
+    from ranked
+    where host is not null
+        or attempt_id not in (select attempt_id from ranked where host is not null)
+    group by attempt_id, host
+),
+file_ends as (
+    select source_id, max(epoch_ms(greatest(started_at, ended_at, last_checkpoint_at)))
+        as file_end_ms
+    from stated group by source_id
 ),
 last_samples as (
     select host, epoch_ms(max(last_at)) as last_sample_ms
@@ -74,19 +98,15 @@ last_samples as (
     group by host
 )
 select
-    ranked.* exclude (recorded_end_ms, file_end_ms, ingest_number, "user", team, name, raw_id,
-        sluid, gpu_model, submitted_at, mean_util_pct, gpu_mean_util_pcts, peak_gpu_mem_mib),
+    ranked.* exclude (recorded_end_ms, ingest_number, "user", team, name, raw_id, sluid, gpu_model,
+        submitted_at, mean_util_pct, gpu_mean_util_pcts, peak_gpu_mem_mib),
     -- With no end on record, an attempt ends where it was last observed, never at today's clock.
     coalesce(recorded_end_ms, greatest(
         start_ms,
         epoch_ms(last_checkpoint_at),
         if(last_sample_ms > start_ms, last_sample_ms, file_end_ms)
     )) as end_ms,
-    -- An export with fewer columns does not erase what another said.
-    arg_min(columns('^(user|team|name|raw_id|sluid|gpu_model|submitted_at)$'), preference)
-        over (partition by attempt_id, host),
-    arg_min(columns('^(mean_util_pct|gpu_mean_util_pcts|peak_gpu_mem_mib)$'), preference)
-        over (partition by attempt_id, host)
-from ranked left join last_samples using (host)
-qualify preference = min(preference) over (partition by attempt_id, host)
-    and (host is not null or count(host) over (partition by attempt_id) = 0)
+    best.* exclude (preference)
+from ranked join best using (preference)
+join file_ends using (source_id)
+left join last_samples using (host)
