@@ -26,11 +26,12 @@ from gpuledger.pipelines.retention import days_to_prune, prune_samples
 from gpuledger.pipelines.store import Store
 from gpuledger.pipelines.warehouse import publish, published_fingerprint
 
-# The rest cost more in planning than they save on these models, at any size.
+# The rest cost more in planning than they save on these models. Joins run in the order in which they
+# are written, so a wrong guess at a size cannot turn one into a product of two tables.
 _OPTIMIZERS = [
     *("expression_rewriter", "filter_pushdown", "join_filter_pushdown", "cte_inlining"),
     *("unused_columns", "column_lifetime", "empty_result_pullup", "deliminator"),
-    *("join_order", "build_side_probe_side"),
+    "build_side_probe_side",
 ]
 # Below this, threads and batches cost more than they save.
 SMALL_HOME_BYTES = 1_000_000
