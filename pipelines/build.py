@@ -26,8 +26,8 @@ from gpuledger.pipelines.retention import days_to_prune, prune_samples
 from gpuledger.pipelines.store import Store
 from gpuledger.pipelines.warehouse import publish, published_fingerprint
 
-# The rest cost more in planning than they save on these models. Joins run in the order in which they
-# are written, so a wrong guess at a size cannot turn one into a product of two tables.
+# The rest cost more in planning than they save on these models. Joins run in the order in which
+# they are written, so a wrong guess at a size cannot turn one into a product of two tables.
 _OPTIMIZERS = [
     *("expression_rewriter", "filter_pushdown", "join_filter_pushdown", "cte_inlining"),
     *("unused_columns", "column_lifetime", "empty_result_pullup", "deliminator"),
@@ -170,7 +170,8 @@ def make_ledger(
     if slice_files:
         connection.execute(f"create view slices as from {read_parquet(slice_files)}")
     else:
-        connection.register("slices", SLICE_SCHEMA.to_frame())
+        connection.register("no_slices", SLICE_SCHEMA.to_frame())
+        connection.execute("create table slices as from no_slices")
     with progress.working("Classifying and pricing"):
         if _is_small(store):
             ledger.complete(connection)

@@ -74,6 +74,13 @@ def test_new_days_late_data_restated_bills_and_settings_give_what_a_full_build_d
     assert_equals_a_full_build(scenario, tmp_path / "settings")
 
 
+def test_job_records_with_no_samples_are_built_in_batches_too(scenario):
+    scenario.job(1, DAY - 60, DAY + 30, state="OUT_OF_MEMORY", gpus=2)
+    scenario.ingest()
+    assert build_day_by_day(scenario) == {0, 1}
+    assert scenario.value("select gpu_hours from runs") == 3
+
+
 def test_no_verdict_depends_on_where_midnight_falls(tmp_path):
     totals = []
     for shift in (0, 11 * 60):
