@@ -111,3 +111,6 @@ create macro monthly_totals(category, is_waste, cost_basis, gpu_us, cost) as {
         sum(if(is_waste, 1, 0) * cost), null),
     'unobserved_cost': sum(if(category = 'unobserved', 1, 0) * cost)
 };
+
+-- Stands in for the id of a savings plan that the bill does not name.
+create macro all_plans_of(provider, kind) as if(kind = 'savings_plan', 'plans of ' || provider, null);

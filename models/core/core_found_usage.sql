@@ -1,14 +1,15 @@
 -- Grain: one row per host span, holder and verdict of rules 2 to 9, in whole GPU-microseconds.
 -- Promise: each GPU-second that the ledger knows of is here exactly once.
 -- Runs: by day
--- Time that no run holds. Else the samples of a partly held GPU say nothing about its free part.
+-- Time that no run holds. The samples of a partly held GPU speak of its free part only if all is quiet.
 with free as (
     select
         day, span_id,
         round((end_ms - start_ms) * 1000 * (1 - coalesce(held_share, 0)))::bigint as gpu_us,
         signal is not null and held_share is null as is_sampled,
-        round(gpu_us * if(is_sampled, quiet_share, (is_covered or is_watched)::integer))
-            ::bigint as idle_us
+        round(gpu_us * if(is_sampled, quiet_share,
+            (is_covered or is_watched or signal is not distinct from 'quiet')::integer
+        ))::bigint as idle_us
     from core_free_pieces
     -- One tick reads its GPUs milliseconds apart, which is no reason to add hours.
     where is_sampled or is_covered or is_billed or end_ms - start_ms >= 1000

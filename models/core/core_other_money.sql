@@ -3,7 +3,8 @@
 with lines as (
     select
         month, provider, account, resource_id, tag_set_id, currency, role, names_a_gpu,
-        if(role = 'unused', commitment_id, null) as commitment_id,
+        if(role = 'unused', coalesce(commitment_id, all_plans_of(provider, commitment_kind)), null)
+            as commitment_key,
         -- Lines within one day are pooled. Longer ones are spread over their days.
         len(days_of(line.start_ms, line.end_ms)) > 1 and effective_cost <> 0 as is_spread,
         if(is_spread, line.start_ms, line.start_ms // day_ms() * day_ms()) as start_ms,
@@ -22,7 +23,7 @@ with_gpu_part as (
         else cost_units * coalesce(gpu_share_units, 0) // to_units(1)
     end as unused_gpu_units
     from lines
-    left join core_commitment_shares using (commitment_id, month)
+    left join core_commitment_shares using (commitment_key, month)
 ),
 charges as (
     select month, provider, account, resource_id, tag_set_id, currency, start_ms, end_ms,

@@ -23,9 +23,18 @@ held_gpus as (
     from core_holds join core_hosts using (host_id) semi join own_series using (holder_id)
     group by all
 ),
+seen_gpus as (
+    select host as sample_host, list_sort(list(distinct gpu_index::integer)) as seen_indices
+    from sample_series where host in (select sample_host from own_series)
+    group by all
+),
+-- A tracker that sees as many GPUs as its allocation holds sees those, used by it or not.
 homes as (
-    select placed.*, gpu_ids
-    from placed join held_gpus using (holder_id)
+    select placed.* replace (
+        if(len(seen_indices) = len(gpu_ids), seen_indices, gpu_indices) as gpu_indices,
+        if(len(seen_indices) = len(gpu_ids), 0, gpus_taken) as gpus_taken
+    ), gpu_ids
+    from placed join held_gpus using (holder_id) left join seen_gpus using (sample_host)
     qualify row_number() over (partition by holder_id, sample_host, start_ms
         order by held_gpus.host is distinct from placed.host, held_gpus.host) = 1
 )

@@ -19,15 +19,16 @@ totals as (
                 and commitment_id <> 'flexible', 0, effective_cost)) as used_cost,
         sum(if(is_unused, effective_cost, 0)) as unused_cost,
         coalesce(bool_and(names_a_gpu) filter (is_unused or is_fee), false) as is_for_gpus,
-        max(commitment_ends_at) as ends_at
+        max(commitment_ends_at) as ends_at,
+        coalesce(commitment_id, all_plans_of(provider, commitment_kind)) as commitment_key
     from lines
     group by month, provider, commitment_id, commitment_kind, currency
 )
 select
-    * exclude (is_for_gpus, ends_at, gpu_share_units),
+    * exclude (is_for_gpus, ends_at, gpu_share_units, commitment_key),
     used_cost + unused_cost as bought_cost,
     if(is_for_gpus, 1, from_units(gpu_share_units)::double) as gpu_share,
     if(commitment_id is null, null, max(ends_at) over (partition by provider, commitment_id))
         as expires_at
-from totals left join core_commitment_shares using (commitment_id, month)
+from totals left join core_commitment_shares using (commitment_key, month)
 order by month, provider, commitment_id, kind, currency

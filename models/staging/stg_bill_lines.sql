@@ -36,13 +36,21 @@ stated as (
         and azure.billing_account is not distinct from line.billing_account
         and azure.account is not distinct from line.account
 ),
+-- Azure writes one id in upper or lower case from day to day.
+azure_ids as (
+    select lower(resource_id) as azure_key, arg_min(resource_id, (started_at, resource_id)) as azure_id
+    from bill_lines where provider = 'azure'
+    group by all
+    having min(resource_id) <> max(resource_id)
+),
 all_lines as (
-    select * replace (
+    select stated.* replace (
+        coalesce(azure_id, resource_id) as resource_id,
         if(is_only_billed, 0, effective_cost) as effective_cost,
         if(is_only_billed, null, quantity) as quantity,
         if(is_only_billed, null, list_cost) as list_cost
     ), false as is_amortisation
-    from stated
+    from stated left join azure_ids on azure_key = if(provider = 'azure', lower(resource_id), null)
     union all by name
     select * exclude (line_key), false as is_only_billed, true as is_amortisation
     from stg_bill_amortisation
@@ -114,8 +122,11 @@ gpu_machines as (
 placed as (
     select
         *,
-        coalesce(machine_key in (select machine_key from gpu_machines), false)
-            as is_on_gpu_machine,
+        -- Azure bills the transfer of a scale set's machines to the set.
+        coalesce(machine_key in (
+            select unnest([machine_key, regexp_replace(machine_key, '/virtualmachines/\d+$', '')])
+            from gpu_machines
+        ), false) as is_on_gpu_machine,
         -- A volume has an id of its own, but usually carries its machine's Name tag.
         coalesce(starts_with(resource_key, 'vol-') and account || '/' || name_tag in (
             select account || '/' || name_tag from gpu_machines

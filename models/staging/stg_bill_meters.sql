@@ -128,7 +128,7 @@ select
         or measures = 'gpu_time'
         or provider = 'gcp' and measures in ('machine_part', 'reservation')
             and regexp_matches(text, '(?i)\b(A[2-9]|G[2-9])[a-z]*\b|\b(nvidia|gpu)\b')
-        or regexp_matches(text, 'EC2SP:(p|g|gr)\d')
+        or regexp_matches(text, '(EC2SP|HostUsage):(p|g|gr)\d')
         or regexp_matches(instance_type, '^(ml\.)?(p|g|gr)\d[\w-]*\.|^Standard_N[CDVG]'),
         false
     ) as names_a_gpu

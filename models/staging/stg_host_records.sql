@@ -18,6 +18,10 @@ polled_names as (
         lower(unnest(list_append(host_names, resource_id))) as name
     from stg_instance_spans
     union all
+    -- Metrics may call a node by its instance id.
+    select resource_key, start_ms, end_ms, 6, resource_key from recorded
+    where is_observed and resource_key not in (select name_key from recorded)
+    union all
     select resource_key, greatest(span.start_ms, tags.start_ms), least(span.end_ms, tags.end_ms), 7,
         lower(polled_name_tag)
     from stg_instance_spans as span join stg_polled_tags as tags using (resource_key)

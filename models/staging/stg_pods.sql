@@ -27,15 +27,17 @@ teams as (
 later_uses as (
     select latest.pod_uid, epoch_ms(max(span.end_ms)) as used_until
     from latest
-    join stg_use_spans as span on span.host_key = short_name(latest.host)
-        and span.pod_uid = latest.pod_uid
+    join stg_use_spans as span on span.pod_uid = latest.pod_uid
     group by all
     union all
     select latest.pod_uid, epoch_ms(max(span.end_ms))
     from latest
-    join stg_use_spans as span on span.host_key = short_name(latest.host)
-        and span.namespace = latest.namespace and span.pod = latest.pod and span.pod_uid is null
+    join stg_use_spans as span
+        on span.namespace = latest.namespace and span.pod = latest.pod and span.pod_uid is null
     where span.start_ms <= epoch_ms(seen_at) + getvariable('work_gap_ms')
+        -- Metrics may call its node by another name.
+        and (span.host_key = short_name(latest.host)
+            or span.host_key not in (select short_name(host) from latest))
     group by all
 ),
 last_listings as (
