@@ -8,7 +8,8 @@ import pytest
 
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings import load_settings
-from gpuledger.pipelines.alerts import delivery
+from gpuledger.models.settings.alerts import Route
+from gpuledger.pipelines.alerts import delivery, rules
 from gpuledger.pipelines.alerts.delivery import deliver, preview, snooze
 from gpuledger.pipelines.alerts.routing import routes_for
 from gpuledger.pipelines.freshness import is_up_to_date
@@ -39,6 +40,8 @@ def built(tmp_path_factory):
 def hook(built, monkeypatch):
     (built.home.data / "alerts.json").unlink(missing_ok=True)
     built.settings(ROUTES)
+    quick = {name: rules.RULES[name] for name in ("idle_instance", "stale_data")}
+    monkeypatch.setattr(rules, "RULES", quick)
     with Loopback() as server:
         server.route("*", {})
         monkeypatch.setenv("HOOK_HOST", server.url.removeprefix("http://"))
@@ -168,6 +171,8 @@ def test_routes_go_by_team_and_rule_and_hold_no_password(scenario):
 
     assert urls("vision", "oom_loop") == ["all", "vision"]
     assert urls("vision", "budget") == urls(None, "stale_data") == ["all", "rest"]
+    for url in ("mailto://relay:25?to=ops@example.com", "mailtos://me:${PASSWORD}@example.com"):
+        assert Route(url=url).url == url
     scenario.settings('[[alerts.routes]]\nurl = "mailtos://me:hunter2@example.com"')
     with pytest.raises(GpuledgerError, match="keep the password in the environment") as error:
         load_settings(scenario.home.settings_file)

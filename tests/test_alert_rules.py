@@ -3,20 +3,32 @@
 import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from unittest import mock
 
 import pytest
+from typer.testing import CliRunner
 
 from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.settings import Settings
 from gpuledger.pipelines.alerts.delivery import preview
+from gpuledger.pipelines.alerts.rules import RULES
+from gpuledger.pipelines.alerts.situation import Situation
+from gpuledger.pipelines.cli import app
+from gpuledger.pipelines.warehouse import open_warehouse
 from support.scenario import DAY, Scenario, cur_line, iso, moment
 
 LAST = 34
 
 
+def cli(scenario, *arguments):
+    done = CliRunner().invoke(app, [*arguments, "--home", str(scenario.home.folder)])
+    assert done.exit_code == 0, done.exception
+    return done
+
+
 def on(scenario, day, rule):
-    return [
-        alert for alert in preview(scenario.home, moment(day * DAY).date()) if alert.rule == rule
-    ]
+    with mock.patch.dict(RULES, {rule: RULES[rule]}, clear=True):
+        return preview(scenario.home, moment(day * DAY).date())
 
 
 def rent(scenario, host, team, days=range(LAST + 1), cost=240, gpus=1):
@@ -108,10 +120,28 @@ def test_only_a_real_rise_is_a_regression(teams, day):
     assert (unpriced.amount, unpriced.gpu_hours) == (None, 7 * 4 * 8)
 
 
+def test_a_schedulers_idle_time_needs_no_samples_and_the_alert_outlasts_its_baseline(scenario):
+    for day in range(50):
+        hours = 7 if day < 28 or day > 42 else 5
+        scenario.machine(hours=8, start=day * DAY + 540, team="research")
+        scenario.job(str(day), day * DAY + 1020 - 60 * hours, day * DAY + 1020)
+    scenario.analyze()
+
+    def judge(day, *earlier):
+        with open_warehouse(scenario.home) as warehouse:
+            watched = {alert.id: alert for alert in earlier}
+            now = Situation(warehouse, Settings(), moment(day * DAY).date(), watched)
+            return list(RULES["waste_regression"](now))
+
+    (alert,) = judge(34)
+    assert (alert.category, alert.amount) == ("idle", pytest.approx(7 * 120, abs=20))
+    assert (judge(42), judge(42, alert), judge(49, alert)) == ([], [alert], [])
+
+
 def test_a_replay_knows_nothing_of_later_days_and_names_each_alert_once(teams):
     assert on(teams, 27, "waste_regression") == []
 
-    replayed = preview(teams.home, moment(LAST * DAY).date(), since=moment(29 * DAY).date())
+    replayed = preview(teams.home, moment(31 * DAY).date(), since=moment(29 * DAY).date())
 
     (alert,) = [
         each for each in replayed if (each.rule, each.team) == ("waste_regression", "blind")
@@ -124,7 +154,7 @@ def test_a_replay_knows_nothing_of_later_days_and_names_each_alert_once(teams):
 def test_the_command_prints_json_and_stores_nothing(teams):
     before = teams.stored_state()
 
-    done = teams.cli("alerts", "--as-of", "2026-04-05", "--dry-run", "--format", "json")
+    done = cli(teams, "alerts", "--as-of", "2026-04-05", "--dry-run", "--format", "json")
 
     rows = [
         (row["rule"], row["team"], row["category"], row["amount"])
@@ -247,7 +277,7 @@ def test_unused_and_expiring_commitments_and_a_changed_closed_month(scenario):
     assert "Meanwhile $3,500 went on on-demand GPUs." in unused.evidence
     assert expiring.title.endswith("reservation ends on 25 Mar 2026")
 
-    assert scenario.cli("close", "2026-03").returncode == 0
+    cli(scenario, "close", "2026-03")
     today = (datetime.now(UTC).date() - moment(0).date()).days + 1
     assert on(scenario, today, "closed_month_changed") == []
     scenario.write("bill.csv", [*lines, cur_line(7 * DAY, 8 * DAY, "12.50")])

@@ -22,7 +22,7 @@ Floor = Annotated[Decimal, Field(ge=0, lt=10**12)]
 
 
 def _holds_no_password(url: str) -> str:
-    if re.search(r"://[^/@]*:[^/@]+@|[?&]pass(word)?=[^&]", VARIABLE.sub("", url)):
+    if re.search(r"://[^/?@]*:[^/?@]+@|[?&]pass(word)?=[^&]", VARIABLE.sub("", url)):
         raise ValueError("keep the password in the environment, and write ${ITS_NAME} here")
     return url
 

@@ -27,7 +27,7 @@ from gpuledger.pipelines.alerts.state import (
 )
 from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.store import Store
-from gpuledger.pipelines.warehouse import is_simulated, open_warehouse
+from gpuledger.pipelines.warehouse import open_warehouse
 from gpuledger.reports import alert_messages
 from gpuledger.reports.formats import counted
 
@@ -73,7 +73,7 @@ def deliver(home: Home, day: date | None = None, failed_run: str | None = None) 
                 each for each in digests(now, alerts) if routes_for(settings, each.team, None)
             ]
         save_state(home, state)
-        sent, failure = _empty_outbox(home, state, settings, is_simulated(warehouse))
+        sent, failure = _empty_outbox(home, state, settings)
     unrouted = sum(not routes_for(settings, alert.team, alert.rule) for alert in alerts)
     return Delivery(alerts, sent, unrouted, failure)
 
@@ -94,11 +94,11 @@ def snooze(home: Home, alert_id: str, days: int) -> date:
 
 
 def _present(home: Home, warehouse: Connection, state: State, day: date) -> Situation:
-    settings, collected = load_settings(home.settings_file), Store(home).collected
-    if is_simulated(warehouse):  # the demo's story has its own last day
+    settings, store = load_settings(home.settings_file), Store(home)
+    if store.is_simulated:  # the demo's story has its own last day
         until = max(row["until"] for row in data_reach(warehouse, datetime.max))
         day = (until - timedelta(seconds=1)).date()
-    pulls = {name: collected.get(name, {}).get("collected_at") for name in settings.sources}
+    pulls = {name: store.collected.get(name, {}).get("collected_at") for name in settings.sources}
     return Situation(
         warehouse,
         settings,
@@ -146,13 +146,12 @@ def _grouped(alerts: Iterable[Alert]) -> Mapping[tuple[str | None, Rule], list[A
     return groups
 
 
-def _empty_outbox(
-    home: Home, state: State, settings: Alerts, is_demo: bool
-) -> tuple[int, str | None]:
+def _empty_outbox(home: Home, state: State, settings: Alerts) -> tuple[int, str | None]:
     sent, failures = 0, {}
     for message in list(state.outbox):
         routes = routes_for(settings, message.team, message.rule)
-        marked = message.model_copy(update={"title": "[Simulated] " * is_demo + message.title})
+        title = "[Simulated] " * state.is_simulated + message.title
+        marked = message.model_copy(update={"title": title})
         for route in routes:
             if route_digest(route) in message.delivered_to:
                 continue

@@ -33,6 +33,13 @@ _CULPRITS = f"""
     having waste > $usual * sum(value) and coalesce(run_id, host) is not null
     order by waste - $usual * sum(value) desc, run_id, host
 """
+_IS_FULL_DAY = """
+    select max(hours) filter (day = $day) >= 0.9 * max(hours) filter (day < $day) as is_full
+    from (
+        select day, sum(gpu_hours) as hours from ledger
+        where $day - day in (0, 7, 14, 21, 28) group by day
+    )
+"""
 _MOST_NAMED = 5
 
 
@@ -50,7 +57,7 @@ class Series:
 
 
 def waste_regression(now: Situation) -> Iterator[Alert]:
-    last_day = now.last_whole_day()
+    last_day = _last_comparable_day(now)
     if last_day is None or (now.day - last_day).days > WEEK:
         yield from now.still_open("waste_regression")
         return
@@ -65,6 +72,15 @@ def waste_regression(now: Situation) -> Iterator[Alert]:
             yield alert.model_copy(update=kept)
         elif earlier and (week is None or _is_still_up(week, earlier, limits)):
             yield earlier
+
+
+def _last_comparable_day(now: Situation) -> date | None:
+    """A fleet that stops each evening has had its whole day before midnight."""
+    whole_day = now.last_whole_day()
+    if whole_day is None or whole_day == now.day:
+        return whole_day
+    (row,) = now.rows(_IS_FULL_DAY, day=whole_day + timedelta(days=1))
+    return whole_day + timedelta(days=bool(row["is_full"]))
 
 
 def _has_risen(week: Comparison, limits: Alerts) -> bool:

@@ -43,14 +43,18 @@ def send(route: Route, message: Message) -> None:
         raise GpuledgerError(f"the environment variable {unset[0]} is not set")
     with _held_back_logs() as lines:
         services = apprise.Apprise(asset=apprise.AppriseAsset(app_id="gpuledger"))
-        if not services.add(VARIABLE.sub(lambda name: os.environ[name[1]], route.url)):
-            raise GpuledgerError("apprise does not understand its url")
-        is_sent = services.notify(
-            title=_without_mentions(message.title),
-            body=_without_mentions(message.body),
-            body_format=apprise.NotifyFormat.TEXT,
-            notify_type="warning" if message.is_warning else "info",
-        )
+        try:
+            is_understood = services.add(VARIABLE.sub(lambda name: os.environ[name[1]], route.url))
+            is_sent = is_understood and services.notify(
+                title=_without_mentions(message.title),
+                body=_without_mentions(message.body),
+                body_format=apprise.NotifyFormat.TEXT,
+                notify_type="warning" if message.is_warning else "info",
+            )
+        except Exception as error:  # a plugin may raise anything, and its text may quote the url
+            raise GpuledgerError(f"apprise failed with {type(error).__name__}") from None
+    if not is_understood:
+        raise GpuledgerError("apprise does not understand its url")
     if not is_sent:
         status = re.search(r"error=(\d{3})\b", " ".join(lines))
         raise GpuledgerError(

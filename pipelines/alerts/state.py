@@ -16,6 +16,7 @@ from gpuledger.models.alert import Alert
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings.alerts import Rule
 from gpuledger.pipelines.home import Home, move_into_place
+from gpuledger.pipelines.store import Store
 
 _FORMAT_VERSION = 1
 
@@ -41,6 +42,7 @@ class Message(BaseModel):
 
 class State(BaseModel):
     format_version: int = _FORMAT_VERSION
+    is_simulated: bool = False
     open_alerts: dict[str, OpenAlert] = {}
     snoozed_until: dict[str, date] = {}
     outbox: list[Message] = []
@@ -53,7 +55,12 @@ def _file(home: Home) -> Path:
 
 
 def load_state(home: Home) -> State:
-    path = _file(home)
+    """What was said of the demo's data does not outlive it."""
+    stored, is_simulated = _read(_file(home)), Store(home).is_simulated
+    return stored if stored.is_simulated == is_simulated else State(is_simulated=is_simulated)
+
+
+def _read(path: Path) -> State:
     if not path.exists():
         return State()
     try:
