@@ -124,7 +124,7 @@ def test_a_check_that_cannot_run_has_not_passed(copy):
     ] * 3
 
 
-def test_thin_and_old_data_warns_but_blocks_only_if_asked_and_then_keeps_the_warehouse(scenario):
+def test_thin_old_data_only_warns_and_a_blocked_build_keeps_the_warehouse(scenario, monkeypatch):
     scenario.job("1", 0, 60, nodes="owned")
     scenario.machine(hours=1)
     before = scenario.analyze().stored_state()
@@ -133,6 +133,7 @@ def test_thin_and_old_data_warns_but_blocks_only_if_asked_and_then_keeps_the_war
     assert warned == {"freshness", "telemetry_coverage", "unowned_spend", "unmatched_spend"}
     assert verdict.blocking == []
     scenario.settings('[quality]\nblocking = ["unowned_spend"]')
+    monkeypatch.setattr("gpuledger.pipelines.build._is_small", lambda store: False)
 
     done = CliRunner().invoke(app, ["check", "--build", "--home", str(scenario.home.folder)])
 

@@ -171,7 +171,7 @@ def closed_month_changed(now: Situation) -> Iterator[Alert]:
                 f"{unit.cell(part)} since revision {row['revision']}, because {_CAUSES[cause]}."
                 for cause, part in row["causes"]
             ),
-            next_step="Read the `restatements` view. Book the change in the open month, or accept "
+            next_step="See `gpuledger restatements`. Book the change in the open month, or accept "
             f"it with `gpuledger close {row['month']}`.",
             stage=f"{row['revision']} {net}",
             **amount_fields(unit, net),

@@ -88,7 +88,7 @@ def model_assets() -> dg.AssetsDefinition:
         for model in models:
             if dg.AssetKey(model.name) in context.selected_asset_keys:
                 rows = verdict.rows_by_model.get(model.name)
-                metadata = {"was_up_to_date": True} if rows is None else {"dagster/row_count": rows}
+                metadata = {} if rows is None else {"dagster/row_count": rows}
                 yield dg.MaterializeResult(asset_key=model.name, metadata=metadata)
         for outcome in verdict.outcomes:
             key = dg.AssetCheckKey(dg.AssetKey(outcome.check.view), outcome.check.name)

@@ -20,7 +20,7 @@ from gpuledger.pipelines.warehouse import open_warehouse
 class Verdict:
     outcomes: list[Outcome] = field(default_factory=list)
     rows_by_model: dict[str, int] = field(default_factory=dict)
-    """Empty unless the models were built."""
+    """Empty unless the models were built. A large build keeps only some of them whole."""
 
     @property
     def blocking(self) -> list[str]:
@@ -38,8 +38,11 @@ def build_if_sound(home: Home, progress: Progress) -> Verdict:
 
     def gate(models: Connection) -> None:
         verdict.outcomes = _run_checks(home, models)
+        tables = {name for (name,) in models.sql("select table_name from duckdb_tables").fetchall()}
         verdict.rows_by_model = {
-            name: fetch_value(models, f"select count(*) from {name}") for name in all_models()
+            name: fetch_value(models, f"select count(*) from {name}")
+            for name, model in all_models().items()
+            if name in tables or model.layer == "marts"
         }
         if verdict.blocking:
             raise CheckFailedError
