@@ -63,6 +63,8 @@ class Readings:
 class Holds(NamedTuple):
     start: Array
     length_ms: Array
+    starts_after_edges: Array
+    """Of the readings that came too late to reach back to an edge."""
     rows_before_gaps: Array
     tails: Array
     """Start and end, in turn, of where their readings no longer show that the machine is up."""
@@ -88,7 +90,7 @@ def readings_of(
     is_read = ~np.isnan(util)
     util *= 100
     util_bp = np.fmax(np.rint(util, out=util), 0, out=util).astype(np.int32)
-    is_cool = power_w <= _per_row(np.array(near_idle_w, np.float32), lengths)
+    is_cool = power_w <= np.repeat(np.array(near_idle_w, np.float32), lengths)
     is_spinning = (util_bp >= hung_util_bp) & is_cool
     # Arithmetic on flags is several times quicker than choosing by them.
     state = (QUIET + (util_bp >= idle_util_bp) * (WORKING - QUIET - is_spinning)) * is_read
@@ -97,19 +99,13 @@ def readings_of(
         util_bp,
         np.fmax(memory, 0, out=memory).astype(np.int32),
         state,
-        _per_row(np.array(ranks, np.int8), lengths),
+        np.repeat(np.array(ranks, np.int8), lengths),
     )
     if not (key[1:] > key[:-1]).all():
         readings = _one_per_key(readings)
     if len(set(ranks)) > 1 or (ranks[0] == _DCGM and not is_read.all()):
         readings = _from_best_source(readings)
     return readings
-
-
-def _per_row(of_tracks: Array, lengths: Array) -> Array:
-    if (of_tracks == of_tracks[0]).all():
-        return np.broadcast_to(of_tracks[0], lengths.sum())
-    return np.repeat(of_tracks, lengths)
 
 
 def _tiers(readings: Readings) -> Array:
@@ -168,6 +164,7 @@ def holds_of(keys: Array, edge_keys: Array) -> Holds:
     start[rows] -= reach_ms
     length_ms[rows] += reach_ms
     length_ms[rows - 1] -= reach_ms  # before the first row lies the last, which has room to spare
+    starts_after_edges = start[rows[reach_ms == 0]]
 
     rows = np.flatnonzero(may_outlast)
     interval = _usual_interval(keys, rows)
@@ -180,7 +177,8 @@ def holds_of(keys: Array, edge_keys: Array) -> Holds:
     # Bills stop on the hour, and a tail must not spill seconds into an unbilled one.
     tails = np.minimum(last + np.minimum(interval, -last % HOUR_MS), next_edge)
     ends = start[rows] + length_ms[rows]
-    return Holds(start, length_ms, rows, np.column_stack([tails, ends]).ravel())
+    tails = np.column_stack([tails, ends]).ravel()
+    return Holds(start, length_ms, starts_after_edges, rows, tails)
 
 
 def changes(*columns: Array) -> Array:

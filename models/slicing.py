@@ -180,7 +180,7 @@ def _slice_batch(
     readings = readings_of(tracks, origin_ms, rules.idle_util_bp, rules.hung_util_bp)
     holds = holds_of(readings.key, edge_keys)
     starts, ends, states = _streaks(holds, readings.state, rules)
-    cuts = np.concatenate([edge_keys, starts, ends, holds.tails])
+    cuts = np.concatenate([edge_keys, starts, ends, holds.starts_after_edges, holds.tails])
     is_in_day = cuts % KEYS_PER_SERIES // DAY_MS == 1
     cuts = sorted_set((bases[:, None] + _GRID).ravel(), np.sort(cuts[is_in_day]))
 

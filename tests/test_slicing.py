@@ -138,6 +138,14 @@ def test_a_slower_logger_is_not_taken_for_one_that_drops_out(tmp_path):
     assert (slices["end_ms"] - slices["start_ms"]).sum() == 2 * HOUR_MS
 
 
+def test_a_reading_from_before_an_edge_marks_only_its_own_time(tmp_path):
+    seconds = [*range(0, 601, 60), *range(660, 1200, 10)]
+    readings = [Reading(MIDNIGHT_MS + second * 1000, 90, 0, 300.0, "agent") for second in seconds]
+    edges = [("node", 0, MIDNIGHT_MS + 610_000)]
+    slices = sliced_by_day([("node", 0, None, readings)], edges, tmp_path).drop_nulls("read_at_ms")
+    assert (slices["end_ms"] - slices["start_ms"]).to_list() == [50_000]
+
+
 def test_a_day_too_large_for_the_memory_limit_is_split_by_host(scenario, monkeypatch):
     def slices():
         return [pl.read_parquet(path) for path in sorted(scenario.home.cache.glob("slices/*"))]
