@@ -1,12 +1,13 @@
-"""Reads declared fields from a file into the typed table `cells`, and finds the bad rows."""
+"""Reads declared fields from a file into the typed view `cells`, and finds the bad rows."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
-from gpuledger.collectors import conversions
+from gpuledger.collectors import cell_times, conversions
+from gpuledger.collectors.layouts import split_line
+from gpuledger.collectors.limits import FIRST_TIME, LAST_TIME
 from gpuledger.collectors.reader import Reading
 from gpuledger.collectors.rows import Rows
 from gpuledger.models.database import fetch_rows, fetch_value, identifier, literal
@@ -14,7 +15,8 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import MONEY
 
 _SQL_TYPES = {"money": MONEY, "number": "DOUBLE", "count": "DOUBLE", "time": "TIMESTAMP"}
-_PREVIEW_ROWS = 50
+_NO_NUMBER = ("text", "time")
+_PREVIEW_LINES = 500
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,15 @@ class RowRule:
     complaint: str
 
 
+def not_rounded(field: str) -> RowRule:
+    """Two ids that a spreadsheet has rounded would become one."""
+    return RowRule(
+        conversions.is_rounded_id(field),
+        field,
+        "is an id that a spreadsheet has rounded. Import that column as text",
+    )
+
+
 ENDS_BEFORE_START = RowRule("ended_at < started_at", "ended_at", "is before the start")
 
 
@@ -65,11 +76,12 @@ def signature_of(fields: Sequence[Field]) -> tuple[tuple[str, ...], ...]:
 
 
 class Cells:
-    """Creates the table `cells`: the fields, `record`, and `problem`, which is NULL if all is well.
+    """Creates the view `cells`: the fields, `record`, and `problem`, which is NULL if all is well.
 
     `blank` is SQL for "this cell means no value", with `{0}` for the cell. With `is_utc`, times
     without a zone are UTC by the format's own definition, whatever --timezone says.
     With `is_month_first`, dates are month-first by definition, unless the file suggests otherwise.
+    A log names the fields that tell its `series` apart, each of which is in order of time.
     """
 
     def __init__(
@@ -81,14 +93,10 @@ class Cells:
         is_utc: bool = False,
         has_quotes: bool = True,
         is_month_first: bool = False,
+        series: Sequence[str] | None = None,
     ) -> None:
         self._reading = reading
         self._rows = Rows(reading, has_quotes)
-        self._is_utc = is_utc
-        self._is_month_first = is_month_first
-        self._decimal_mark = conversions.decimal_mark_of(
-            reading.layout.separator, reading.head.lines
-        )
         self._timezone = "UTC" if is_utc else reading.options.timezone or "UTC"
         self._positions = {}
         self._nested_keys: dict[str, str] = {}
@@ -108,9 +116,27 @@ class Cells:
                 )
         self._fields = fields
         self._present = [field for field in fields if self.has(field.name)]
+        self._times = [field.name for field in self._present if field.kind == "time"]
+        self._rules = [rule for rule in rules if self.has(rule.field)]
         self._text_sql = self._cleaned_text(blank)
-        self._checks = [*self._field_checks(), *(rule for rule in rules if self.has(rule.field))]
+        self._decimal_mark = reading.options.decimal_mark or self._find_decimal_mark()
+        self._may_be_local = not is_utc and reading.options.timezone != "UTC"
+        self._rewritten: dict[str, str] = {}
+        self._repeating: list[str] = []
+        # Clean files pay for one pass. What is rare is looked for only in cells that it left.
         self._create_table()
+        if self._rewrite_spreadsheet_forms(is_month_first):
+            self._create_table()
+        if self._timezone != "UTC":
+            self._repeating = [
+                name
+                for name in self._times
+                if cell_times.settle_repeated_hour(reading, name, series)
+            ]
+            if self._repeating:
+                self._create_table()
+        elif self._may_be_local and self._times:
+            reading.assumed_utc = bool(self.count(" or ".join(f"local_{n}" for n in self._times)))
 
     def has(self, field_name: str) -> bool:
         return field_name in self._positions
@@ -131,7 +157,7 @@ class Cells:
     def skip_bad_rows(self) -> None:
         count, first = self._bad_rows()
         if count:
-            self._reading.connection.execute("delete from cells where problem is not null")
+            self._reading.connection.execute("delete from present_cells where problem is not null")
             rows = "1 bad row, at" if count == 1 else f"{count:,} bad rows, the first at"
             self._reading.skip_rows(count, f"{rows} {first}")
         self._reading.rows_read = self.count()
@@ -140,9 +166,10 @@ class Cells:
         malformed_count, first = self._rows.malformed()
         bad_count = self.count("problem is not null")
         if bad_count and not malformed_count:
+            numbers = [f.name for f in self._present if f.kind not in _NO_NUMBER]
             (row,) = fetch_rows(
                 self._reading.connection,
-                "select record, problem.number, problem.text from cells "
+                "select *, problem.number as number, problem.text as text from cells "
                 "where problem is not null order by record limit 1",
             )
             check = self._checks[row["number"]]
@@ -151,6 +178,9 @@ class Cells:
             first = (
                 f"{self._rows.place_of(row['record'])}, column {column}: {value} {check.complaint}"
             )
+            is_unclear = re.fullmatch(r"-?\d[\d.]*[.,]\d+( ?[A-Za-z%]+)?", row["text"] or "")
+            if is_unclear and check.field in numbers and row[check.field] is None:
+                first += ". Give --decimal-mark point or --decimal-mark comma"
         return malformed_count + bad_count, first
 
     def _cleaned_text(self, blank: str) -> str:
@@ -160,26 +190,45 @@ class Cells:
             position, raw = self._positions[field.name], _raw(field.name)
             if self._is_native(field):
                 trimmed.append(f"c{position} as {raw}")
-                cleaned.append(raw)
+                # NaN slips through range checks, which DuckDB answers from a file's statistics.
+                is_float = self._rows.types[position] in ("DOUBLE", "FLOAT")
+                cleaned.append(f"if(isnan({raw}), null, {raw}) as {raw}" if is_float else raw)
             else:
                 text = f"c{position}::varchar"
                 if key := self._nested_keys.get(field.name):
                     text = f"json_extract_string(if(json_valid({text}), {text}, null), '$.{key}')"
-                trimmed.append(f"trim({text}) as {raw}")
+                trimmed.append(f"{self._trimmed(text)} as {raw}")
                 cleaned.append(f"if({raw} = '' or {blank.format(raw)}, null, {raw}) as {raw}")
         is_row = " or ".join(f"{_raw(field.name)} is not null" for field in self._present)
         is_header = " and ".join(
-            f"{_raw(field.name)}::varchar is not distinct from "
+            f"{_raw(field.name)} is not distinct from "
             + literal(self._reading.layout.columns[self._positions[field.name]])
             for field in self._present[:2]
+            if not self._is_native(field)
         )
         return f"""
             select * from (
                 select record, {", ".join(cleaned)}
                 from (select record, {", ".join(trimmed)} from ({self._rows.sql}))
             )
-            where ({is_row}) and not ({is_header})
+            where ({is_row}) and not ({is_header or "false"})
         """
+
+    def _trimmed(self, text: str) -> str:
+        """`trim` decodes every character, to find Unicode's other spaces."""
+        if not self._reading.snapshot.is_ascii:
+            return f"trim({text})"
+        return f"if(starts_with({text}, ' ') or ends_with({text}, ' '), trim({text}), {text})"
+
+    def _find_decimal_mark(self) -> conversions.DecimalMark:
+        layout = self._reading.layout
+        if layout.container != "delimited":
+            return "probably point"
+        positions = [self._positions[f.name] for f in self._present if f.kind not in _NO_NUMBER]
+        lines = self._reading.head.lines[layout.lines_before_rows :][:_PREVIEW_LINES]
+        rows = (split_line(line, layout.separator) for line in lines)
+        cells = (row[n] for row in rows if len(row) >= len(layout.columns) for n in positions)
+        return conversions.decimal_mark_of(layout.separator, cells)
 
     def _is_native(self, field: Field) -> bool:
         """Parquet already has the right type. Money still goes through text, for its digits."""
@@ -190,7 +239,15 @@ class Cells:
         return field.kind in ("number", "count") and is_numeric
 
     def _field_checks(self) -> list[RowRule]:
-        checks = []
+        checks = [
+            RowRule(
+                f"repeats_{name} and {identifier(name)} is null",
+                name,
+                f"came twice in {self._timezone}, when clocks went back. Add its UTC offset, or "
+                "give --repeated-hour first or --repeated-hour second",
+            )
+            for name in self._repeating
+        ]
         for field in self._present:
             name, (low, high) = identifier(field.name), field.limits
             is_valid = {
@@ -198,104 +255,103 @@ class Cells:
                 "money": f"abs({name}) < 1e13",
                 "number": f"{name} between {low} and {high}",
                 "count": f"{name} between {low} and {high} and {name} = floor({name})",
-                "time": f"{name} between '1990-01-01' and '2200-01-01'",
+                "time": f"{name} between '{FIRST_TIME}' and '{LAST_TIME}'",
             }[field.kind]
             if field.required:
                 checks.append(RowRule(f"{_raw(field.name)} is null", field.name, "needs a value"))
-            is_bad = f"{_raw(field.name)} is not null and not coalesce({is_valid}, false)"
-            checks.append(RowRule(is_bad, field.name, field.expectation))
+            if field.kind != "text":
+                is_bad = f"{_raw(field.name)} is not null and not coalesce({is_valid}, false)"
+                checks.append(RowRule(is_bad, field.name, field.expectation))
         return checks
 
     def _create_table(self) -> None:
-        preview = fetch_rows(self._reading.connection, f"{self._text_sql} limit {_PREVIEW_ROWS}")
-        typed = []
-        for field in self._fields:
-            if not self.has(field.name):
-                value = f"null::{_SQL_TYPES.get(field.kind, 'VARCHAR')}"
-            elif field.kind == "time":
-                value = self._time(field, [row[f"raw_{field.name}"] for row in preview])
-            else:
-                value = self._value(field)
-            typed.append(f"{value} as {identifier(field.name)}")
+        self._checks = [*self._field_checks(), *self._rules]
+        typed = [f"{self._value(field)} as {identifier(field.name)}" for field in self._present]
+        kept = [identifier(field.name) for field in self._present]
+        if self._may_be_local:
+            kept += [f"{self._is_local(name)} as local_{name}" for name in self._times]
+        joins = "".join(
+            f"left join (select record, utc as utc_{name}, true as repeats_{name} "
+            f"from repeated_{name}) using (record) "
+            for name in self._repeating
+        )
+        plain = "".join(f", {cell} as plain_{name}" for name, cell in self._rewritten.items())
         problems = " ".join(
             f"when {check.condition} then "
             f"{{'number': {number}, 'text': {_raw(check.field)}::varchar}}"
             for number, check in enumerate(self._checks)
         )
-        names = ", ".join(identifier(field.name) for field in self._fields)
+        absent = [
+            f"null::{_SQL_TYPES.get(field.kind, 'VARCHAR')} as {identifier(field.name)}"
+            for field in self._fields
+            if not self.has(field.name)
+        ]
         self._reading.connection.execute(
             f"""
             drop table if exists reject_errors;
             drop table if exists reject_scans;
-            create or replace temp table cells as
-            select record, {names}, case {problems} end as problem
-            from (select *, {", ".join(typed)} from ({self._text_sql}))
+            create or replace temp table present_cells as
+            select record, {", ".join(kept)}, case {problems} end as problem
+            from (
+                select *, {", ".join(typed + absent)}
+                from (select *{plain} from ({self._text_sql})) {joins}
+            );
+            create or replace temp view cells as select {", ".join(["*", *absent])}
+            from present_cells
             """
         )
 
     def _value(self, field: Field) -> str:
-        raw = _raw(field.name)
+        raw = f"plain_{field.name}" if field.name in self._rewritten else _raw(field.name)
         if field.kind == "text":
             return raw
+        if field.kind == "time":
+            value = self._time(field, raw)
+            if field.name in self._repeating:
+                return f"if(repeats_{field.name}, utc_{field.name}, {value})"
+            return value
         if self._is_native(field):
             return f"{raw}::double"
         if field.kind == "money":
             return conversions.to_money(raw, self._decimal_mark)
         return conversions.to_number(raw, self._decimal_mark, field.unit)
 
-    def _time(self, field: Field, preview: list[object]) -> str:
-        raw = _raw(field.name)
-        if self._is_native(field):
-            if "ZONE" in self._rows.types[self._positions[field.name]]:
-                return f"{raw}::timestamp"
-            self._note_missing_zone()
-            return conversions.from_local_time(f"{raw}::timestamp", self._timezone)
-        texts = [text for text in preview if isinstance(text, str)]
-        if any(map(conversions.has_no_zone, texts)):
-            self._note_missing_zone()
-        needs_order = not texts or any(re.match(conversions.DAY_AND_MONTH_FIRST, t) for t in texts)
-        return conversions.to_time(raw, self._timezone, self._date_order if needs_order else None)
+    def _time(self, field: Field, raw: str) -> str:
+        if not self._is_native(field):
+            return conversions.to_time(raw, self._timezone)
+        timezone = self._timezone if self._is_local(field.name) == "true" else "UTC"
+        return conversions.from_local_time(f"{raw}::timestamp", timezone)
 
-    def _note_missing_zone(self) -> None:
-        if not self._is_utc and self._reading.options.timezone is None:
-            self._reading.assumed_utc = True
+    def _is_local(self, name: str) -> str:
+        sql_type = self._rows.types.get(self._positions[name], "")
+        if sql_type.startswith("TIMESTAMP"):
+            return "false" if "ZONE" in sql_type else "true"
+        return conversions.has_no_zone(_raw(name))
 
-    @cached_property
-    def _date_order(self) -> str | None:
-        """Whether the file's dates put the day or the month first. It is never guessed."""
-        times = ", ".join(
-            f"{_raw(field.name)}::varchar" for field in self._present if field.kind == "time"
-        )
-        (found,) = fetch_rows(
-            self._reading.connection,
-            f"""
-            select
-                bool_or(parts.first::int > 12 or parts.mark = '.') as has_day_first,
-                bool_or(parts.second::int > 12) as has_month_first,
-                min(text) filter (parts.first::int <> parts.second::int) as unclear,
-                -- With the month first, this would be the same day of several months.
-                count(distinct parts.first::int) > 1 and count(distinct parts.second::int) = 1
-                    as has_one_day,
-                count(*) as dates
-            from (
-                select text, regexp_extract(text, $pattern, ['first', 'mark', 'second']) as parts
-                from (select unnest([{times}]) as text from ({self._text_sql}))
-                where regexp_matches(text, $pattern)
+    def _rewrite_spreadsheet_forms(self, is_month_first: bool) -> bool:
+        """Whether any cell that was not read is in a form that a second pass can read."""
+        if not self.count("problem is not null"):
+            return False
+        times = [f for f in self._present if f.kind == "time" and not self._is_native(f)]
+        rewritten = {field.name: _raw(field.name) for field in times}
+        is_date = f"regexp_matches(problem.text, '{conversions.DAY_AND_MONTH_FIRST}')"
+        is_number = f"regexp_full_match(problem.text, '{conversions.DAY_NUMBER}')"
+        if times and self.count(f"{is_date} or {is_number}"):
+            unread = (
+                f"select unnest([{', '.join(rewritten.values())}]) as text from ({self._text_sql})"
             )
-            """,
-            {"pattern": conversions.DAY_AND_MONTH_FIRST},
-        )
-        is_shown = found["has_day_first"] or found["has_month_first"]
-        if found["dates"] and self._is_month_first and not (is_shown or found["has_one_day"]):
-            return "mdy"
-        if found["unclear"] and found["has_day_first"] == found["has_month_first"]:
-            raise GpuledgerError(
-                f"{self._reading.file}: dates such as {found['unclear']!r} could have the day or "
-                "the month first. Save the file with dates as YYYY-MM-DD."
-            )
-        if not found["dates"]:
-            return None
-        return "mdy" if found["has_month_first"] else "dmy"
+            order = cell_times.date_order(self._reading, unread, is_month_first)
+            has_day_numbers = cell_times.are_day_numbers(self._reading, unread)
+            for name, cell in rewritten.items():
+                cell = conversions.from_day_number(cell) if has_day_numbers else cell
+                self._rewritten[name] = conversions.with_year_first(cell, order) if order else cell
+        if self._rewritten or self.count(
+            f"problem.text <> {conversions.without_adornment('problem.text')}"
+        ):
+            for field in self._present:
+                if field.kind not in _NO_NUMBER and not self._is_native(field):
+                    self._rewritten[field.name] = conversions.without_adornment(_raw(field.name))
+        return bool(self._rewritten)
 
 
 def _raw(field_name: str) -> str:

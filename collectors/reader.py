@@ -1,9 +1,9 @@
 """What a reader is given and what it gives back."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from gpuledger.collectors.files import InputFile
@@ -13,7 +13,14 @@ from gpuledger.models.database import Connection, Row
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import Table
 
+if TYPE_CHECKING:
+    import polars
+
 LoadMode = Literal["auto", "replace", "add"]
+
+
+class NotCleanError(Exception):
+    """A file needs the careful way of reading."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,9 @@ class ReadOptions:
     host: str | None = None
     timezone: str | None = None
     columns: str | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    decimal_mark: Literal["point", "comma"] | None = None
+    repeated_hour: Literal["first", "second"] | None = None
 
     def __post_init__(self) -> None:
         try:
@@ -85,6 +95,16 @@ class Reader:
     """Its snapshot is the file's bytes, and not text."""
     companions: Callable[[PurePath], Iterable[PurePath]] = lambda path: ()
     """The neighbours that it reads along with a file. They are not read by themselves."""
+    clean_samples: Callable[[Reading], Iterator["polars.DataFrame"]] | None = None
+    """A quicker way to the samples that `read` gives. It may raise NotCleanError at any point."""
+
+    @property
+    def all_options(self) -> tuple[str, ...]:
+        """Any table may have been through a spreadsheet."""
+        if self.sniffs or not self.signature:
+            return self.options
+        local = ("repeated_hour",) if "timezone" in self.options else ()
+        return (*self.options, "date_order", "decimal_mark", *local)
 
     def missing_columns(self, layout: Layout) -> list[str]:
         return [spellings[0] for spellings in self.signature if not layout.has(*spellings)]

@@ -4,10 +4,12 @@ import csv
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gpuledger.collectors.limits import MAX_LINE_BYTES
 from gpuledger.collectors.reader import Reading
 from gpuledger.models.database import fetch_value, file_literal, literal, read_parquet
 
-_MAX_LINE_BYTES = 8 << 20
+# Left alone, each thread's buffer would be 16 times the longest line.
+_LINE_LIMIT = f"max_line_size = {MAX_LINE_BYTES}, buffer_size = {MAX_LINE_BYTES}"
 
 
 class Rows:
@@ -70,7 +72,7 @@ class Rows:
             select line, not (json_valid(line) and starts_with(ltrim(line), '{{')) as is_bad
             from read_csv({file_literal(self._path)}, columns = {{'line': 'VARCHAR'}},
                 delim = '\x01', quote = '', escape = '', header = false, auto_detect = false,
-                hive_partitioning = false, max_line_size = {_MAX_LINE_BYTES})
+                hive_partitioning = false, {_LINE_LIMIT})
             where regexp_matches(line, '\\S')
         )"""
         objects = f"(select if(is_bad, null, line) as line from {self._lines} where not is_bad)"
@@ -99,7 +101,7 @@ class Rows:
                 delim = {literal(layout.separator)}, quote = {quote}, escape = {quote},
                 skip = {layout.lines_before_rows}, header = false, auto_detect = false,
                 new_line = '\\n', hive_partitioning = false, store_rejects = true,
-                max_line_size = {_MAX_LINE_BYTES})
+                {_LINE_LIMIT})
         """
 
     def _scan(self) -> Iterator[tuple[int, str | None]]:

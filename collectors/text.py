@@ -31,6 +31,7 @@ class Snapshot:
     sha256: str
     is_cut_short: bool
     """The compressed stream ended early."""
+    is_ascii: bool
 
     def unterminated_last_line(self) -> tuple[list[str], str] | None:
         """The last line and a few before it, if it has no line end."""
@@ -66,7 +67,8 @@ def take_snapshot(
             for chunk in _chunks(companion, _CHUNK_BYTES):
                 digest.update(chunk)
     decoder = None
-    is_cut_short = False
+    is_cut_short = is_utf8 = False
+    is_ascii = is_text
     with destination.open("wb") as copy:
 
         def write(chunk: bytes) -> None:
@@ -76,14 +78,21 @@ def take_snapshot(
         try:
             for chunk in _chunks(file, _CHUNK_BYTES):
                 if is_text:
-                    decoder = decoder or _decoder(chunk)
-                    chunk = _tidy(decoder.decode(chunk)).encode()
+                    if decoder is None:
+                        decoder, is_utf8 = _decoder(chunk), _encoding(chunk) == "utf-8-sig"
+                    if not (is_utf8 and _is_plain(chunk) and decoder.getstate() == (b"", 0)):
+                        chunk = _tidy(decoder.decode(chunk)).encode()
+                        is_ascii &= chunk.isascii()
                 write(chunk)
         except EOFError:
             is_cut_short = True
         if decoder:
             write(decoder.decode(b"", final=True).encode())
-    return Snapshot(destination, digest.hexdigest(), is_cut_short)
+    return Snapshot(destination, digest.hexdigest(), is_cut_short, is_ascii)
+
+
+def _is_plain(chunk: bytes) -> bool:
+    return chunk.isascii() and b"\r" not in chunk and b"\0" not in chunk
 
 
 def _tidy(text: str) -> str:
@@ -103,14 +112,17 @@ def _chunks(file: InputFile, size_bytes: int) -> Iterator[bytes]:
         raise GpuledgerError(f"Cannot read {file}: {error}. Copy it again.") from None
 
 
-def _decoder(head: bytes) -> io.IncrementalNewlineDecoder:
+def _encoding(head: bytes) -> str:
     if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        encoding = "utf-16"
-    elif head[0:8:2].strip(b"\0") and head[1:8:2] == b"\0" * 4:
-        encoding = "utf-16-le"
-    elif head[1:8:2].strip(b"\0") and head[0:8:2] == b"\0" * 4:
-        encoding = "utf-16-be"
-    else:
-        encoding = "utf-8-sig"
+        return "utf-16"
+    if head[0:8:2].strip(b"\0") and head[1:8:2] == b"\0" * 4:
+        return "utf-16-le"
+    if head[1:8:2].strip(b"\0") and head[0:8:2] == b"\0" * 4:
+        return "utf-16-be"
+    return "utf-8-sig"
+
+
+def _decoder(head: bytes) -> io.IncrementalNewlineDecoder:
+    encoding = _encoding(head)
     errors = _WINDOWS_FALLBACK if encoding == "utf-8-sig" else "replace"
     return io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), True)

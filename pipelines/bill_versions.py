@@ -23,11 +23,15 @@ class BillVersions:
         self._unseen_sources: set[str] = set()
 
     def add(
-        self, query: str, source_id: str, file: InputFile, manifest: Manifest | None, is_known: bool
+        self,
+        whole: Path,
+        source_id: str,
+        file: InputFile,
+        manifest: Manifest | None,
+        is_known: bool,
     ) -> None:
         if not is_known:
             self._unseen_sources.add(source_id)
-        whole = write_parquet(self._connection, query, self._scratch)
         lines = read_parquet([whole])
         scopes = self._connection.execute(
             f"select distinct provider, billing_account, month from {lines} order by all"

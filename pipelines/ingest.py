@@ -1,9 +1,8 @@
 """Loads files into the record. Either all of them are stored, or nothing is changed."""
 
 import hashlib
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
 from pathlib import Path, PurePath
 
 import duckdb
@@ -12,7 +11,7 @@ from gpuledger.collectors.billing.manifests import Manifest, read_manifests
 from gpuledger.collectors.collector import Batch, Rows
 from gpuledger.collectors.files import InputFile, find_files
 from gpuledger.collectors.layouts import Head
-from gpuledger.collectors.reader import LoadMode, Reading, ReadOptions
+from gpuledger.collectors.reader import LoadMode, NotCleanError, Reader, Reading, ReadOptions
 from gpuledger.collectors.registry import LABELS, READERS, Recognised, recognise
 from gpuledger.collectors.text import take_snapshot
 from gpuledger.models.database import (
@@ -21,21 +20,27 @@ from gpuledger.models.database import (
     column_names,
     connect,
     create_table,
-    fetch_rows,
+    fetch_value,
     literal,
+    read_parquet,
 )
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.ledger import define_macros
 from gpuledger.models.schema import Table
+from gpuledger.models.settings import load_settings
 from gpuledger.models.stored import STORED_TABLES
 from gpuledger.models.stored.bills import BILL_LINES
 from gpuledger.models.stored.samples import SAMPLES
 from gpuledger.models.stored.sources import SOURCES
 from gpuledger.pipelines.bill_versions import BillVersions
 from gpuledger.pipelines.home import Home
+from gpuledger.pipelines.ingest_result import IngestResult as IngestResult
+from gpuledger.pipelines.new_rows import NewRows
 from gpuledger.pipelines.progress import Progress
+from gpuledger.pipelines.retention import refuse_to_withdraw_pruned
 from gpuledger.pipelines.sample_days import SampleDays
 from gpuledger.pipelines.sources import Admission, KnownSources
+from gpuledger.pipelines.spans import first_implausible, is_implausible
 from gpuledger.pipelines.store import Store, is_from, write_parquet
 from gpuledger.reports.formats import counted, listed
 
@@ -43,36 +48,7 @@ _SMALL_TABLES = [
     table for table in STORED_TABLES if table is not SAMPLES and "source_id" in table.column_names
 ]
 _MAX_REFUSALS_SHOWN = 10
-
-
-@dataclass
-class IngestResult:
-    files_by_label: Counter[str] = field(default_factory=Counter)
-    rows_by_label: Counter[str] = field(default_factory=Counter)
-    rows_skipped: int = 0
-    files_unchanged: int = 0
-    files_skipped: int = 0
-
-    def add(self, other: "IngestResult") -> None:
-        self.files_by_label.update(other.files_by_label)
-        self.rows_by_label.update(other.rows_by_label)
-        self.rows_skipped += other.rows_skipped
-        self.files_unchanged += other.files_unchanged
-        self.files_skipped += other.files_skipped
-
-    def describe(self) -> str:
-        lines = [
-            f"Loaded {counted(files, label)}"
-            + (f" ({counted(rows, 'row')})" if (rows := self.rows_by_label[label]) else "")
-            for label, files in self.files_by_label.items()
-        ]
-        if self.rows_skipped:
-            lines.append(f"Skipped {counted(self.rows_skipped, 'bad row')}")
-        if self.files_unchanged:
-            lines.append(f"Already loaded: {counted(self.files_unchanged, 'file')}")
-        if self.files_skipped:
-            lines.append(f"Skipped {counted(self.files_skipped, 'other file')}")
-        return "\n".join(lines)
+_MB_PER_SQL_THREAD = 200
 
 
 def ingest(
@@ -95,7 +71,9 @@ def store_batch(
     home: Home, batch: Batch, progress: Progress, collected: dict[str, Row] | None = None
 ) -> IngestResult:
     """`collected` is the state of the source that the batch came from, under its name."""
+    memory_limit_mb = load_settings(home.settings_file).build.memory_limit_mb
     with home.writing(progress) as scratch, connect(scratch / "spill") as connection:
+        _limit_memory(connection, memory_limit_mb)
         define_macros(connection)
         store = Store(home)
         is_real = batch.rows or any(
@@ -106,7 +84,7 @@ def store_batch(
             store.clear()
             store.is_simulated = False
         try:
-            run = _Ingest(store, connection, scratch, batch.options, batch.mode, progress)
+            run = _Ingest(store, connection, scratch, batch, memory_limit_mb, progress)
             run.read_all(list(batch.files), may_find_nothing=collected is not None)
             if batch.rows:
                 run.take_rows(batch.rows, f"source {', '.join(collected or ())}")
@@ -121,6 +99,13 @@ def store_batch(
         return run.result
 
 
+def _limit_memory(connection: Connection, limit_mb: int) -> None:
+    """DuckDB spills to disk past its share. The rest is for the libraries and for sorting."""
+    share_mb = limit_mb * 2 // 5
+    threads = f"least(current_setting('threads'), {max(1, share_mb // _MB_PER_SQL_THREAD)})"
+    connection.execute(f"set memory_limit = '{share_mb}MB'; set threads = {threads}")
+
+
 def _is_a_home(folder: Path) -> bool:
     return Home(folder).index_file.exists() and (Home(folder).data / SOURCES.name).exists()
 
@@ -131,16 +116,17 @@ class _Ingest:
         store: Store,
         connection: Connection,
         scratch: Path,
-        options: ReadOptions,
-        mode: LoadMode,
+        batch: Batch,
+        memory_limit_mb: int,
         progress: Progress,
     ) -> None:
         self._store, self._connection, self._scratch = store, connection, scratch
-        self._options, self._mode, self._progress = options, mode, progress
+        self._options, self._mode, self._progress = batch.options, batch.mode, progress
         self._known = KnownSources(store, connection)
         self._bills = BillVersions(store, connection, scratch)
-        self._samples = SampleDays(store, connection, scratch)
-        self._rows: defaultdict[Table, list[Row]] = defaultdict(list)
+        self._samples = SampleDays(store, connection, scratch, memory_limit_mb)
+        self._rows = NewRows(connection)
+        self._files_by_id: dict[str, InputFile] = {}
         self._withdrawn_ids: list[str] = []
         self._hints: list[str] = []
         self._neighbours: dict[PurePath, InputFile] = {}
@@ -187,7 +173,8 @@ class _Ingest:
             else:
                 self._connection.register(name, content)
             queries[table] = f"from {name}"
-            totals = f"select count(*), sum(md5_number(entry::varchar) >> 40) from {name} as entry"
+            # Another DuckDB may hash otherwise, which only stores a repeated batch again.
+            totals = f"select count(*), sum(hash(entry)) from {name} as entry"
             digest.update(repr((name, self._connection.execute(totals).fetchall())).encode())
         rows_read = max(map(len, rows.tables.values()), default=0)
         for warning in rows.warnings:
@@ -203,18 +190,24 @@ class _Ingest:
             "options": "{}",
         }
         for table, query in queries.items():
-            self._keep(table, self._typed(table, query, source), source)
+            typed = self._typed(table, query, source)
+            # A refusal would stop the source for as long as its server has that record.
+            if found := first_implausible(self._connection, table, f"({typed})"):
+                self._progress.warn(f"{origin}: {found[1]}. Such records were left out.")
+                query = f"from ({typed}) where not {is_implausible(table)}"
+            self._keep(table, query, source)
         self._list_source(source, queries, rows_read, rows.rows_skipped, list(rows.warnings))
 
     def commit(self, collected: dict[str, Row]) -> None:
         before = list(self._store.live)
+        refuse_to_withdraw_pruned(self._store, self._connection, self._withdrawn_ids)
         self._withdraw()
         self._bills.settle(self._mode, self._progress)
         self._samples.merge(self._withdrawn_ids, self._progress)
-        for table, rows in self._rows.items():
-            if rows:
-                create_table(self._connection, "new_rows", table.column_types, rows)
-                self._add_file(table, "from new_rows")
+        for table, name in self._rows.tables().items():
+            self._refuse_implausible(table, name)
+            if fetch_value(self._connection, f"select count(*) from {name}"):
+                self._add_file(table, f"from {name}")
         self._store.collected.update(collected)
         if self._store.live != before or collected:
             self._store.commit(self._scratch)
@@ -263,9 +256,18 @@ class _Ingest:
         reading.warnings += [found.warning] if found.warning else []
         if snapshot.is_cut_short:
             reading.warnings.append("its gzip data ends early. It was read as far as it goes.")
-        reader.read(reading)
-        self._keep_rows(reading, admission, manifest)
+        if not self._took_clean_samples(reader, reading, admission.source):
+            reader.read(reading)
+            self._keep_rows(reading, admission, manifest)
         self._account_for(reading, admission)
+
+    def _took_clean_samples(self, reader: Reader, reading: Reading, source: Row) -> bool:
+        if reader.clean_samples:
+            with suppress(NotCleanError):
+                self._samples.add(reader.clean_samples(reading), source)
+                reading.rows[SAMPLES] = []
+                return True
+        return False
 
     def _skip(self, file: InputFile, hint: str | None) -> None:
         if hint and file.is_named:
@@ -276,14 +278,24 @@ class _Ingest:
 
     def _keep_rows(self, reading: Reading, admission: Admission, manifest: Manifest | None) -> None:
         source_id = admission.source["source_id"]
+        self._files_by_id[source_id] = reading.file
         for table, rows in reading.rows.items():
-            self._rows[table] += [{**row, "source_id": source_id} for row in rows]
+            for row in rows:
+                row["source_id"] = source_id
+            self._rows.add(table, rows)
         for table, query in reading.queries.items():
-            typed = self._typed(table, query, admission.source)
             if table is BILL_LINES:
-                self._bills.add(typed, source_id, reading.file, manifest, admission.is_known)
+                typed = self._typed(table, query, admission.source)
+                lines = write_parquet(self._connection, typed, self._scratch)
+                self._refuse_implausible(table, read_parquet([lines]))
+                self._bills.add(lines, source_id, reading.file, manifest, admission.is_known)
             else:
-                self._keep(table, typed, admission.source)
+                self._keep(table, query, admission.source)
+
+    def _refuse_implausible(self, table: Table, rows: str) -> None:
+        if found := first_implausible(self._connection, table, rows):
+            source_id, complaint = found
+            raise GpuledgerError(f"{self._files_by_id[source_id]}: {complaint}. Correct its times.")
 
     def _typed(self, table: Table, query: str, source: Row) -> str:
         labelled = (
@@ -294,11 +306,11 @@ class _Ingest:
         present = column_names(self._connection, labelled)
         return f"select {table.select_list(present)} from ({labelled})"
 
-    def _keep(self, table: Table, typed: str, source: Row) -> None:
+    def _keep(self, table: Table, query: str, source: Row) -> None:
         if table is SAMPLES:
-            self._samples.add(typed, source["source_id"])
+            self._samples.add_query(query, source)
         else:
-            self._rows[table] += fetch_rows(self._connection, typed)
+            self._rows.add_query(table, self._typed(table, query, source))
 
     def _list_source(
         self,
@@ -308,16 +320,15 @@ class _Ingest:
         rows_skipped: int,
         warnings: list[str],
     ) -> None:
-        self._rows[SOURCES].append(
-            {
-                **source,
-                "tables": sorted({table.name for table in tables}),
-                "ingest_number": self._store.ingests + 1,
-                "rows_read": rows_read,
-                "rows_skipped": rows_skipped,
-                "warnings": warnings,
-            }
-        )
+        listed_source = {
+            **source,
+            "tables": sorted({table.name for table in tables}),
+            "ingest_number": self._store.ingests + 1,
+            "rows_read": rows_read,
+            "rows_skipped": rows_skipped,
+            "warnings": warnings,
+        }
+        self._rows.add(SOURCES, [listed_source])
         self.result.files_by_label[source["label"]] += 1
         self.result.rows_by_label[source["label"]] += rows_read
         self.result.rows_skipped += rows_skipped

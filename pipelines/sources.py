@@ -39,7 +39,7 @@ class KnownSources:
     def admit(
         self, file: InputFile, sha256: str, reader: Reader, options: ReadOptions, mode: LoadMode
     ) -> Admission:
-        given = {name: value for name in reader.options if (value := getattr(options, name))}
+        given = {name: value for name in reader.all_options if (value := getattr(options, name))}
         subject = reader.subject(file, options)
         earlier = [
             known

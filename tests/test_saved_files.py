@@ -89,7 +89,7 @@ def test_each_form_gives_the_same_ledger_whatever_the_file_is_called(scenario, f
             with_times("03/04/2026 14:00", "03/04/2026 15:00"),
             "could have the day or the month first",
         ),
-        (with_times("03/04/26 14:00", "03/04/26 15:00"), "is not a time"),
+        (with_times("26/03/13 14:00", "26/03/13 15:00"), "Give --date-order"),
         (with_times("2026-03-13 14:00 CST", "2026-03-13 15:00 CST"), "is not a time"),
         (as_csv([{**ROW, "cost": "1,234"}]), "is not a clear amount"),
         (as_csv([{**ROW, "cost": "1.234"}], delimiter=";"), "is not a clear amount"),

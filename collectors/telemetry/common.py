@@ -11,14 +11,16 @@ MAX_GPU_INDEX = 1023
 MEMORY_LIMITS_MIB = (0, 1e7)
 POWER_LIMITS_W = (0, 1e4)
 
+NON_VALUES = ("N/A", "NA", "NaN", "nan", "NULL", "null", "None", "ERR!")
 # nvidia-smi puts every non-value in brackets: [N/A], [Not Supported], [GPU is lost].
-_BLANK = "{0} like '[%]' or {0} in ('N/A', 'NA', 'NaN', 'nan', 'NULL', 'null', 'None', 'ERR!')"
+_BLANK = f"{{0}} like '[%]' or {{0}} in {NON_VALUES}"
 
 
 def read_sample_cells(reading: Reading, fields: Sequence[Field], has_quotes: bool = True) -> Cells:
     """Logs are cut off and garbled in ordinary use, so bad rows are skipped and counted."""
-    _drop_torn_line(reading)
-    cells = Cells(reading, fields, blank=_BLANK, has_quotes=has_quotes)
+    drop_torn_line(reading)
+    series = [field.name for field in fields if field.kind in ("text", "count")]
+    cells = Cells(reading, fields, blank=_BLANK, has_quotes=has_quotes, series=series)
     cells.skip_bad_rows()
     if reading.rows_skipped > 1 and not reading.rows_read:
         raise GpuledgerError(
@@ -28,7 +30,7 @@ def read_sample_cells(reading: Reading, fields: Sequence[Field], has_quotes: boo
     return cells
 
 
-def _drop_torn_line(reading: Reading) -> None:
+def drop_torn_line(reading: Reading) -> None:
     """A line cut inside its last number still parses, as a smaller number."""
     if reading.layout.container != "delimited":
         return

@@ -1,12 +1,16 @@
 """Logs of `nvidia-smi --query-gpu=... --format=csv`, with or without header and units."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
+
+import polars as pl
 
 from gpuledger.collectors.cells import Cells, Field
 from gpuledger.collectors.files import InputFile
 from gpuledger.collectors.layouts import Head, Layout, split_line
 from gpuledger.collectors.reader import Reader, Reading, ReadOptions
+from gpuledger.collectors.telemetry.clean_samples import clean_batches
 from gpuledger.collectors.telemetry.common import (
     MAX_GPU_INDEX,
     MEMORY_LIMITS_MIB,
@@ -126,6 +130,17 @@ def _read(reading: Reading) -> None:
     reading.queries[SAMPLES] = f"select * replace ({host} as host) from cells"
 
 
+def _clean_samples(reading: Reading) -> Iterator[pl.DataFrame]:
+    named_host = host_of(reading.file, reading.options)
+    host = pl.lit(named_host, pl.Categorical)
+    for batch in clean_batches(reading, _FIELDS):
+        if "host" in batch.columns and not reading.options.host:
+            yield batch.with_columns(pl.col("host").fill_null(host))
+        else:
+            reading.assumed_host = None if reading.options.host else named_host
+            yield batch.with_columns(host=host)
+
+
 def _number_gpus(reading: Reading, cells: Cells) -> None:
     """nvidia-smi prints the GPUs in index order at each tick, which stands in for the index."""
     if cells.count("gpu_index is not null"):
@@ -142,9 +157,10 @@ def _number_gpus(reading: Reading, cells: Cells) -> None:
         numbered = _BY_PLACE_IN_TICK
     reading.connection.execute(
         f"""
-        create or replace temp table cells as
+        create or replace temp table numbered_cells as
         select cells.* replace (numbered.gpu_index as gpu_index)
-        from cells join ({numbered}) as numbered(record, gpu_index) using (record)
+        from cells join ({numbered}) as numbered(record, gpu_index) using (record);
+        create or replace temp view cells as from numbered_cells
         """
     )
     if dropped := reading.rows_read - cells.count():
@@ -188,5 +204,6 @@ READER = Reader(
     subject=host_of,
     options=("host", "timezone", "columns"),
     survives_truncation=True,
+    clean_samples=_clean_samples,
 )
 READERS = (READER,)

@@ -1,7 +1,12 @@
 """The plain samples format."""
 
+from collections.abc import Iterator
+
+import polars as pl
+
 from gpuledger.collectors.cells import Field, signature_of
-from gpuledger.collectors.reader import Reader, Reading
+from gpuledger.collectors.reader import NotCleanError, Reader, Reading
+from gpuledger.collectors.telemetry.clean_samples import clean_batches
 from gpuledger.collectors.telemetry.common import (
     MAX_GPU_INDEX,
     MEMORY_LIMITS_MIB,
@@ -32,11 +37,21 @@ def _read(reading: Reading) -> None:
     reading.queries[SAMPLES] = "select * from cells"
 
 
+def _clean_samples(reading: Reading) -> Iterator[pl.DataFrame]:
+    highest = 0.0
+    for batch in clean_batches(reading, _FIELDS):
+        highest = max(highest, batch.select(pl.max("util_pct")).item() or 0)
+        yield batch
+    if 0 < highest <= 1:  # it may be a ratio
+        raise NotCleanError
+
+
 READER = Reader(
     "samples",
     "plain samples file",
     (*signature_of(_FIELDS), ("util_pct",)),
     _read,
     survives_truncation=True,
+    clean_samples=_clean_samples,
 )
 READERS = (READER,)

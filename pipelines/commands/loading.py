@@ -1,7 +1,7 @@
 """The commands that bring data in."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -12,6 +12,7 @@ from gpuledger.pipelines.commands.reporting import report_and_summarise
 from gpuledger.pipelines.home import Home
 
 if TYPE_CHECKING:
+    from gpuledger.collectors.reader import ReadOptions
     from gpuledger.pipelines.console import ConsoleProgress
 
 app = typer.Typer()
@@ -25,6 +26,16 @@ Timezone = Annotated[
 ]
 Columns = Annotated[
     str | None, typer.Option(metavar="A,B,...", help="The columns of files that have no header.")
+]
+DateOrder = Annotated[
+    Literal["dmy", "mdy"] | None, typer.Option(help="How to read a date such as 03/04/2026.")
+]
+DecimalMark = Annotated[
+    Literal["point", "comma"] | None, typer.Option(help="How to read a number such as 1,234.")
+]
+RepeatedHour = Annotated[
+    Literal["first", "second"] | None,
+    typer.Option(help="How to read a local time that came twice, when clocks went back."),
 ]
 Replace = Annotated[
     bool, typer.Option("--replace", help="These files take the place of their earlier versions.")
@@ -41,6 +52,9 @@ def analyze(
     host: Host = None,
     timezone: Timezone = None,
     columns: Columns = None,
+    date_order: DateOrder = None,
+    decimal_mark: DecimalMark = None,
+    repeated_hour: RepeatedHour = None,
     replace: Replace = False,
     add: Add = False,
     month: Month = None,
@@ -48,11 +62,13 @@ def analyze(
     home: HomeOption = None,
 ) -> None:
     """The main job: ingest, build and report."""
+    from gpuledger.collectors.reader import ReadOptions
     from gpuledger.pipelines.report import check_month
 
     check_month(month)
     place, progress = Home.at(home or context.obj), console_progress()
-    progress.say(ingest_paths(place, paths, host, timezone, columns, replace, add, progress))
+    options = ReadOptions(host, timezone, columns, date_order, decimal_mark, repeated_hour)
+    progress.say(ingest_paths(place, paths, options, progress, replace, add))
     build_warehouse(place, progress)
     report_and_summarise(place, month, out, progress)
 
@@ -64,13 +80,19 @@ def ingest(
     host: Host = None,
     timezone: Timezone = None,
     columns: Columns = None,
+    date_order: DateOrder = None,
+    decimal_mark: DecimalMark = None,
+    repeated_hour: RepeatedHour = None,
     replace: Replace = False,
     add: Add = False,
     home: HomeOption = None,
 ) -> None:
     """Load bills, job records and GPU samples."""
+    from gpuledger.collectors.reader import ReadOptions
+
     place = Home.at(home or context.obj)
-    print(ingest_paths(place, paths, host, timezone, columns, replace, add, console_progress()))
+    options = ReadOptions(host, timezone, columns, date_order, decimal_mark, repeated_hour)
+    print(ingest_paths(place, paths, options, console_progress(), replace, add))
     print("Next: gpuledger build")
 
 
@@ -101,14 +123,13 @@ def demo(
     home: HomeOption = None,
 ) -> None:
     """Simulate a company's exports and analyse them."""
+    from gpuledger.collectors.reader import ReadOptions
     from gpuledger.pipelines.demo.exports import set_up_demo
 
     place, progress = Home.at(home or context.obj), console_progress()
     set_up_demo(place, seed, progress)
     progress.say(f"Wrote three months of simulated exports to {place.demo_exports}")
-    progress.say(
-        ingest_paths(place, [place.demo_exports], None, "UTC", None, False, False, progress)
-    )
+    progress.say(ingest_paths(place, [place.demo_exports], ReadOptions(timezone="UTC"), progress))
     build_warehouse(place, progress)
     report_and_summarise(
         place, None, None, progress, "Next: open the report, then try gpuledger analyze FOLDER"
@@ -118,19 +139,15 @@ def demo(
 def ingest_paths(
     home: Home,
     paths: list[Path],
-    host: str | None,
-    timezone: str | None,
-    columns: str | None,
-    replace: bool,
-    add: bool,
+    options: "ReadOptions",
     progress: "ConsoleProgress",
+    replace: bool = False,
+    add: bool = False,
 ) -> str:
-    from gpuledger.collectors.reader import ReadOptions
     from gpuledger.pipelines import ingest
 
     if replace and add:
         raise GpuledgerError("Give --replace or --add, not both.")
-    options = ReadOptions(host, timezone, columns)
     result = ingest.ingest(
         home, paths, options, "replace" if replace else "add" if add else "auto", progress
     )

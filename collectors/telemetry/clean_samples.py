@@ -1,0 +1,147 @@
+"""The quick way through a file of samples that is just as its logger wrote it.
+
+It knows only the commonest spellings, and gives up on anything else. `Cells` then reads the file,
+so what is read never depends on the way taken. Each distinct cell is converted only once.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+import pyarrow
+import pyarrow.compute
+import pyarrow.csv
+import pyarrow.parquet
+
+from gpuledger.collectors.cells import Field
+from gpuledger.collectors.limits import FIRST_TIME, LAST_TIME
+from gpuledger.collectors.reader import NotCleanError, Reading
+from gpuledger.collectors.telemetry.common import NON_VALUES, drop_torn_line
+
+_CHUNK_BYTES = 16 << 20
+_BATCH_ROWS = 1 << 18
+_CODED_TEXT = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
+_ZONE = re.compile(r"(Z|[-+]\d\d:?\d\d)$")
+
+
+def clean_batches(reading: Reading, fields: Sequence[Field]) -> Iterator[pl.DataFrame]:
+    """The fields that the file has. The first is the time, and `gpu_index` must be given."""
+    drop_torn_line(reading)
+    found = {field: reading.layout.position(*field.spellings) for field in fields}
+    positions = {field: position for field, position in found.items() if position is not None}
+    is_parquet = reading.layout.container == "parquet"
+    _require(is_parquet or reading.layout.separator in (",", "\t"))
+    _require(reading.options.decimal_mark != "comma")
+    _require(all(field in positions for field in fields if _is_required(field)))
+    rows, is_local = 0, False
+    try:
+        for batch in (_parquet if is_parquet else _delimited)(reading, positions):
+            times, has_no_zone = _times(batch[0], reading.options.timezone)
+            columns = [times, *map(_values, batch[1:], list(positions)[1:])]
+            for field, values in zip(positions, columns, strict=True):
+                _require(not (_is_required(field) and values.has_nulls()))
+            rows, is_local = rows + len(times), is_local or has_no_zone
+            yield pl.DataFrame(dict(zip((f.name for f in positions), columns, strict=True)))
+    except (pyarrow.ArrowException, pl.exceptions.PolarsError, OSError):
+        raise NotCleanError from None
+    _require(rows > 0)
+    reading.rows_read = rows
+    reading.assumed_utc = is_local and not reading.options.timezone
+
+
+def _is_required(field: Field) -> bool:
+    return field.required or field.name == "gpu_index"
+
+
+def _require(is_clean: object) -> None:
+    if not is_clean:
+        raise NotCleanError
+
+
+def _parquet(reading: Reading, positions: dict[Field, int]) -> Iterator[list[pyarrow.Array]]:
+    columns = reading.layout.columns
+    _require(len(set(columns)) == len(columns))
+    names = [columns[position] for position in positions.values()]
+    texts = [name for name, field in zip(names, positions, strict=True) if field.kind == "text"]
+    _require(set(names) <= set(pyarrow.parquet.read_metadata(reading.snapshot.path).schema.names))
+    with pyarrow.parquet.ParquetFile(
+        reading.snapshot.path, read_dictionary=texts, pre_buffer=False, buffer_size=1 << 20
+    ) as file:
+        for batch in file.iter_batches(_BATCH_ROWS, columns=names):
+            yield [batch[name] for name in names]
+
+
+def _delimited(reading: Reading, positions: dict[Field, int]) -> Iterator[list[pyarrow.Array]]:
+    layout = reading.layout
+    types = {
+        str(position): pyarrow.string() if field.kind == "time" else _CODED_TEXT
+        for field, position in positions.items()
+    }
+    with reading.snapshot.path.open("rb") as stream:
+        header = [b"", *(stream.readline() for _ in range(layout.lines_before_rows))][-1]
+        while chunk := stream.read(_CHUNK_BYTES) + stream.readline():
+            _require(b'"' not in chunk)
+            if header:  # a logger that is started again writes it again
+                chunk = chunk.removeprefix(header).replace(b"\n" + header, b"\n")
+            table = pyarrow.csv.read_csv(
+                pyarrow.BufferReader(chunk),
+                pyarrow.csv.ReadOptions(column_names=list(map(str, range(len(layout.columns))))),
+                pyarrow.csv.ParseOptions(delimiter=layout.separator, quote_char=False),
+                pyarrow.csv.ConvertOptions(
+                    column_types=types, include_columns=list(types), check_utf8=False
+                ),
+            )
+            yield [column.combine_chunks() for column in table.columns]
+
+
+def _times(cells: pyarrow.Array, timezone: str | None) -> tuple[pl.Series, bool]:
+    """In UTC, and whether they came with no zone."""
+    _require(len(cells) and not cells.null_count)
+    if not pyarrow.types.is_timestamp(cells.type):
+        cells = _parsed_times(cells)
+    has_no_zone = cells.type.tz is None
+    times = pl.Series(cells.cast(pyarrow.timestamp("us")))
+    if has_no_zone and timezone not in (None, "UTC"):
+        # This raises for the hours in which clocks change.
+        times = times.dt.replace_time_zone(timezone).to_physical().cast(pl.Datetime("us"))
+    _require(times.is_between(FIRST_TIME, LAST_TIME).all())
+    return times, has_no_zone
+
+
+def _parsed_times(texts: pyarrow.Array) -> pyarrow.Array:
+    """Arrow reads ISO 8601 strictly, and wants a zone on all of the times or on none."""
+    _require(pyarrow.types.is_string(texts.type) or pyarrow.types.is_large_string(texts.type))
+    first = texts[0].as_py()
+    if first.startswith(" "):
+        texts = pyarrow.compute.ascii_ltrim(texts, " ")
+    if "/" in first:
+        *others, characters = texts.buffers()
+        dashed = pyarrow.py_buffer(characters.to_pybytes().replace(b"/", b"-"))
+        texts = pyarrow.Array.from_buffers(
+            texts.type, len(texts), [*others, dashed], 0, texts.offset
+        )
+    has_zone = bool(_ZONE.search(first))
+    shortest = pyarrow.compute.min(pyarrow.compute.binary_length(texts)).as_py()
+    _require(shortest >= len("2026-03-30 14:00:00") + has_zone)
+    return texts.cast(pyarrow.timestamp("us", "UTC" if has_zone else None))
+
+
+def _values(cells: pyarrow.Array, field: Field) -> pl.Series:
+    if isinstance(cells, pyarrow.DictionaryArray):
+        return _values(cells.dictionary, field).gather(pl.Series(cells.indices))
+    values = pl.Series(cells)
+    if values.dtype == pl.String:
+        values = values.str.strip_chars(" ")
+        _require((values.str.strip_chars() == values).all())
+        is_blank = values.is_in(["", *NON_VALUES]) | values.str.contains(r"(?s)^\[.*\]$")
+        values = values.set(is_blank.fill_null(False), None)
+        if field.kind == "text":
+            return values.cast(pl.Categorical)
+        values = values.str.strip_suffix(f" {field.unit}")
+        _require(values.str.contains(r"^[0-9]{1,15}(\.[0-9]{1,20})?$").all())
+    else:
+        _require(field.kind != "text" and (values.dtype.is_integer() or values.dtype.is_float()))
+    numbers = values.cast(pl.Float64).fill_nan(None)
+    _require(numbers.is_between(*field.limits).all())
+    _require(field.kind != "count" or (numbers == numbers.floor()).all())
+    return numbers.cast(pl.Int16 if field.kind == "count" else pl.Float32)
