@@ -115,7 +115,7 @@ def _doubts(warehouse: Connection, month: str) -> list[str]:
         doubts.append(f"The data ends {counted(days_left, 'day')} before {month} does.")
     if provisional_hours:
         doubts.append(f"{provisional_hours:,.1f} GPU-hours are not yet billed, or still running.")
-    return doubts
+    return list(dict.fromkeys(doubts))
 
 
 def _record(
