@@ -51,7 +51,9 @@ inferred_kinds as (
 )
 select
     merged.* exclude (stated_kind, outcome),
-    coalesce(stated_kind, inferred_kind, 'training') as kind,
+    coalesce(stated_kind, inferred_kind, if(attempt_id in (
+        select attempt_id from stg_attempt_hosts join core_hosts using (host) where is_endpoint
+    ), 'inference', 'training')) as kind,
     if(is_reclaimed and outcome not in ('completed', 'gpu_oom', 'host_oom'), 'preempted', outcome)
         as outcome
 from merged left join inferred_kinds using (attempt_id) left join reclaimed using (attempt_id)

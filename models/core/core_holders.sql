@@ -3,4 +3,5 @@ select attempt_id as holder_id, end_ms - start_ms as length_ms, kind = 'inferenc
     sweep is not null as is_in_sweep
 from core_attempts where allocation_id is null
 union all
-select distinct holder_id, end_ms - start_ms, false, false from core_holds where holder_id < 0
+select distinct holder_id, end_ms - start_ms, is_endpoint, false
+from core_holds join core_hosts using (host_id) where holder_id < 0

@@ -1,6 +1,12 @@
 -- Grain: one row per holder and GPU. A holder is an attempt or, on a host with no run records, a
 -- stretch of work. Stretches have negative ids, and are not listed in `runs`.
-with work as (select host_id as key, start_ms, end_ms from core_work_spans),
+with work as (
+    select host_id as key, start_ms, end_ms from core_work_spans
+    union all
+    -- A SageMaker endpoint holds its GPUs between requests too.
+    select host_id, start_ms, end_ms from core_sampled_spans
+    where host_id in (select host_id from core_hosts where is_endpoint and not has_runs)
+),
 stretches as (
     select -row_number() over (order by start_ms, key) as holder_id, key as host_id, start_ms,
         end_ms

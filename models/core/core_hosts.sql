@@ -34,12 +34,13 @@ from_samples as (
 ),
 from_bill as (
     select host, arg_max(gpu_model, (start_ms, gpu_model)) as billed_gpu_model,
-        min(start_ms) as first_billed_ms
+        min(start_ms) as first_billed_ms,
+        bool_and(resource_key like 'arn:%:sagemaker:%:endpoint/%') as is_endpoint
     from (
-        select host, link.start_ms, gpu_model
+        select host, link.start_ms, gpu_model, resource_key
         from core_period_hosts as link join core_billed_periods using (period_id)
         union all
-        select host, start_ms, gpu_model from core_polled_spans where host is not null
+        select host, start_ms, gpu_model, null from core_polled_spans where host is not null
     )
     group by host
 ),
@@ -64,6 +65,7 @@ select
     coalesce(known.gpu_model, gpu_spelling) as gpu_model,
     coalesce(sampled_gpus, []) as sampled_gpus,
     is_scheduled,
+    coalesce(is_endpoint, false) as is_endpoint,
     coalesce(may_come_and_go, false) as may_come_and_go,
     coalesce(is_rented and not is_scheduled and not is_shared, false) as has_one_tenant
 from gathered left join stg_gpu_names as known on known.spelling = gpu_spelling

@@ -14,7 +14,11 @@ with lines as (
     where role in ('unused', 'overhead', 'non_gpu')
         or role = 'adjustment' and measures = 'reservation'
     group by all
-    having role <> 'adjustment' or cost_units <> 0
+    -- A month that only prepaid keeps a row, so that it can be reported and closed.
+    having role <> 'adjustment' or cost_units <> 0 or (month, provider, currency) in (
+        select (month, provider, currency) from stg_bill_lines group by month, provider, currency
+        having bool_and(role = 'adjustment' and measures = 'reservation')
+    )
 ),
 with_gpu_part as (
     select lines.*, case
@@ -31,8 +35,8 @@ charges as (
     from with_gpu_part where unused_gpu_units <> 0
     union all
     select month, provider, account, resource_id, tag_set_id, currency, start_ms, end_ms,
-        case role when 'overhead' then 'overhead' when 'adjustment' then 'unobserved'
-            else 'non_gpu' end,
+        case when role = 'overhead' then 'overhead'
+            when role = 'adjustment' and cost_units <> 0 then 'unobserved' else 'non_gpu' end,
         cost_units - unused_gpu_units
     from with_gpu_part where unused_gpu_units = 0 or cost_units <> unused_gpu_units
     union all
