@@ -3,9 +3,10 @@
 import io
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from gpuledger.models.discovery import modules_of
 from gpuledger.models.errors import GpuledgerError
@@ -13,13 +14,25 @@ from gpuledger.pipelines.commands.options import (
     HomeOption,
 )
 
+_IN_ORDER_OF_NEED = (
+    *("analyze", "demo", "init", "ingest", "collect", "build"),
+    *("report", "status", "sql", "explain", "advise"),
+)
+
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(dict.fromkeys([*_IN_ORDER_OF_NEED, *self.commands]))
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Where each GPU dollar went: by instance, run and team, and how much of it was waste.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for _module in modules_of("gpuledger.pipelines.commands"):
     if hasattr(_module, "app"):

@@ -44,5 +44,6 @@ def init(context: typer.Context, home: HomeOption = None) -> None:
     place = Home.at(home or context.obj)
     if write_settings(place):
         print(f"Wrote {place.own_settings_file}")
+        print("Next: take the # off the settings that you need, then gpuledger collect or build")
     else:
         print(f"{place.own_settings_file} exists already, and was left as it is.")
