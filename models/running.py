@@ -7,7 +7,7 @@ from gpuledger.models.database import Connection, identifier, run_fixed
 from gpuledger.models.gpu_inference import infer_gpus
 from gpuledger.models.lineage import Model
 
-_columns_of_query: dict[str, str] = {}
+_columns_of: dict[Model, str] = {}
 
 
 def runs_by_day(model: Model) -> bool:
@@ -35,14 +35,14 @@ def create(connection: Connection, model: Model, kind: str = "table") -> None:
     ):
         run_fixed(connection, f"create {kind} {model.name} as {model.sql}")
     else:
-        run_fixed(connection, f"create {kind} {model.name} ({_columns(connection, model.sql)})")
+        create_empty(connection, model, kind)
 
 
-def _columns(connection: Connection, sql: str) -> str:
-    if sql not in _columns_of_query:
-        columns = connection.execute(f"describe {sql}").fetchall()
-        _columns_of_query[sql] = ", ".join(f"{identifier(c[0])} {c[1]}" for c in columns)
-    return _columns_of_query[sql]
+def create_empty(connection: Connection, model: Model, kind: str) -> None:
+    if model not in _columns_of:
+        columns = connection.execute(f"describe {model.sql}").fetchall()
+        _columns_of[model] = ", ".join(f"{identifier(c[0])} {c[1]}" for c in columns)
+    run_fixed(connection, f"create {kind} {model.name} ({_columns_of[model]})")
 
 
 @cache
