@@ -23,7 +23,10 @@ from gpuledger.models.stored.kubernetes import CONTAINER_SIGHTINGS, NODE_SIGHTIN
 FORMAT = "kubernetes"
 LABEL = "Kubernetes listing"
 
-_JSON_SIGNS = (r'"apiVersion"\s*:\s*"v1"', r'"kind"\s*:\s*"(Pod|Node|PodList|NodeList|List)"')
+_JSON_SIGNS = (
+    r'"(apiVersion"\s*:\s*"v1|nodeName|providerID)"',
+    r'"kind"\s*:\s*"(Pod|Node|PodList|NodeList|List)"',
+)
 # A manifest that somebody wrote has no uid.
 _YAML_SIGNS = (r"\A(---\n)?apiVersion: v1\n", r"(?m)^ *kind: (Pod|Node)(List)?$", r"(?m)^ +uid: \w")
 # What an object of another shape than the API's raises on its way through.

@@ -129,7 +129,7 @@ def attempts_and_samples(run: TrackerRun) -> tuple[list[Row], pyarrow.Table]:
     records = [{**record, **span} for span in _spans(run, run.started_at)]
     samples = [
         {**device, **values, "ts": ts, "host": sample_host, "gpu_index": numbers[key]}
-        for key in (gpus if real_host else held)
+        for key in gpus
         for device in [_device(run, key[1]) if is_one_node else {}]
         for ts, values in gpus[key].readings.items()
     ]
