@@ -131,3 +131,23 @@ def test_status_asks_for_the_first_pull(user, capsys):
     shown = capsys.readouterr().out
     assert "exports (files)  none yet" in shown
     assert shown.endswith("Next: gpuledger collect\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        (
+            '[sources.m]\ntype = "prometheus"\nurl = "localhost:9090"',
+            "write it as http://host:port",
+        ),
+        ('[sources."my pods"]\ntype = "kubernetes"', "`sources.my pods`: write it as letters"),
+        ('[sources.bill]\ntype = "gcp_bills"', "`sources.bill.table` is needed"),
+        ('[[rate_card]]\nper_gpu_hour = "$1.80"', "a plain number"),
+        ('[[rate_card]]\nper_gpu_hour = 2\ncurrency = "$"', 'a code such as "USD"'),
+        ('[thresholds]\nassumed_currency = "usd"', "belongs at the top of the file"),
+        ('reporting_currency = "USD"', "belongs under [finance]"),
+    ],
+)
+def test_a_first_slip_in_the_settings_is_explained(user, text, advice):
+    user.settings(text)
+    assert advice in run_gpuledger("status")

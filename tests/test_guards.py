@@ -127,7 +127,7 @@ def name_sources_with_secrets(scenario, url, monkeypatch):
         [sources]
         metrics = {{ type = "prometheus", url = "{url}", token_env = "TOKEN" }}
         pods = {{ type = "kubernetes", kubeconfig = "../kubeconfig" }}
-        wandb = {{ type = "wandb", entity = "lab", url = "{with_password}" }}
+        wandb = {{ type = "wandb", entity = "lab", url = "{url}" }}
         mlflow = {{ type = "mlflow", tracking_uri = "{with_password}" }}
         bill = {{ type = "aws_bills", path = "s3://bills/cur", endpoint_url = "{url}" }}
         slurm = {{ type = "slurm", command = ["env", "SLURM_JWT={SECRET}", "false"] }}

@@ -11,7 +11,6 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     Field,
-    StringConstraints,
     ValidationError,
 )
 
@@ -19,7 +18,7 @@ from gpuledger.models.discovery import declared_in
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings.advice import Advice
 from gpuledger.models.settings.alerts import Alerts
-from gpuledger.models.settings.base import Currency, Section, Source
+from gpuledger.models.settings.base import Currency, Section, Source, written_as
 from gpuledger.models.settings.build import Build
 from gpuledger.models.settings.finance import Finance
 from gpuledger.models.settings.kinds import KindRule
@@ -44,7 +43,7 @@ def _as_its_type(values: object) -> Source:
     return SOURCE_TYPES[kind].model_validate(values)
 
 
-SourceName = Annotated[str, StringConstraints(pattern="^[A-Za-z0-9_-]+$")]
+SourceName = Annotated[str, written_as("[A-Za-z0-9_-]+", "letters, digits, - and _")]
 
 
 class Settings(Section):
@@ -87,18 +86,39 @@ def load_settings(path: Path) -> Settings:
 def _explain(problem: Mapping[str, Any], values: Mapping[str, Any]) -> str:
     location = problem["loc"]
     place = "".join(
-        f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in location
+        f"[{part + 1}]" if isinstance(part, int) else f".{part}"
+        for part in location
+        if part != "[key]"
     ).lstrip(".")
     if problem["type"] == "tuple_type" and _section_at(location, values) is not None:
         return f"`{place}` is a list. Start each entry with [[{place}]], in double brackets."
+    if problem["type"] == "missing":
+        return f"`{place}` is needed."
+    if problem["type"] in ("decimal_parsing", "float_parsing"):
+        return f"`{place}`: write it as a plain number, such as 1.80."
     if problem["type"] != "extra_forbidden":
         return f"`{place}`: {problem['msg'].removeprefix('Value error, ')}."
     known = list((_section_at(location[:-1], values) or Settings).model_fields)
+    # Taking the # off a setting but not off its heading leaves it under the heading before.
+    if heading := _heading_of(location[-1]):
+        return f"unknown setting `{place}`. `{location[-1]}` belongs {heading}."
     if close := difflib.get_close_matches(location[-1], known, n=1):
         return f"unknown setting `{place}`. Did you mean `{close[0]}`?"
     if close := difflib.get_close_matches(location[-1], list(Thresholds.model_fields), n=1):
         return f"unknown setting `{place}`. Did you mean `{close[0]}`, under [thresholds]?"
     return f"unknown setting `{place}`. The settings here are: {', '.join(known)}."
+
+
+def _heading_of(name: str) -> str | None:
+    if name in Settings.model_fields:
+        return "at the top of the file, before any [heading]"
+    sections = {heading: field.default for heading, field in Settings.model_fields.items()}
+    headings = [
+        f"[{heading}]"
+        for heading, section in sections.items()
+        if isinstance(section, Section) and name in type(section).model_fields
+    ]
+    return f"under {' or '.join(headings)}" if headings else None
 
 
 def _section_at(

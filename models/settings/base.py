@@ -16,19 +16,35 @@ from pydantic import (
 )
 
 
-def _as_variable_name(text: str) -> str:
-    """Messages quote the name, so a token that was pasted in its place must not pass for one."""
-    if not re.fullmatch("[A-Z_][A-Z0-9_]*", text):
-        raise ValueError("give the name of an environment variable, in capitals, and not its value")
-    return text
+def written_as(pattern: str, how: str) -> AfterValidator:
+    """Its message never quotes the text, which may hold a secret."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"write it as {how}")
+        return text
+
+    return AfterValidator(check)
 
 
 Patterns = Annotated[
     tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 ]
-Currency = Annotated[str, StringConstraints(pattern="^[A-Za-z]{3}$", to_upper=True)]
+Currency = Annotated[
+    str, StringConstraints(to_upper=True), written_as("[A-Z]{3}", 'a code such as "USD"')
+]
 Name = Annotated[str, StringConstraints(min_length=1)]
-VariableName = Annotated[str, AfterValidator(_as_variable_name)]
+# Messages quote the name, so a token that was pasted in its place must not pass for one.
+VariableName = Annotated[
+    str, written_as("[A-Z_][A-Z0-9_]*", "the name of an environment variable, in capitals")
+]
+Url = Annotated[
+    str,
+    written_as(
+        r"https?://[^/@?#\s]+(/[^?#\s]*)?",
+        "http://host:port or https://host/path, with no password or query",
+    ),
+]
 Price = Annotated[Decimal, Field(gt=0, lt=10**12)]
 Percent = Annotated[float, Field(ge=0, le=100)]
 Minutes = Annotated[float, Field(ge=0, le=10**6)]

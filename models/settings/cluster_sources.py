@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, model_validator
 
-from gpuledger.models.settings.base import Name, Patterns, Source, VariableName
+from gpuledger.models.settings.base import Name, Patterns, Source, Url, VariableName
 
 
 class PrometheusSource(Source):
     type: Literal["prometheus"]
-    url: Annotated[str, StringConstraints(pattern=r"^https?://[^/@?#\s]+(/[^?#\s]*)?$")]
+    url: Url
     token_env: VariableName | None = None
     user: Name | None = None
     tenant: Name | None = None

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gpuledger.models.settings.base import Name, Patterns, Source, VariableName
+from gpuledger.models.settings.base import Name, Patterns, Source, Url, VariableName
 
 Days = Annotated[int, Field(ge=1, le=3660)]
 
@@ -27,7 +27,7 @@ class WandbSource(Source):
     type: Literal["wandb"]
     entity: Name
     projects: Patterns = ("*",)
-    url: Annotated[str, Field(pattern="^https?://")] = "https://api.wandb.ai"
+    url: Url = "https://api.wandb.ai"
     token_env: VariableName = "WANDB_API_KEY"
     history_days: Days = 90
 
