@@ -3,6 +3,7 @@
 import os
 import re
 import reprlib
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -175,12 +176,17 @@ def _first(keys: Mapping[str, Any], *spellings: str) -> Any:
     return next((keys[key] for key in spellings if key in keys), None)
 
 
+def _word(keys: Mapping[str, Any], *spellings: str) -> str:
+    """`QLoRA` must not pass for a word that is not known, and so for the default."""
+    return unicodedata.normalize("NFKC", str(_first(keys, *spellings) or "")).strip().lower()
+
+
 def _is_llama_factory(keys: Mapping[str, Any]) -> bool:
     return any(key in keys for key in ("finetuning_type", "stage", "cutoff_len"))
 
 
 def _method(keys: Mapping[str, Any]) -> str:
-    named = str(_first(keys, "method", "adapter", "finetuning_type", "model._component_") or "")
+    named = _word(keys, "method", "adapter", "finetuning_type", "model._component_")
     is_adapted = "lora" in named or keys.get("use_peft") or (_is_llama_factory(keys) and not named)
     is_4bit = keys.get("load_in_4bit") or str(keys.get("quantization_bit")) == "4"
     if "qlora" in named or (is_adapted and (is_4bit or keys.get("model.quantize_base"))):
@@ -190,8 +196,8 @@ def _method(keys: Mapping[str, Any]) -> str:
 
 def _precision(keys: Mapping[str, Any], method: str) -> str:
     if "precision" in keys:
-        return str(keys["precision"])
-    loaded = str(_first(keys, "dtype", "torch_dtype", "model_init_kwargs.torch_dtype"))
+        return _word(keys, "precision")
+    loaded = _word(keys, "dtype", "torch_dtype", "model_init_kwargs.torch_dtype")
     half = "bf16" if keys.get("bf16") else "fp16" if keys.get("fp16") else None
     if loaded in ("bf16", "bfloat16", "auto") or keys.get("pure_bf16"):
         return "bf16"
@@ -225,7 +231,7 @@ def _checkpoints(keys: Mapping[str, Any]) -> bool:
 
 
 def _attention(keys: Mapping[str, Any]) -> str:
-    named = str(_first(keys, "attention", "attn_implementation", "flash_attn"))
+    named = _word(keys, "attention", "attn_implementation", "flash_attn")
     if named in ("eager", "disabled") or keys.get("eager_attention"):
         return "eager"
     return "sdpa" if named in ("sdpa", "auto") or keys.get("sdp_attention") else "flash"
@@ -243,7 +249,7 @@ def _lora_targets(keys: Mapping[str, Any]) -> str:
 
 def _sharding(keys: Mapping[str, Any], path: Path) -> str:
     if "sharding" in keys:
-        return str(keys["sharding"])
+        return _word(keys, "sharding")
     if keys.get("fsdp") or any(key.startswith("fsdp_config.") for key in keys):
         return "fsdp"
     stage = _first(keys, "deepspeed_config.zero_stage", "deepspeed.zero_optimization")

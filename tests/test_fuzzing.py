@@ -11,10 +11,13 @@ from random import Random
 import pytest
 
 from gpuledger.collectors.documents import parse_json, yaml_documents
+from gpuledger.collectors.training_config import read_training_config
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings import load_settings
+from gpuledger.models.stored.runs import ATTEMPT_RECORDS
 from gpuledger.pipelines.report import write_report
 from support import fuzzing, valid_inputs
+from support.cluster import node, pod, save_listing, stored
 from support.valid_inputs import FILE_FORMATS
 
 SEED, SCALE = os.environ.get("FUZZ_SEED", "1"), int(os.environ.get("FUZZ_SCALE", "1"))
@@ -74,3 +77,28 @@ def test_yaml_may_have_aliases_but_not_without_end():
     for text in (doubling, "&a [*a]", "[" * 500 + "]" * 500):
         with pytest.raises(GpuledgerError, match="nested more than 100 deep, or its aliases"):
             yaml_documents(text, "f")
+
+
+def test_a_training_configs_words_may_be_in_any_case(scenario):
+    text = "base_model: 7B\nadapter: QLoRA\ntorch_dtype: Float16\nattn_implementation: Eager"
+    job = read_training_config(scenario.write("train.yaml", text)).job
+    assert (job.method, job.precision, job.attention) == ("qlora", "fp16", "eager")
+
+
+def test_files_that_an_editor_or_jq_has_touched_are_still_recognised(scenario):
+    ((name, listing),) = valid_inputs.kubernetes_yaml(1).items()
+    scenario.write(name, b"# saved by hand\n" + listing.as_bytes().replace(b"\n", b"  # a note\n"))
+    ((name, segment),) = valid_inputs.spool_segment(2).items()
+    scenario.write(name, "".join(f"{json.dumps(line, sort_keys=True)}\n" for line in segment.tree))
+    assert scenario.ingest().rows_by_label == {"Kubernetes listing": 3, "agent log": 4}
+
+
+def test_what_longer_runs_have_found(scenario):
+    ((name, segment),) = valid_inputs.spool_segment(1).items()
+    segment.tree[2]["run"]["gpus"][1] = None
+    scenario.write(name, segment.as_bytes())
+    save_listing(
+        scenario, 0, node(labels={"gpu.product": "A100-MIG-0g.5gb"}), pod("p", restarts=2**63)
+    )
+    assert scenario.ingest().rows_skipped == 1
+    assert stored(scenario, ATTEMPT_RECORDS, "select gpu_indices") == [([0],)]

@@ -28,7 +28,11 @@ _JSON_SIGNS = (
     r'"kind"\s*:\s*"(Pod|Node|PodList|NodeList|List)"',
 )
 # A manifest that somebody wrote has no uid.
-_YAML_SIGNS = (r"\A(---\n)?apiVersion: v1\n", r"(?m)^ *kind: (Pod|Node)(List)?$", r"(?m)^ +uid: \w")
+_YAML_SIGNS = (
+    r"\A(#.*\n|(---)? *\n)*apiVersion: +v1\b",
+    r"(?m)^ *kind: +(Pod|Node)(List)?\b",
+    r"(?m)^ +uid: +\w",
+)
 # What an object of another shape than the API's raises on its way through.
 _MALFORMED = (AttributeError, KeyError, TypeError, ValueError, ArithmeticError, RecursionError)
 

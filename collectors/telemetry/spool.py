@@ -31,7 +31,7 @@ _PARALLEL_FETCHES = 8
 
 
 def _is_segment(head: Head) -> bool:
-    return head.first_line.startswith(f'{{"{VERSION_KEY}":')
+    return head.first_line.startswith("{") and f'"{VERSION_KEY}":' in head.first_line
 
 
 def _later_that_day(path: PurePath) -> Sequence[PurePath]:
