@@ -35,7 +35,7 @@ def definitions_for(home: Home) -> dg.Definitions:
                 output_assets.alerts,
             ],
             jobs=automation.JOBS,
-            schedules=automation.schedules(schedule),
+            schedules=[*automation.schedules(schedule), *automation.polling(schedule, sources)],
             sensors=automation.sensors(schedule),
             # A process for each step would cost more than the steps do.
             executor=dg.in_process_executor,

@@ -119,9 +119,15 @@ def next_steps(figures: Figures) -> list[str]:
             "one to fill in), to turn GPU-hours into money."
         )
     if "GPU samples" not in figures.sources:
-        steps.append("Load nvidia-smi logs to measure idle time and unused GPUs.")
+        steps.append(
+            "Add GPU samples (`gpuledger agent`, DCGM or nvidia-smi logs) to measure idle time "
+            "and unused GPUs."
+        )
     if "job records" not in figures.sources:
-        steps.append("Load sacct output or a runs file to see each run's cost and its lost work.")
+        steps.append(
+            "Add job records (Slurm, Kubernetes, a tracker or a runs file) to see each run's "
+            "cost and its lost work."
+        )
     elif "job logs" not in figures.sources and any(
         split.label == "failed" for part in figures.parts for split in part.outcomes
     ):

@@ -51,6 +51,17 @@ def run(definitions, job, **options):
     return result.success, made, {(each.asset_key.path[-1], each.check_name) for each in failed}
 
 
+def test_only_sources_that_forget_quickly_are_polled(idle_hour):
+    assert "poll" not in [
+        job.name for job in definitions_for(idle_hour.home).resolve_all_job_defs()
+    ]
+    idle_hour.settings(f'{EXPORTS}[sources.pods]\ntype = "kubernetes"')
+    definitions = definitions_for(idle_hour.home)
+    assert definitions.resolve_schedule_def("every_few_minutes").cron_schedule == "*/5 * * * *"
+    polled = definitions.resolve_job_def("poll").asset_layer.executable_asset_keys
+    assert set(polled) == {source_assets.source_key("pods")}
+
+
 def test_the_graph_has_each_models_real_lineage():
     graph = defs.resolve_asset_graph()
     known = {key.path[-1] for key in graph.get_all_asset_keys()} | {"slices"}

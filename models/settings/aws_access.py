@@ -2,17 +2,15 @@
 
 from typing import Annotated
 
-from pydantic import StringConstraints
+from gpuledger.models.settings.base import Name, Source, Url, written_as
 
-from gpuledger.models.settings.base import Name, Source
-
-# No user name or password, since the address is shown in messages.
-Endpoint = Annotated[str, StringConstraints(pattern=r"^https?://[^@\s]+$")]
-RoleArn = Annotated[str, StringConstraints(pattern=r"^arn:aws[a-z-]*:iam::\d{12}:role/\S+$")]
+RoleArn = Annotated[
+    str, written_as(r"arn:aws[a-z-]*:iam::\d{12}:role/\S+", "arn:aws:iam::ACCOUNT:role/NAME")
+]
 
 
 class AwsAccess(Source):
     profile: Name | None = None
     role_arn: RoleArn | None = None
     region: Name | None = None
-    endpoint_url: Endpoint | None = None
+    endpoint_url: Url | None = None

@@ -3,12 +3,12 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from gpuledger.models.settings.aws_access import AwsAccess, Endpoint, RoleArn
-from gpuledger.models.settings.base import Currency, Name, Source
+from gpuledger.models.settings.aws_access import AwsAccess, RoleArn
+from gpuledger.models.settings.base import Currency, Name, Source, Url, written_as
 
-Month = Annotated[str, StringConstraints(pattern=r"^2\d{3}-(0[1-9]|1[0-2])$")]
+Month = Annotated[str, written_as(r"2\d{3}-(0[1-9]|1[0-2])", 'a month, such as "2026-03"')]
 _OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 _Names = Annotated[tuple[Name, ...], _OneOrMore]
 
@@ -53,7 +53,7 @@ class GcpBillSource(Source):
     project: Name | None = None
     since: Month | None = None
     max_gib_scanned: Annotated[float, Field(ge=0.01, le=10**6)] = 100
-    endpoint_url: Endpoint | None = None
+    endpoint_url: Url | None = None
 
     @model_validator(mode="after")
     def _table_is_a_plain_name(self) -> Self:
@@ -67,7 +67,7 @@ class GcpPriceSource(Source):
     type: Literal["gcp_prices"]
     regions: _Names = ()
     currency: Currency = "USD"
-    endpoint_url: Endpoint | None = None
+    endpoint_url: Url | None = None
 
 
 SOURCES = (AwsBillSource, AwsInventorySource, AwsPriceSource, GcpBillSource, GcpPriceSource)

@@ -52,7 +52,7 @@ class SharedCost(Section):
 
 class ExchangeRate(Section):
     currency: Currency
-    rate: Annotated[Decimal, Field(ge=Decimal("1e-12"), lt=10**9)]
+    rate: Annotated[Decimal, Field(ge=Decimal("1e-12"), lt=10**7)]
     month: Month | None = None
 
 

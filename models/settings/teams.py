@@ -4,10 +4,9 @@ from typing import Annotated
 
 from pydantic import (
     Field,
-    StringConstraints,
 )
 
-from gpuledger.models.settings.base import Dated, Name, Patterns, Section
+from gpuledger.models.settings.base import Dated, Name, Patterns, Section, written_as
 
 
 class TeamRule(Dated):
@@ -20,7 +19,7 @@ class TeamRule(Dated):
     host: Patterns = ()
     resource_id: Patterns = ()
     account: Patterns = ()
-    tag: Annotated[str, StringConstraints(pattern="^[^=]+=")] | None = None
+    tag: Annotated[str, written_as("[^=]+=.*", "key=value")] | None = None
     only_if_unowned: bool = False
 
 

@@ -1,17 +1,19 @@
 """The jobs, and the schedules and sensors that start them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 
 import dagster as dg
 
+from gpuledger.models.settings.base import Source
 from gpuledger.models.settings.schedule import Schedule
 from gpuledger.pipelines.freshness import is_up_to_date
 from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.orchestration.common import LoggedProgress
 from gpuledger.pipelines.orchestration.model_assets import WAREHOUSE
 from gpuledger.pipelines.orchestration.output_assets import FAILED_RUN_TAG
+from gpuledger.pipelines.orchestration.source_assets import forgets_quickly, source_key
 
 _BUILD = dg.AssetSelection.groups("staging", "core", "marts") | dg.AssetSelection.assets(WAREHOUSE)
 _ANALYZE = (
@@ -49,6 +51,23 @@ def schedules(settings: Schedule) -> list[dg.ScheduleDefinition]:
         return dg.RunRequest(partition_key=f"{max(last_month, settings.first_day):%Y-%m}")
 
     return [every_day, every_month]
+
+
+def polling(settings: Schedule, sources: Mapping[str, Source]) -> list[dg.ScheduleDefinition]:
+    keys = [source_key(name) for name, source in sources.items() if forgets_quickly(source)]
+    if not keys:
+        return []
+    poll = dg.define_asset_job("poll", keys, description="Collect the sources that forget quickly")
+    return [
+        dg.ScheduleDefinition(
+            "every_few_minutes",
+            cron_schedule=settings.poll_cron,
+            job=poll,
+            execution_timezone="UTC",
+            default_status=dg.DefaultScheduleStatus.RUNNING,
+            description="Runs `poll`.",
+        )
+    ]
 
 
 def sensors(settings: Schedule) -> list[dg.SensorDefinition]:

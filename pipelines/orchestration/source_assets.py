@@ -21,6 +21,11 @@ from gpuledger.pipelines.store import Store
 _TYPE_NAMES = {kind: name for name, kind in SOURCE_TYPES.items()}
 
 
+def forgets_quickly(source: Source) -> bool:
+    """Kubernetes drops a deleted pod at once, and EC2 a terminated machine within the hour."""
+    return _TYPE_NAMES[type(source)] in ("kubernetes", "aws_inventory")
+
+
 def source_key(name: str) -> dg.AssetKey:
     return dg.AssetKey(["source", name])
 
