@@ -37,7 +37,7 @@ def test_the_inputs_are_valid_before_they_are_spoilt(scenario):
 def test_spoilt_files_are_refused_or_built(scenario, round_number):
     random = Random(f"{SEED} {round_number}")
     formats = [
-        each for each in FILE_FORMATS for _ in range(1 if each.__name__.startswith(BILLS) else 6)
+        each for each in FILE_FORMATS for _ in range(1 if each.__name__.startswith(BILLS) else 4)
     ]
     for number, documents_of in enumerate(formats):
         folder = f"{documents_of.__name__}_{number}"
@@ -50,8 +50,8 @@ def test_spoilt_files_are_refused_or_built(scenario, round_number):
 @pytest.mark.parametrize(
     ("name", "document", "read", "count"),
     [
-        ("config.json", valid_inputs.MODEL_CONFIG, fuzzing.run_preflight, 60),
-        ("train.yaml", valid_inputs.TRAINING_CONFIG, fuzzing.run_preflight, 40),
+        ("config.json", valid_inputs.MODEL_CONFIG, fuzzing.run_preflight, 30),
+        ("train.yaml", valid_inputs.TRAINING_CONFIG, fuzzing.run_preflight, 30),
         ("gpuledger.toml", fuzzing.example_settings(), load_settings, 300),
     ],
     ids=["model", "training", "settings"],

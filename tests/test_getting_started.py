@@ -28,6 +28,12 @@ def user(tmp_path, monkeypatch):
     return scenario
 
 
+@pytest.fixture
+def no_pdfs(monkeypatch):
+    """They are slow, and the README's test writes them."""
+    monkeypatch.setattr("gpuledger.reports.pdf.PdfWriter.render", lambda self, document: b"")
+
+
 def follow(user, heading, changes):
     """Runs the section's commands and adds its settings, in order. `changes` edits the settings."""
     sections = PAGES[ROOT / "docs/getting-started.md"].split("\n## ")
@@ -59,7 +65,7 @@ def test_the_readmes_commands_run(user, capsys):
     }
 
 
-def test_with_only_an_aws_bill(user, aws):
+def test_with_only_an_aws_bill(user, no_pdfs, aws):
     lines = [cur_line(start, cost="30", tags={"user_team": "vision"}) for start in (0, 60)]
     user.write("bill.csv", lines[:1])
     s3, export = aws.client("s3"), "my-prefix/my-export"
@@ -75,7 +81,7 @@ def test_with_only_an_aws_bill(user, aws):
     assert user.totals("team, category") == {("vision", "unobserved"): 60}
 
 
-def test_with_only_a_slurm_cluster(user):
+def test_with_only_a_slurm_cluster(user, no_pdfs):
     user.job(1, START, START + 60, "FAILED", nodes="gpu1")
     user.write("slurm-1.out", "torch.OutOfMemoryError: CUDA out of memory.\n")
     user.write_rows()
@@ -91,7 +97,7 @@ def test_with_only_a_slurm_cluster(user):
     }
 
 
-def test_with_kubernetes_prometheus_and_google_cloud(user, monkeypatch, capsys):
+def test_with_kubernetes_prometheus_and_google_cloud(user, no_pdfs, monkeypatch, capsys):
     from google.auth.credentials import AnonymousCredentials
 
     monkeypatch.setattr("google.auth.default", lambda scopes: (AnonymousCredentials(), None))

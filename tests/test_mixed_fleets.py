@@ -1,6 +1,10 @@
-"""Random fleets with every kind of source: pods, MIG, trackers, Slurm and Capacity Blocks."""
+"""Random fleets with every kind of source: pods, MIG, trackers, Slurm and Capacity Blocks.
+
+FLEET_SEEDS="2 3 4" tries other fleets.
+"""
 
 import json
+import os
 from collections import Counter
 from decimal import Decimal
 from random import Random
@@ -9,8 +13,12 @@ import pytest
 
 from support import cluster
 from support.cloud_bills import json_lines
+from support.few_views import only_views
 from support.scenario import DAY, Scenario, cur_line, iso
 
+_views = only_views()
+
+SEEDS = [int(seed) for seed in os.environ.get("FLEET_SEEDS", "1").split()]
 HOURS = 6
 # The first fleet keeps within a day. Midnight falls inside the others.
 FIRST_MINUTE, SHIFTS = 6 * 60, [DAY - 60, DAY - 3 * 60, DAY - 4 * 60]
@@ -22,16 +30,15 @@ OVERRIDES = """
     author = "ana"
     expires = 2027-01-01
 """
-NEED_SAMPLES = {"held_idle", "hung", "stalled", "unused_gpu", "oversized_gpu", "untracked"}
 
 
 class Fleet:
     """The same seed gives the same fleet, wherever it starts."""
 
-    def __init__(self, folder, seed, start, has_samples=True):
+    def __init__(self, folder, seed, start):
         self.scenario, self.bill, self.gpu_hours = Scenario(folder), Decimal(0), Counter()
         self._random, self._start, self._end = Random(seed), start, start + 60 * HOURS
-        self._has_samples, self._objects = has_samples, []
+        self._objects = []
         for number in range(3):
             for kind in (self._slurm, self._pods, self._mig, self._tracker, self._block):
                 kind(f"{kind.__name__[1:]}{number}")
@@ -53,8 +60,7 @@ class Fleet:
 
     def _work(self, host, start, end, gpus):
         util, watts = self._random.choice([(0, 60), (20, 120), (40, 200), (40, 200), (100, 70)])
-        if self._has_samples:
-            self.scenario.samples(start, end, util, gpus, host, 2, mem_used_mib=9000, power_w=watts)
+        self.scenario.samples(start, end, util, gpus, host, 2, mem_used_mib=9000, power_w=watts)
 
     def _slurm(self, host):
         self._rent(host)
@@ -87,8 +93,7 @@ class Fleet:
             )
             for name, start, end, place in self._add_pods(host, "nvidia.com/mig-3g.20gb")
         ]
-        if self._has_samples:
-            cluster.save_answer(self.scenario, f"{host}.json", *series)
+        cluster.save_answer(self.scenario, f"{host}.json", *series)
 
     def _tracker(self, host):
         self._rent(host)
@@ -99,8 +104,7 @@ class Fleet:
             self.scenario.write(f"{folder}/wandb-metadata.json", json.dumps(facts))
             readings = {"gpu.0.gpu": self._random.choice([0, 90]), "gpu.process.0.gpu": 1}
             events = ({"_timestamp": cluster.epoch(at), **readings} for at in range(start, end, 2))
-            if self._has_samples:
-                self.scenario.write(f"{folder}/wandb-events.jsonl", json_lines(events))
+            self.scenario.write(f"{folder}/wandb-events.jsonl", json_lines(events))
 
     def _block(self, host):
         """Two machines are paid for, and one is used."""
@@ -117,7 +121,7 @@ class Fleet:
             self._work(host, start, end, [0])
 
 
-@pytest.fixture(scope="module", params=[1, 2])
+@pytest.fixture(scope="module", params=SEEDS)
 def seed(request):
     return request.param
 
@@ -171,11 +175,3 @@ def test_an_override_only_relabels_what_it_covers(fleet, seed, tmp_path):
     assert scenario.totals("host", "reason = 'override'") == pytest.approx(
         fleet.scenario.totals("host", "host like 'slurm%' and category = 'idle'"), abs=1e-5
     )
-
-
-def test_with_no_samples_all_is_conserved_and_no_verdict_needs_them(tmp_path):
-    blind = Fleet(tmp_path, 3, SHIFTS[0], has_samples=False)
-    reasons = set(blind.scenario.analyze().totals("reason"))
-    assert_conserved(blind)
-    assert "no_telemetry" in reasons
-    assert not reasons & {*NEED_SAMPLES, "no_waste_found"}

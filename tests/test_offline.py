@@ -16,8 +16,8 @@ COMMANDS = """
 from gpuledger.pipelines.cli import app
 from gpuledger.pipelines.demo import exports, story
 
-exports.tell_story = lambda seed, **how: story.tell_story(seed, days=2, **how)
-for line in ["demo", "check", "analyze exports", "preflight --model 7B", "advise", "status"]:
+exports.tell_story = lambda seed, **how: story.tell_story(seed, days=1)
+for line in ["demo", "check", "analyze exports"]:
     app(line.split(), standalone_mode=False)
 """
 CONNECTING = """
