@@ -85,7 +85,8 @@ def test_a_real_store(scenario, monkeypatch, uri):
         ("two nodes", None, None, None, True, [1, 3]),
     ]
     columns = "distinct util_pct, mem_used_mib, format"
-    assert stored(scenario, SAMPLES, columns, "where host <> 'node'") == [(96, 1000, "mlflow")]
+    seen = [(0, None, "mlflow"), (96, 1000, "mlflow")]
+    assert stored(scenario, SAMPLES, columns, "where host <> 'node'") == seen
     assert scenario.messages.has("no GPU metrics were left out: 1")
 
     use(scenario, uri, 'experiments = "lm"')

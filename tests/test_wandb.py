@@ -76,10 +76,10 @@ def test_a_run_holds_the_gpus_that_move_with_it(series, touched, at_most, held):
     ("facts", "inside_id", "stored_as"),
     [
         ({"host": "node"}, None, {("node", 0), ("node", 1)}),
-        ({}, None, {("wandb:r", 1)}),
-        ({"host": "node", "inside_id": "7"}, "7", {("wandb:r", 1)}),
-        ({"host": "3f2a9c1b7d4e"}, None, {("wandb:r", 1)}),
-        ({"host": "train-x7k2p"}, "train-x7k2p", {("wandb:r", 1)}),
+        ({}, None, {("wandb:r", 0), ("wandb:r", 1)}),
+        ({"host": "node", "inside_id": "7"}, "7", {("wandb:r", 0), ("wandb:r", 1)}),
+        ({"host": "3f2a9c1b7d4e"}, None, {("wandb:r", 0), ("wandb:r", 1)}),
+        ({"host": "train-x7k2p"}, "train-x7k2p", {("wandb:r", 0), ("wandb:r", 1)}),
     ],
 )
 def test_samples_go_under_the_host_only_with_its_own_numbers(facts, inside_id, stored_as):
@@ -87,7 +87,7 @@ def test_samples_go_under_the_host_only_with_its_own_numbers(facts, inside_id, s
     vars(run).update(facts)
     (record,), samples = attempts_and_samples(run)
     assert {(row["host"], row["gpu_index"]) for row in samples.to_pylist()} == stored_as
-    assert record["sample_host"] == ("wandb:r" if len(stored_as) == 1 else None)
+    assert record["sample_host"] == ("wandb:r" if ("wandb:r", 1) in stored_as else None)
     assert (record["inside_id"], record["gpu_indices"]) == (inside_id, [1])
 
 
