@@ -7,17 +7,29 @@ import subprocess
 import sys
 import time
 
+import polars as pl
 import pytest
 from distributed import Client
 
 from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.settings.build import Build
+from gpuledger.models.slicing import SliceRules
 from gpuledger.pipelines import day_parts, slicing_pools
 from gpuledger.pipelines.build import build
-from gpuledger.pipelines.home import Home
-from gpuledger.pipelines.store import Store
-from support.scenario import DAY, Scenario
+from support.scenario import DAY, Messages, Scenario
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+FIRST_TO_SLICE_DIES = """
+import importlib, os, signal
+parts = importlib.import_module("gpuledger.pipelines.day_parts")
+def slice_or_die(*arguments, slice_day=parts.slice_day):
+    try:
+        os.rmdir(token)
+    except FileNotFoundError:
+        return slice_day(*arguments)
+    os.kill(os.getpid(), signal.SIGKILL)
+parts.slice_day = slice_or_die
+"""
 
 
 class Cluster:
@@ -90,8 +102,13 @@ def results(scenario):
     return [scenario.rows(f"from {view} order by all") for view in ("ledger", "gpu_timeline")]
 
 
-def build_on(address, fleet):
-    return build(fleet.home, fleet.messages, full=True, scheduler=address)
+def slice_on(address, messages=None, files=()):
+    """One part with no GPU, which costs far less than a build."""
+    names = {"host": pl.String, "gpu_index": pl.Int32}
+    gpus = pl.DataFrame(schema={**names, "name": pl.String, "near_idle_w": pl.Float64})
+    part = day_parts.DayPart(0, files, (), gpus, pl.DataFrame(), SliceRules(1, 1, 1, 1, 1))
+    with slicing_pools.open_pool(Build(scheduler=address), messages or Messages()) as pool:
+        return list(pool.map([part]))
 
 
 def tasks_done(cluster):
@@ -109,39 +126,31 @@ def test_the_setting_gives_the_local_ledger_from_days_split_by_host(cluster, fle
     assert min(tasks_done(cluster).values()) > 0
 
 
-def test_workers_with_other_code_are_refused(cluster, fleet, monkeypatch):
+def test_workers_with_other_code_are_refused(cluster, monkeypatch):
     monkeypatch.setattr(day_parts, "CODE_DIGEST", "of another release")
     with pytest.raises(GpuledgerError, match="a worker without this version of gpuledger"):
-        build_on(cluster.address, fleet)
+        slice_on(cluster.address)
 
 
-def test_workers_without_gpuledger_are_refused(cluster, fleet):
+def test_workers_without_gpuledger_are_refused(cluster):
     cluster.client.run(exec, f"import sys; sys.modules['{day_parts.__name__}'] = None", {})
     try:
         with pytest.raises(
             GpuledgerError, match=r"without this version of gpuledger \(.*day_parts"
         ):
-            build_on(cluster.address, fleet)
+            slice_on(cluster.address)
     finally:
         cluster.client.run(exec, f"import sys; del sys.modules['{day_parts.__name__}']", {})
 
 
-def test_workers_that_cannot_see_the_home_are_told_of(cluster, fleet, monkeypatch):
-    # This path leads to the home only from the working folder of this process.
-    monkeypatch.chdir(fleet.home.folder)
-    relative = Home(fleet.home.folder.relative_to(fleet.home.folder))
-    monkeypatch.setattr(Store, "path", lambda self, file: relative.data / file.name)
-    with pytest.raises(GpuledgerError, match=r"cannot read data/samples/.*Mount the home"):
-        build_on(cluster.address, fleet)
+def test_workers_that_cannot_see_the_home_are_told_of(cluster, tmp_path):
+    with pytest.raises(GpuledgerError, match=r"cannot read .*unmounted.*Mount the home"):
+        slice_on(cluster.address, files=(tmp_path / "unmounted" / "day.parquet",))
 
 
-def test_a_worker_that_is_killed_within_a_task_changes_nothing(cluster, fleet):
-    dies = (
-        "import os, signal; from gpuledger.pipelines import day_parts\n"
-        "day_parts.slice_day = lambda *arguments: os.kill(os.getpid(), signal.SIGKILL)"
-    )
-    cluster.client.run(exec, dies, {}, workers=[min(tasks_done(cluster))])
-    build_on(cluster.address, fleet)
+def test_a_worker_that_is_killed_within_a_task_changes_nothing(cluster, fleet, tmp_path):
+    cluster.client.run(exec, FIRST_TO_SLICE_DIES, {"token": str(tmp_path)})
+    build(fleet.home, fleet.messages, full=True, scheduler=cluster.address)
     assert sorted(worker.poll() or 0 for worker in cluster.processes[1:]) == [-9, 0]
     assert results(fleet) == fleet.local
 
@@ -151,7 +160,7 @@ def test_a_cluster_with_no_workers_is_not_waited_on_for_ever(cluster, fleet, mon
         worker.kill()
     monkeypatch.setattr(slicing_pools, "NO_WORKER_SECONDS", 1)
     with pytest.raises(GpuledgerError, match="has no workers"):
-        build_on(cluster.address, fleet)
+        slice_on(cluster.address, fleet.messages)
     assert fleet.messages.has("Waiting for a worker")
 
 
@@ -162,8 +171,7 @@ def test_a_scheduler_that_dies_midway_gives_a_message(cluster, fleet, monkeypatc
     monkeypatch.setattr(slicing_pools, "CONNECT_SECONDS", 3)
     monkeypatch.setattr(fleet.messages, "note", lambda waiting: cluster.scheduler.kill())
     with pytest.raises(GpuledgerError, match="stopped answering"):
-        build_on(cluster.address, fleet)
-    assert results(fleet) == fleet.local
+        slice_on(cluster.address, fleet.messages)
 
 
 @pytest.mark.parametrize(
@@ -173,16 +181,15 @@ def test_a_scheduler_that_dies_midway_gives_a_message(cluster, fleet, monkeypatc
         ("http://127.0.0.1:{}", "Cannot use"),
     ],
 )
-def test_a_wrong_address_gives_a_message(fleet, monkeypatch, address, message):
+def test_a_wrong_address_gives_a_message(monkeypatch, address, message):
     monkeypatch.setattr(slicing_pools, "CONNECT_SECONDS", 0.5)
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         with pytest.raises(GpuledgerError, match=message):
-            build_on(address.format(unanswered.getsockname()[1]), fleet)
-    assert results(fleet) == fleet.local
+            slice_on(address.format(unanswered.getsockname()[1]))
 
 
-def test_a_missing_extra_is_named(fleet, monkeypatch):
+def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(GpuledgerError, match=r"pip install 'gpuledger\[dask\]'"):
-        build_on("tcp://127.0.0.1:1", fleet)
+        slice_on("tcp://127.0.0.1:1")

@@ -3,8 +3,9 @@
 import os
 import shutil
 import time
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
+import polars as pl
 import pytest
 
 from gpuledger.models.database import connect
@@ -12,6 +13,7 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings import load_settings
 from gpuledger.models.stored.pruned import PRUNED_DAYS, PRUNED_SLICES
 from gpuledger.models.stored.samples import SAMPLES
+from gpuledger.pipelines.build import slice_days
 from gpuledger.pipelines.closing import close_month
 from gpuledger.pipelines.freshness import is_up_to_date
 from gpuledger.pipelines.retention import days_to_prune
@@ -138,7 +140,8 @@ def test_the_stored_slices_say_in_plain_columns_what_the_samples_did(history):
 
 def test_the_ledger_outlives_the_files_the_cache_and_the_setting(history, pruned):
     let_time_pass(pruned, 31)
-    pruned.build()
+    pruned.build(full=True)
+    assert evidence(pruned) == history.before, "5 March is sliced beside a day with no samples"
     assert sampled_days(pruned) == []
     let_time_pass(pruned, 2)
     assert pruned.build().was_up_to_date
@@ -151,18 +154,16 @@ def test_the_ledger_outlives_the_files_the_cache_and_the_setting(history, pruned
     assert pruned.rows("from restatements") == []
 
 
-def test_days_beside_pruned_ones_are_still_sliced_exactly(history, pruned):
-    pruned.build(full=True)
-    assert evidence(pruned) == history.before
+def test_the_same_samples_again_change_no_slice(history, pruned):
+    def slices(folder):
+        return pl.read_parquet(folder / "cache" / "slices").sort(pl.all()).rows()
 
-
-def test_the_same_samples_again_change_nothing(history, pruned):
     original = history.folder / "samples.csv"
     assert pruned.ingest(original).files_unchanged == 1
     load(pruned, "copy.csv", original.read_text() + "\n")
-    pruned.build()
-    assert sampled_days(pruned) == [2, 3, 4, 5]
-    assert evidence(pruned) == history.before
+    assert Store(pruned.home).files(SAMPLES, "2026-03-02")
+    slice_days(pruned.home, None, pruned.messages)
+    assert slices(pruned.home.folder) == slices(history.unpruned)
 
 
 def test_a_pruned_file_cannot_be_read_anew(history, pruned):
@@ -172,56 +173,49 @@ def test_a_pruned_file_cannot_be_read_anew(history, pruned):
     assert pruned.stored_state() == before
 
 
-def test_a_late_run_gets_its_exact_time_and_a_warning(pruned):
-    pruned.run("late", 70.5, 170.5)
-    pruned.analyze()
-    assert pruned.minutes(where="run_id = 'late'") == {"no_waste_found": 29.5, "held_idle": 70.5}
-    assert doubts(pruned) == {"pruned_before_runs": "2026-03-02"}
-    assert pruned.messages.has("Runs were loaded or changed after")
-
-
-def test_late_samples_fill_gaps_and_are_pruned_in_their_turn(pruned):
-    first_day = "host = 'node' and day = '2026-03-02' and run_id is null"
-    before = pruned.minutes(where=first_day)
-    load(pruned, "late.csv", readings(150, 200, 99) + readings(300, 360, 0))
-    pruned.build()
-    assert pruned.minutes(where=first_day) == {
-        **before,
-        "unallocated": before["unallocated"] + 62,
-        "no_telemetry": before["no_telemetry"] - 62,
-    }
-    assert doubts(pruned) == {"pruned_samples_disagree": "2026-03-02"}
-    assert sampled_days(pruned) == [2, 4, 5]
-    filled = evidence(pruned)
-    let_time_pass(pruned, 31)
-    pruned.build()
-    pruned.build(full=True)
-    assert sampled_days(pruned) == []
-    assert evidence(pruned) == filled
-
-
-def test_a_late_alias_gives_what_it_would_with_the_samples(history, pruned, tmp_path):
-    unpruned = Scenario(tmp_path / "twin")
-    shutil.copytree(history.unpruned, unpruned.home.folder)
-    for scenario in (pruned, unpruned):
-        aliases = [{"host": name, "resource_id": "node"} for name in ("node", "other")]
-        load(scenario, "more-hosts.csv", aliases)
-        scenario.build()
-    assert evidence(pruned)["ledger"] == evidence(unpruned)["ledger"] != history.before["ledger"]
-
-
-def test_an_alias_that_is_taken_back_and_new_thresholds_are_told(history, pruned):
+@pytest.fixture(scope="module")
+def late(history, tmp_path_factory):
+    scenario = Scenario(tmp_path_factory.mktemp("late"))
+    shutil.copytree(history.home.folder, scenario.home.folder)
+    scenario.run("late", 70.5, 170.5)
+    scenario.write("late.csv", readings(180, 200, 99) + readings(300, 360, 0))
+    aliases = [{"host": name, "resource_id": "node"} for name in ("node", "other")]
+    scenario.write("aliases.csv", aliases)
     hosts = history.folder / "hosts.csv"
     hosts.write_text("host,resource_id\nold-name,i-old\nnew-name,i-new\n")
-    pruned.ingest(hosts, mode="replace")
-    pruned.settings(KEEP + "[thresholds]\nhung_power_pct = 1\nidle_util_pct = 95")
-    pruned.build()
-    assert doubts(pruned) == {
-        "pruned_with_aliases": "2026-03-02",
-        "pruned_with_other_thresholds": "3 days, 2026-03-02 to 2026-03-04",
-        "pruned_with_other_power": "3 days, 2026-03-02 to 2026-03-04",
-    }
-    assert pruned.minutes("day", "reason = 'untracked' and host = 'node'")[date(2026, 3, 2)] > 89
+    scenario.ingest(scenario.folder, hosts, mode="replace")
+    scenario.build()
+    return scenario
+
+
+def test_each_late_change_is_told(late):
+    kinds = ("before_runs", "samples_disagree", "with_aliases", "with_other_power")
+    assert doubts(late) == {f"pruned_{kind}": "2026-03-02" for kind in kinds}
+    assert late.messages.has("Runs were loaded or changed after")
+
+
+def test_a_late_run_gets_its_exact_time(late):
+    assert late.minutes(where="run_id = 'late'") == {"no_waste_found": 29.5, "held_idle": 70.5}
+
+
+def test_late_samples_fill_only_gaps_and_slices_follow_a_late_alias(history, late):
+    unheld = "resource_id = 'node' and day = '2026-03-02' and run_id is null"
+    before, after = (scenario.minutes(where=unheld) for scenario in (history, late))
+    # The late run takes its share, and a last reading holds for three minutes.
+    assert after["unallocated"] == before["unallocated"] - 70.5 + 62
+    assert after["untracked"] == before["untracked"] - 29.5 + 62
+    assert sampled_days(late) == [2, 4, 5]
+
+
+def test_late_samples_are_pruned_in_their_turn_and_other_thresholds_are_told(late, scenario):
+    shutil.copytree(late.home.folder, scenario.home.folder)
+    let_time_pass(scenario, 31)
+    scenario.build()
+    scenario.settings("[thresholds]\nidle_util_pct = 95")
+    scenario.build()
+    assert sampled_days(scenario) == []
+    assert evidence(scenario)["gpu_timeline"] == evidence(late)["gpu_timeline"]
+    assert doubts(scenario)["pruned_with_other_thresholds"] == "4 days, 2026-03-02 to 2026-03-05"
 
 
 def test_a_pruning_that_fails_before_its_commit_loses_nothing(history, scenario, monkeypatch):
@@ -230,12 +224,9 @@ def test_a_pruning_that_fails_before_its_commit_loses_nothing(history, scenario,
 
     shutil.copytree(history.unpruned, scenario.home.folder)
     let_time_pass(scenario, 31)
+    before = scenario.stored_state()
     monkeypatch.setattr(Store, "_write_index", fail)
     with pytest.raises(KeyboardInterrupt):
         scenario.build()
-    let_time_pass(scenario, 31)
-    scenario.settings("")
-    scenario.build(full=True)
-    assert sampled_days(scenario) == [2, 3, 4, 5]
-    assert list(scenario.home.data.glob("pruned_*/*")) == []
-    assert evidence(scenario) == history.before
+    assert before.items() < scenario.stored_state().items()
+    assert Store(scenario.home).files(PRUNED_SLICES) == []

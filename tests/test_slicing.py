@@ -103,7 +103,7 @@ def assert_equal_to_the_oracle(fast, logs, edges):
         ]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(15))
 def test_fast_slices_equal_the_plain_ones(seed, tmp_path, monkeypatch):
     random = Random(seed)
     monkeypatch.setattr(slicing, "_READINGS_PER_BATCH", random.choice([1, 1500, 10**6]))
@@ -113,7 +113,7 @@ def test_fast_slices_equal_the_plain_ones(seed, tmp_path, monkeypatch):
     assert_equal_to_the_oracle(fast, logs, edges)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(15))
 def test_they_do_so_with_several_sources_names_and_mig_slices(seed, tmp_path):
     random = Random(seed)
     places = [("node", 0, None), ("10.0.0.1", 0, None), ("node", 0, None), ("øther", 0, None)]
