@@ -1,14 +1,42 @@
 """Times that can be read in two ways. The rest of the file settles them, or an option does."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+from gpuledger.collectors import conversions
 from gpuledger.collectors.conversions import DAY_AND_MONTH_FIRST, DAY_NUMBER
 from gpuledger.collectors.reader import Reading
-from gpuledger.models.database import fetch_rows, fetch_value, identifier, literal
+from gpuledger.models.database import create_table, fetch_rows, fetch_value, identifier, literal
 from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.schema import TEXT
 
 
-def are_day_numbers(reading: Reading, texts: str) -> bool:
+def find_rewriting(
+    reading: Reading, texts: str, is_month_first: bool = False
+) -> Callable[[str], str]:
+    """From all of a file's times, in the query's `text`: SQL that puts a cell's year first."""
+    order = _date_order(reading, texts, is_month_first)
+    has_day_numbers = _are_day_numbers(reading, texts)
+
+    def rewritten(cell: str) -> str:
+        cell = conversions.from_day_number(cell) if has_day_numbers else cell
+        return conversions.with_year_first(cell, order) if order else cell
+
+    return rewritten
+
+
+def iso_spellings(reading: Reading, texts: Iterable[str]) -> dict[str, str]:
+    """For a reader that does not go through `Cells`. What is no time is left out."""
+    create_table(reading.connection, "times", {"text": TEXT}, [{"text": text} for text in texts])
+    rewritten = find_rewriting(reading, "from times")
+    query = f"""
+        select text, strftime({conversions.to_time("plain", "UTC")}, '%Y-%m-%dT%H:%M:%S')
+            || if({conversions.has_no_zone("plain")}, '', 'Z') as iso
+        from (select text, {rewritten("text")} as plain from times)
+    """
+    return {row["text"]: row["iso"] for row in fetch_rows(reading.connection, query) if row["iso"]}
+
+
+def _are_day_numbers(reading: Reading, texts: str) -> bool:
     """Whether the numbers among the query's `text` are a spreadsheet's count of days."""
     query = f"""
         select bool_and(regexp_full_match(text, '{DAY_NUMBER}')) from ({texts})
@@ -17,7 +45,7 @@ def are_day_numbers(reading: Reading, texts: str) -> bool:
     return bool(fetch_value(reading.connection, query))
 
 
-def date_order(reading: Reading, texts: str, is_month_first: bool) -> str | None:
+def _date_order(reading: Reading, texts: str, is_month_first: bool) -> str | None:
     """Whether the dates in the query's `text` put the day or the month first, if there are any."""
     (found,) = fetch_rows(
         reading.connection,

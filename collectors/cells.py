@@ -333,18 +333,13 @@ class Cells:
         if not self.count("problem is not null"):
             return False
         times = [f for f in self._present if f.kind == "time" and not self._is_native(f)]
-        rewritten = {field.name: _raw(field.name) for field in times}
         is_date = f"regexp_matches(problem.text, '{conversions.DAY_AND_MONTH_FIRST}')"
         is_number = f"regexp_full_match(problem.text, '{conversions.DAY_NUMBER}')"
         if times and self.count(f"{is_date} or {is_number}"):
-            unread = (
-                f"select unnest([{', '.join(rewritten.values())}]) as text from ({self._text_sql})"
-            )
-            order = cell_times.date_order(self._reading, unread, is_month_first)
-            has_day_numbers = cell_times.are_day_numbers(self._reading, unread)
-            for name, cell in rewritten.items():
-                cell = conversions.from_day_number(cell) if has_day_numbers else cell
-                self._rewritten[name] = conversions.with_year_first(cell, order) if order else cell
+            cells = ", ".join(_raw(field.name) for field in times)
+            texts = f"select unnest([{cells}]) as text from ({self._text_sql})"
+            rewritten = cell_times.find_rewriting(self._reading, texts, is_month_first)
+            self._rewritten = {field.name: rewritten(_raw(field.name)) for field in times}
         if self._rewritten or self.count(
             f"problem.text <> {conversions.without_adornment('problem.text')}"
         ):

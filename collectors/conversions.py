@@ -17,6 +17,8 @@ _POINTS_AS_THOUSANDS = r"-?[1-9]\d{0,2}(\.\d{3})+"
 _COMMAS_AS_THOUSANDS = r"-?[1-9]\d{0,2}(,\d{3})+"
 _ISO_WITHOUT_ZONE = r"\d{4}[-/]\d\d?[-/]\d\d?([ T]\d\d?:\d\d(:\d\d(\.\d+)?)?)?"
 DAY_AND_MONTH_FIRST = r"^(\d\d?)([-/.])(\d\d?)[-/.](\d{4}|\d\d)\b"
+ROUNDED_ID = r"\d([.,]\d+)?E\+\d\d"
+"""A spreadsheet saves 123456789012 as 1.23457E+11."""
 DAY_NUMBER = r"[45]\d{4}([.,]\d+)?"
 """A spreadsheet counts days from the end of 1899. These are the years 2009 to 2064."""
 _NAMED_MONTH_FORMATS = [
@@ -131,8 +133,7 @@ def from_local_time(value: str, timezone: str) -> str:
 
 
 def is_rounded_id(cell: str) -> str:
-    """A spreadsheet saves 123456789012 as 1.23457E+11."""
-    return rf"if(contains({cell}, 'E+'), regexp_full_match({cell}, '\d([.,]\d+)?E\+\d\d'), false)"
+    return f"if(contains({cell}, 'E+'), regexp_full_match({cell}, '{ROUNDED_ID}'), false)"
 
 
 def to_json_object(cell: str) -> str:

@@ -1,16 +1,18 @@
-"""Finds the files under the paths that a user gave, looking inside gzip and zip."""
+"""Finds the files under the paths that a user gave, looking inside gzip, zip and workbooks."""
 
 import gzip
+import io
 import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path, PurePath
-from typing import IO, cast
+from pathlib import Path, PurePath, PureWindowsPath
+from typing import IO, Any
 
+from gpuledger.collectors import limits, workbooks
 from gpuledger.models.errors import GpuledgerError
 
 # What damaged, encrypted or unreadable files raise while they are read.
@@ -18,6 +20,9 @@ READ_ERRORS = (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError)
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _ZIP_MAGIC = b"PK\x03\x04"
+# Documents and model checkpoints are zip files too, but hold nothing to read.
+_NOT_ARCHIVES = {".docx", ".pptx", ".ods", ".pt", ".pth", ".ckpt", ".npz"}
+_MANY_MEMBERS = 100
 _JUNK_FOLDERS = {"__MACOSX", "__pycache__", "node_modules"}
 
 
@@ -28,6 +33,10 @@ class InputFile:
     open_raw: Callable[[], AbstractContextManager[IO[bytes]]]
     is_named: bool = False
     """The user named this very file, and not a folder that holds it."""
+    hint: str | None = None
+    """Why it cannot be read, where that is known already."""
+    packed_bytes: int | None = None
+    """The room that it takes in its archive."""
 
     @classmethod
     def at(cls, path: Path, known_as: str | None = None) -> "InputFile":
@@ -37,15 +46,51 @@ class InputFile:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The content, decompressed."""
-        with self.open_raw() as raw:
+        with io.BytesIO() if self.hint else self.open_raw() as raw:
             is_gzip = raw.read(2) == _GZIP_MAGIC
             raw.seek(0)
-            yield cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if is_gzip else raw
+            yield io.BufferedReader(_Gunzipped(self, raw)) if is_gzip else raw
 
     def __str__(self) -> str:
         if self.path.is_relative_to(Path.cwd()):
             return str(self.path.relative_to(Path.cwd()))
         return re.sub(r"^(\w\w+):/", r"\1://", str(self.path))  # a path drops one slash of a URL
+
+
+class _Gunzipped(io.RawIOBase):
+    """Gzip does not declare its size, so it is watched as it grows."""
+
+    def __init__(self, file: InputFile, packed: IO[bytes]) -> None:
+        self._file, self._packed = file, packed
+        self._content = gzip.GzipFile(fileobj=packed)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        while whence == io.SEEK_END and self.read(1 << 20):
+            pass
+        return self._content.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        chunk = self._content.read1(len(buffer))
+        packed_bytes = min(self._packed.tell(), self._file.packed_bytes or self._packed.tell())
+        _check_unpacked_size(self._file, self._content.tell(), packed_bytes)
+        buffer[: len(chunk)] = chunk
+        return len(chunk)
+
+
+def _check_unpacked_size(file: InputFile, size_bytes: int, packed_bytes: int) -> None:
+    if size_bytes > limits.MAX_UNPACKED_BYTES:
+        excess = f"{limits.MAX_UNPACKED_BYTES >> 30} GiB"
+    elif size_bytes > max(limits.ANY_RATIO_UP_TO_BYTES, limits.MAX_PACKING_RATIO * packed_bytes):
+        excess = f"{limits.MAX_PACKING_RATIO} times its size"
+    else:
+        return
+    raise GpuledgerError(f"{file} unpacks to over {excess}. If that is right, unpack it first.")
 
 
 def find_files(paths: Sequence[Path], is_excluded: Callable[[Path], bool]) -> list[InputFile]:
@@ -81,7 +126,7 @@ def _walk(folder: Path, is_excluded: Callable[[Path], bool], seen: set[Path]) ->
 
 
 def _is_junk(name: str) -> bool:
-    return (name.startswith(".") and name != "..") or name in _JUNK_FOLDERS
+    return name.startswith((".", "~$")) or name in _JUNK_FOLDERS
 
 
 def _unpack(path: Path, is_named: bool) -> list[InputFile]:
@@ -89,24 +134,64 @@ def _unpack(path: Path, is_named: bool) -> list[InputFile]:
     with path.open("rb") as stream:
         if stream.read(4) != _ZIP_MAGIC:
             return [whole]
+    if path.suffix.lower() in _NOT_ARCHIVES:
+        return [whole]
     try:
         with zipfile.ZipFile(path) as archive:
-            names = [member.filename for member in archive.infolist() if not member.is_dir()]
-    except zipfile.BadZipFile:
+            if workbooks.is_workbook(archive):
+                return _sheets(whole, path, archive)
+            members = [member for member in archive.infolist() if not member.is_dir()]
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
         if path.suffix.lower() != ".zip":
-            return [whole]
+            return [replace(whole, hint="it is a damaged archive or workbook. Copy it again.")]
         raise GpuledgerError(f"{whole} is a damaged zip archive. Copy it again.") from None
-    # Spreadsheets and model checkpoints are zip files too, but hold nothing to read.
-    if path.suffix.lower() in {".xlsx", ".docx", ".pptx", ".ods", ".pt", ".pth", ".ckpt", ".npz"}:
-        return [whole]
+    return _members(whole, path, members)
+
+
+def _members(whole: InputFile, path: Path, members: list[zipfile.ZipInfo]) -> list[InputFile]:
+    """Nothing is extracted, but a member's path ties it to manifests and to earlier loads."""
+    size_bytes = path.stat().st_size
+    _check_unpacked_size(whole, sum(member.file_size for member in members), size_bytes)
+    # Opening an archive reads its whole list of members, so a long one is kept open.
+    shared = zipfile.ZipFile(path) if len(members) > _MANY_MEMBERS else None
+    files = []
+    for member in members:
+        name = PureWindowsPath(member.filename)  # which knows both kinds of slash
+        if ".." in name.parts:
+            raise GpuledgerError(
+                f"{whole} has a member that leads out of it, {member.filename[:100]!r}. Pack it "
+                "again from the folder that holds the files."
+            )
+        if any(map(_is_junk, name.parts)):
+            continue
+        file = InputFile(
+            PurePath(f"{path}/{name.as_posix()}"),
+            partial(shared.open, member) if shared else partial(_open_member, path, member),
+            whole.is_named and len(members) == 1,
+            packed_bytes=min(member.compress_size, size_bytes),
+        )
+        # Python unpacks the other methods with no bound on memory.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            file = replace(file, hint="it is not packed by zip's usual method. Unpack it first.")
+        files.append(file)
+    return files
+
+
+def _sheets(whole: InputFile, path: Path, archive: zipfile.ZipFile) -> list[InputFile]:
+    """The first sheet goes by the workbook's path, and the others lie inside it."""
+    try:
+        sheets = workbooks.sheets_of(path, archive)
+    except ValueError as error:
+        return [replace(whole, hint=str(error))]
+    except READ_ERRORS:
+        return [replace(whole, hint="it is a damaged workbook. Save it again, or as CSV.")]
     return [
         InputFile(
-            PurePath(f"{path}/{name}"),
-            partial(_open_member, path, name),
-            is_named and len(names) == 1,
+            path / re.sub(r"[/\\]|^\.", "_", name) if position else path,
+            partial(io.BytesIO, content),
+            whole.is_named and len(sheets) == 1,
         )
-        for name in names
-        if not any(map(_is_junk, PurePath(name).parts))
+        for position, (name, content) in enumerate(sheets.items())
     ]
 
 
@@ -115,6 +200,6 @@ def _open_file(path: Path) -> IO[bytes]:
 
 
 @contextmanager
-def _open_member(path: Path, name: str) -> Iterator[IO[bytes]]:
-    with zipfile.ZipFile(path) as archive, archive.open(name) as member:
-        yield member
+def _open_member(path: Path, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
+    with zipfile.ZipFile(path) as archive, archive.open(member) as stream:
+        yield stream

@@ -1,7 +1,6 @@
 """Works out how a file is laid out: its container, separator, header line and column names."""
 
 import csv
-import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,12 +10,14 @@ from typing import Literal
 import pyarrow
 import pyarrow.parquet
 
-from gpuledger.collectors.files import InputFile
+from gpuledger.collectors.documents import parse_json
+from gpuledger.collectors.files import READ_ERRORS, InputFile
 from gpuledger.collectors.text import decode_head, read_head
 from gpuledger.models.errors import GpuledgerError
 
 _HEAD_BYTES = 1 << 17
 _TITLE_LINES = 12
+_PACKED = (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
 _SEPARATORS = ",;\t"
 
 
@@ -56,8 +57,10 @@ class Head:
     """The first bytes, decompressed."""
 
     @property
-    def is_tar(self) -> bool:
-        return self.start[257:262] == b"ustar"
+    def is_archive(self) -> bool:
+        """Of a kind that is not opened, or inside another."""
+        is_zip = self.start.startswith(b"PK\x03\x04") and ".zip" in self.file.path.name.lower()
+        return is_zip or self.start.startswith(_PACKED) or self.start[257:262] == b"ustar"
 
     @classmethod
     def of(cls, file: InputFile) -> "Head":
@@ -95,7 +98,7 @@ class Head:
         try:
             with self.file.open() as stream:
                 return Layout("parquet", tuple(pyarrow.parquet.read_schema(stream).names))
-        except pyarrow.ArrowException:
+        except (pyarrow.ArrowException, UnicodeDecodeError, *READ_ERRORS):
             raise GpuledgerError(
                 f"{self.file} is a damaged or unfinished Parquet file. Copy it again."
             ) from None
@@ -105,8 +108,8 @@ class Head:
         if self.first_line.lstrip().startswith("{"):
             for line in self.lines:
                 try:
-                    record = json.loads(line)
-                except (ValueError, RecursionError):
+                    record = parse_json(line)
+                except ValueError:
                     continue
                 if isinstance(record, dict):
                     keys.update(dict.fromkeys(record))

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from gpuledger.collectors.files import InputFile
 from gpuledger.collectors.layouts import Head, Layout
-from gpuledger.collectors.text import Snapshot
+from gpuledger.collectors.text import Snapshot, SnapshotForm
 from gpuledger.models.database import Connection, Row
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import Table
@@ -99,9 +99,15 @@ class Reader:
     """A quicker way to the samples that `read` gives. It may raise NotCleanError at any point."""
 
     @property
+    def form(self) -> SnapshotForm:
+        if self.is_binary:
+            return "bytes"
+        return "document" if self.sniffs else "table" if self.signature else "text"
+
+    @property
     def all_options(self) -> tuple[str, ...]:
         """Any table may have been through a spreadsheet."""
-        if self.sniffs or not self.signature:
+        if self.form != "table":
             return self.options
         local = ("repeated_hour",) if "timezone" in self.options else ()
         return (*self.options, "date_order", "decimal_mark", *local)

@@ -23,6 +23,7 @@ COLLECTORS: list[Collector[Any]] = [
     collector for package in _PACKAGES for collector in declared_in(package, "COLLECTORS")
 ]
 LABELS = [reader.label for reader in (*READERS, job_logs.READER)]
+_WORKBOOKS = (".xlsx", ".xls", ".ods")
 _TABULAR = [reader for reader in READERS if not reader.sniffs]
 
 
@@ -40,8 +41,13 @@ class Unrecognised:
 
 
 def recognise(head: Head, options: ReadOptions) -> Recognised | Unrecognised:
-    if head.is_tar:
-        return Unrecognised("it is a tar archive. Unpack it first.")
+    if head.file.hint:
+        return Unrecognised(head.file.hint)
+    if head.is_archive:
+        return Unrecognised(
+            "it is a tar archive, an archive inside another, or packed with neither gzip nor zip. "
+            "Unpack it first."
+        )
     job_log = Recognised(job_logs.READER, Layout("delimited", ()))
     if job_logs.is_slurm_output(head.file):  # even if the job began by printing a table
         return job_log
@@ -105,6 +111,8 @@ def _near_miss(head: Head, layouts: list[Layout]) -> str | None:
             "it looks like sacct output with no header. Name its columns in order with "
             "--columns, as you gave them to sacct --format."
         )
-    if head.file.path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        return "spreadsheets are not read. Save it as CSV."
+    if head.start.startswith((b"PK", b"\xd0\xcf")) and head.file.path.suffix.lower() in _WORKBOOKS:
+        return (
+            "only an .xlsx workbook with no password, outside any archive, is read. Save it as CSV."
+        )
     return None

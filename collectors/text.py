@@ -6,10 +6,15 @@ import io
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import Literal
 
 from gpuledger.collectors.files import READ_ERRORS, InputFile
+from gpuledger.collectors.limits import MAX_DOCUMENT_BYTES, MAX_LINE_BYTES
 from gpuledger.models.errors import GpuledgerError
+
+SnapshotForm = Literal["bytes", "text", "table", "document"]
 
 _CHUNK_BYTES = 1 << 20
 _WINDOWS_FALLBACK = "gpuledger_windows_1252"
@@ -59,36 +64,59 @@ def decode_head(head: bytes) -> str:
 
 
 def take_snapshot(
-    file: InputFile, destination: Path, is_text: bool, companions: Sequence[InputFile] = ()
+    file: InputFile,
+    destination: Path,
+    form: SnapshotForm,
+    companions: Sequence[InputFile] = (),
 ) -> Snapshot:
+    """A table is held in memory a line at a time, and a document whole, so those have limits."""
     digest = hashlib.sha256()
     for companion in companions:  # so that the file is read again when one of them changes
         with suppress(EOFError):
             for chunk in _chunks(companion, _CHUNK_BYTES):
                 digest.update(chunk)
-    decoder = None
-    is_cut_short = is_utf8 = False
-    is_ascii = is_text
+    is_cut_short, is_ascii, line_bytes = False, form != "bytes", 0
+    chunks = _chunks(file, _CHUNK_BYTES)
     with destination.open("wb") as copy:
-
-        def write(chunk: bytes) -> None:
-            digest.update(chunk)
-            copy.write(chunk)
-
         try:
-            for chunk in _chunks(file, _CHUNK_BYTES):
-                if is_text:
-                    if decoder is None:
-                        decoder, is_utf8 = _decoder(chunk), _encoding(chunk) == "utf-8-sig"
-                    if not (is_utf8 and _is_plain(chunk) and decoder.getstate() == (b"", 0)):
-                        chunk = _tidy(decoder.decode(chunk)).encode()
-                        is_ascii &= chunk.isascii()
-                write(chunk)
+            for chunk in chunks if form == "bytes" else _as_utf8(chunks):
+                digest.update(chunk)
+                copy.write(chunk)
+                is_ascii = is_ascii and chunk.isascii()
+                first_end, last_end = chunk.find(b"\n"), chunk.rfind(b"\n")
+                line_bytes += len(chunk) if first_end < 0 else first_end
+                if form == "table" and line_bytes >= MAX_LINE_BYTES:
+                    raise GpuledgerError(
+                        f"{file} has a line of over {MAX_LINE_BYTES >> 20} MiB, which no export "
+                        "has. Check that it is not damaged."
+                    )
+                if form == "document" and copy.tell() > MAX_DOCUMENT_BYTES:
+                    raise GpuledgerError(
+                        f"{file} is over {MAX_DOCUMENT_BYTES >> 30} GiB, and its format is read "
+                        "whole. Export it in parts."
+                    )
+                if last_end >= 0:
+                    line_bytes = len(chunk) - last_end
         except EOFError:
             is_cut_short = True
-        if decoder:
-            write(decoder.decode(b"", final=True).encode())
     return Snapshot(destination, digest.hexdigest(), is_cut_short, is_ascii)
+
+
+def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    first = next(chunks, b"")
+    decoder, is_utf8 = _decoder(first), _encoding(first) == "utf-8-sig"
+    try:
+        for chunk in chain([first], chunks):
+            is_as_wanted = is_utf8 and _is_plain(chunk) and decoder.getstate()[0] == b""
+            # The decoder may also be holding back a carriage return.
+            if is_as_wanted and not decoder.getstate()[1] & 1:
+                yield chunk
+            else:
+                yield _tidy(decoder.decode(chunk)).encode()
+    except EOFError:
+        yield decoder.decode(b"", final=True).encode()
+        raise
+    yield decoder.decode(b"", final=True).encode()
 
 
 def _is_plain(chunk: bytes) -> bool:
@@ -96,8 +124,9 @@ def _is_plain(chunk: bytes) -> bool:
 
 
 def _tidy(text: str) -> str:
-    """A crash leaves runs of NULs in a log, and pasted text brings no-break spaces."""
-    return text.replace("\0", "").replace("\xa0", " ")
+    """A crash leaves runs of NULs in a log, pasted text brings no-break spaces, and files
+    that were joined have a byte-order mark each."""
+    return text.replace("\0", "").replace("\xa0", " ").replace("\ufeff", "")
 
 
 def _chunks(file: InputFile, size_bytes: int) -> Iterator[bytes]:

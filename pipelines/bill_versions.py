@@ -1,11 +1,13 @@
 """Decides whether files of a bill are parts, which add up, or versions, of which one counts."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path, PurePath
 
 from gpuledger.collectors.billing.manifests import Manifest
+from gpuledger.collectors.conversions import ROUNDED_ID
 from gpuledger.collectors.files import InputFile
 from gpuledger.collectors.reader import LoadMode
 from gpuledger.models.database import Connection, literal, read_parquet
@@ -69,7 +71,7 @@ class BillVersions:
                 old = [part for part in stored if any(map(part.shares_accounts, new))]
                 kept = [part for part in stored if part not in old]
                 if old:
-                    progress.note(f"{_names(old)} no longer counts for {month} (--replace).")
+                    progress.note(f"{_names(old)} no longer counts for {month}: it was replaced.")
             for delivery in self._deliveries(new):
                 sources = {part.file.details["source_id"] for part in delivery}
                 if mode != "auto" or sources & self._unseen_sources:
@@ -166,6 +168,8 @@ class BillVersions:
         twins = [part for part, overlap in found.items() if overlap is Overlap.SAME_HOURS]
         if not twins:
             return []
+        if any(re.fullmatch(ROUNDED_ID, p.billing_account or "", re.I) for p in twins + delivery):
+            return twins
         is_restatement = _age(twins)[1] != _age(delivery)[1]
         progress.warn(
             f"{_names(delivery)} and {_names(twins)} bill the same resource-hours to different "

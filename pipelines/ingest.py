@@ -48,6 +48,7 @@ _SMALL_TABLES = [
     table for table in STORED_TABLES if table is not SAMPLES and "source_id" in table.column_names
 ]
 _MAX_REFUSALS_SHOWN = 10
+_DAMAGE_ERRORS = (duckdb.Error, duckdb.InvalidInputException, duckdb.SerializationException)
 _MB_PER_SQL_THREAD = 200
 
 
@@ -59,6 +60,8 @@ def ingest(
     progress: Progress,
 ) -> IngestResult:
     batch = Batch(files_under(home, paths), options=options, mode=mode)
+    if not batch.files:
+        raise GpuledgerError(f"Found nothing to read: {listed([*map(str, paths)])} holds no files.")
     return store_batch(home, batch, progress)
 
 
@@ -93,6 +96,11 @@ def store_batch(
             run.commit(collected or {})
         except (GpuledgerError, duckdb.IOException, duckdb.InvalidInputException) as error:
             raise GpuledgerError(f"{error}\nNothing was changed.") from None
+        except duckdb.OutOfMemoryException:
+            raise GpuledgerError(
+                f"These files need more than {memory_limit_mb:,} MB of memory. Raise "
+                "`memory_limit_mb` under [build], or load fewer at once.\nNothing was changed."
+            ) from None
         if replaces_demo:
             home.demo_settings_file.unlink(missing_ok=True)
             progress.note("Your files took the place of the demo's simulated data in this home.")
@@ -147,7 +155,9 @@ class _Ingest:
                 self._read_file(file, manifests)
             except GpuledgerError as error:
                 refusals.append(str(error))
-            except (duckdb.InvalidInputException, duckdb.SerializationException) as error:
+            except duckdb.Error as error:
+                if type(error) not in _DAMAGE_ERRORS:
+                    raise
                 refusals.append(f"{file} is damaged: {str(error).splitlines()[0]}")
         if len(refusals) > _MAX_REFUSALS_SHOWN:
             refusals[_MAX_REFUSALS_SHOWN:] = [f"{len(refusals):,} files were refused in all."]
@@ -232,13 +242,13 @@ class _Ingest:
             self.result.files_skipped += 1
             return
 
-        is_text = not (head.is_parquet or found.reader.is_binary)
+        form = "bytes" if head.is_parquet else found.reader.form
         companions = [
             self._neighbours[path]
             for path in found.reader.companions(file.path)
             if path in self._neighbours
         ]
-        snapshot = take_snapshot(file, self._scratch / "snapshot", is_text, companions)
+        snapshot = take_snapshot(file, self._scratch / "snapshot", form, companions)
         if snapshot.is_cut_short and not found.reader.survives_truncation:
             raise GpuledgerError(f"{file} is cut short: its gzip data ends early. Copy it again.")
         reader = found.reader

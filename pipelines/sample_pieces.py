@@ -111,6 +111,8 @@ def _is_in_order(keys: pl.DataFrame) -> bool:
 
 def _rank(names: pl.Series) -> pl.Series:
     """Each name's place in alphabetical order, NULL last. Numbers sort faster than names."""
+    if names.null_count() == len(names):
+        return pl.zeros(len(names), pl.Int64, eager=True)
     distinct = names.unique().drop_nulls().sort().to_physical()
     if len(distinct) < 2:
         return names.is_null().cast(pl.Int64)

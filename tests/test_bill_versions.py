@@ -113,7 +113,7 @@ def test_what_cannot_be_told_is_refused_until_the_user_says(scenario, second):
 
 def test_two_accounts_that_bill_one_resource_hour_are_added_with_a_warning(scenario):
     scenario.write("a.csv", hours(2))
-    scenario.write("b.csv", hours(2, payer="1.23457E+10"))
+    scenario.write("b.csv", hours(2, payer="999988887777"))
     scenario.ingest()
     assert total(scenario) == 4
     assert scenario.messages.has("Check that neither account id was altered")

@@ -2,7 +2,13 @@
 
 import re
 
-from gpuledger.collectors.billing.common import IS_SPLIT_COST, capacity_reservation_id, warn_of_gaps
+from gpuledger.collectors.billing.common import (
+    IS_SPLIT_COST,
+    aws_account,
+    capacity_reservation_id,
+    is_rerated,
+    warn_of_gaps,
+)
 from gpuledger.collectors.cells import ENDS_BEFORE_START, Cells, Field, RowRule
 from gpuledger.collectors.conversions import to_json_object, to_time
 from gpuledger.collectors.reader import Reader, Reading
@@ -28,7 +34,7 @@ _FIELDS = (
     Field("period_started_at", "time", ("bill/BillingPeriodStartDate",)),
     Field("invoice_id", headers=("bill/InvoiceId",)),
     Field("bill_type", headers=("bill/BillType",)),
-    Field("payer", headers=("bill/PayerAccountId",)),
+    Field("billing_account", headers=("bill/PayerAccountId",)),
     Field("account", headers=("lineItem/UsageAccountId",)),
     Field("line_type", headers=("lineItem/LineItemType",)),
     Field("service", headers=("lineItem/ProductCode",)),
@@ -102,16 +108,17 @@ def _read(reading: Reading) -> None:
         billed = f"if({_IS_DISCOUNT}, 0, {billed})"
     billed = f"if({IS_SPLIT_COST}, 0, {billed})"
 
+    rerated = is_rerated(cells, "line_type = 'Usage'", "resource_id, usage_type, started_at")
     reading.queries[BILL_LINES] = f"""
         select
             'aws' as provider,
-            payer as billing_account,
-            coalesce(account, payer) as account,
+            {aws_account("billing_account")} as billing_account,
+            coalesce({aws_account("account")}, {aws_account("cells.billing_account")}) as account,
             strftime(coalesce(period_started_at, started_at), '%Y-%m') as month,
             -- Purchases and refunds are invoiced mid-month, which does not make the month final.
             if(coalesce(bill_type, 'Anniversary') = 'Anniversary', invoice_id, null) as invoice_id,
             coalesce(line_type, 'Usage') as charge_type,
-            false as is_correction,
+            {rerated} as is_correction,
             coalesce(line_type in ('RIFee', 'SavingsPlanRecurringFee')
                 or lower(capacity_status) = 'unused'
                 or regexp_matches(usage_type, '(^|-)Unused(Box|Ded)'), false) as is_unused,

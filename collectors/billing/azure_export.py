@@ -1,12 +1,12 @@
 """Azure Cost Management's actual and amortised exports, which have the same columns."""
 
-import json
 import re
 from pathlib import PurePath
 
-from gpuledger.collectors.billing.common import azure_machine, warn_of_gaps
+from gpuledger.collectors.billing.common import azure_machine, is_rerated, warn_of_gaps
 from gpuledger.collectors.cells import Cells, Field
 from gpuledger.collectors.conversions import to_json_object
+from gpuledger.collectors.documents import parse_json
 from gpuledger.collectors.files import READ_ERRORS
 from gpuledger.collectors.reader import Reader, Reading
 from gpuledger.models.stored.bills import BILL_LINES
@@ -39,6 +39,7 @@ _FIELDS = (
     Field("list_cost", "money", ("PaygCostInBillingCurrency",)),
     Field("tags"),
 )
+_OWN_COST_HEADERS = ("CostInBillingCurrency", "PreTaxCost")
 _TYPE = "lower(coalesce(charge_type, 'usage'))"
 _COMMITMENT_KIND = """case
     when regexp_matches(concat(pricing_model, charge_type, benefit_id), '(?i)savings ?plan')
@@ -46,6 +47,9 @@ _COMMITMENT_KIND = """case
     when regexp_matches(concat(pricing_model, charge_type, benefit_id), '(?i)reservation')
         or reservation_id is not null then 'reservation'
 end"""
+# Older exports write eastus2 as `US East 2`, and westeurope as `EU West`.
+_REGION = r"""replace(regexp_replace(regexp_replace(lower(region),
+    '^us (\D+)', '\1us'), '^eu (\D+)', '\1europe'), ' ', '')"""
 
 
 def _manifest_paths(path: PurePath) -> list[PurePath]:
@@ -71,7 +75,7 @@ def _cost_type_in_manifest(reading: Reading) -> str | None:
     for path in _manifest_paths(reading.file.path):
         try:
             with reading.neighbours[path].open() as stream:
-                return _cost_type_in(json.load(stream)["exportConfig"]["type"])
+                return _cost_type_in(parse_json(stream.read())["exportConfig"]["type"])
         except (KeyError, TypeError, ValueError, *READ_ERRORS):
             continue
     return None
@@ -98,6 +102,7 @@ def _read(reading: Reading) -> None:
         or "actual"
     )
     resource_id, resource_name = azure_machine("(info ->> 'VMName')")
+    rerated = is_rerated(cells, f"{_TYPE} = 'usage'", "resource_id, additional_info, meter, day")
     reading.queries[BILL_LINES] = f"""
         select
             'azure' as provider,
@@ -106,7 +111,7 @@ def _read(reading: Reading) -> None:
             strftime(coalesce(period_started_at, day), '%Y-%m') as month,
             if({_TYPE} in ('usage', 'purchase', 'refund', 'tax'),
                 upper({_TYPE}[1]) || {_TYPE}[2:], charge_type) as charge_type,
-            coalesce(quantity < 0 and {_TYPE} = 'usage', false) as is_correction,
+            {rerated} as is_correction,
             starts_with({_TYPE}, 'unused') as is_unused,
             category as service,
             nullif(concat_ws(': ', category, meter), '') as usage_type,
@@ -116,7 +121,7 @@ def _read(reading: Reading) -> None:
                 as description,
             {resource_id} as resource_id,
             {resource_name} as resource_name,
-            lower(replace(region, ' ', '')) as region,
+            {_REGION} as region,
             nullif(info ->> 'ServiceType', '') as instance_type,
             case
                 when commitment_kind is not null then 'committed'
@@ -147,8 +152,8 @@ READER = Reader(
     "Azure cost export",
     # `Cost` and `Date` are too common to mark the format. The reader asks for them.
     signature=(
-        ("MeterCategory", "MeterId", "MeterName"),
-        ("MeterCategory", "ConsumedService", "MeterSubCategory"),
+        ("MeterCategory", "MeterId", "MeterName", *_OWN_COST_HEADERS),
+        ("MeterCategory", "ConsumedService", "MeterSubCategory", *_OWN_COST_HEADERS),
     ),
     read=_read,
     ruled_out_by=("BilledCost",),

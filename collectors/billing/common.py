@@ -1,7 +1,7 @@
 """What the readers of bills share."""
 
 from gpuledger.collectors.cells import Cells
-from gpuledger.collectors.conversions import to_json_object
+from gpuledger.collectors.conversions import is_rounded_id, to_json_object
 from gpuledger.collectors.reader import Reading
 
 # A pod's or task's share of a machine, which AWS lists on top of the machine's own line.
@@ -16,6 +16,12 @@ def provider_name(column: str) -> str:
         when regexp_matches(lower({column}), '^(google|gcp)\\b') then 'gcp'
         else coalesce(lower({column}), 'unknown')
     end"""
+
+
+def aws_account(column: str) -> str:
+    """SQL that gives an account id back the leading zeros that a spreadsheet took."""
+    is_short = f"strlen({column}) between 9 and 11 and regexp_full_match({column}, '\\d+')"
+    return f"if({is_short}, lpad({column}, 12, '0'), {column})"
 
 
 def capacity_reservation_id(*columns: str) -> str:
@@ -39,8 +45,23 @@ def azure_machine(vm_name: str) -> tuple[str, str]:
     )
 
 
+def is_rerated(cells: Cells, is_usage: str, charge: str) -> str:
+    """SQL that marks negated usage and the line that bills it again, which adds no hours."""
+    negated = f"coalesce({is_usage} and quantity < 0, false)"
+    if not cells.count(negated):
+        return "false"
+    same_charge = f"partition by {is_usage}, {charge}, abs(quantity)"
+    return f"""{negated} or row_number() over ({same_charge} order by {negated}, record)
+        between 2 and 1 + count(*) filter ({negated}) over ({same_charge})"""
+
+
 def warn_of_gaps(reading: Reading, cells: Cells) -> None:
-    """Warn of missing currencies and unreadable tags. Neither costs the line its money."""
+    """Warn of lost account ids, currencies and tags. None costs the line its money."""
+    if cells.count(f"{is_rounded_id('account')} or {is_rounded_id('billing_account')}"):
+        reading.warnings.append(
+            "a spreadsheet has rounded its account ids, as in 1.23457E+11, so accounts cannot be "
+            "told apart or matched by rules. Load the provider's own file with --replace."
+        )
     if cells.count("currency is null"):
         reading.warnings.append(
             "it names no currency, so its amounts are kept apart from all others. Set "

@@ -1,7 +1,14 @@
 """The plain costs format, for GPU clouds with no standard export."""
 
 from gpuledger.collectors.billing.common import provider_name
-from gpuledger.collectors.cells import ENDS_BEFORE_START, Cells, Field, RowRule, signature_of
+from gpuledger.collectors.cells import (
+    ENDS_BEFORE_START,
+    Cells,
+    Field,
+    RowRule,
+    not_rounded,
+    signature_of,
+)
 from gpuledger.collectors.reader import Reader, Reading
 from gpuledger.models.stored.bills import BILL_LINES
 
@@ -19,6 +26,7 @@ _FIELDS = (
 )
 _RULES = (
     ENDS_BEFORE_START,
+    not_rounded("resource_id"),
     RowRule("currency not similar to '[A-Za-z]{3}'", "currency", "is not a code such as USD"),
 )
 

@@ -1,8 +1,11 @@
 """Job logs. Only the kind of failure and its line number are kept, never the text."""
 
 import re
+from collections.abc import Iterator
+from typing import TextIO
 
 from gpuledger.collectors.files import InputFile
+from gpuledger.collectors.limits import MAX_LINE_BYTES
 from gpuledger.collectors.node.failure_signatures import find_signature
 from gpuledger.collectors.reader import Reader, Reading, ReadOptions
 from gpuledger.collectors.runs.wandb_folders import is_wandb_log
@@ -20,9 +23,17 @@ def is_slurm_output(file: InputFile) -> bool:
     return bool(re.fullmatch(r"slurm-[\d_+]+\.(out|err)(\.gz)?", file.path.name))
 
 
+def _line_starts(text: TextIO) -> Iterator[str]:
+    """A program may print without ever ending its line."""
+    while rest := text.readline(MAX_LINE_BYTES):
+        yield rest
+        while rest and not rest.endswith("\n"):
+            rest = text.readline(MAX_LINE_BYTES)
+
+
 def _read(reading: Reading) -> None:
-    with reading.snapshot.path.open(encoding="utf-8") as lines:
-        found = find_signature(lines)
+    with reading.snapshot.path.open(encoding="utf-8") as text:
+        found = find_signature(_line_starts(text))
     reading.rows[LOG_SIGNATURES] = []
     if found:
         reading.rows[LOG_SIGNATURES] = [

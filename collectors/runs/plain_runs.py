@@ -1,6 +1,6 @@
 """The plain runs format: one row per attempt and host."""
 
-from gpuledger.collectors.cells import ENDS_BEFORE_START, Cells, Field, RowRule
+from gpuledger.collectors.cells import ENDS_BEFORE_START, Cells, Field, RowRule, not_rounded
 from gpuledger.collectors.reader import Reader, Reading
 from gpuledger.models.database import literal
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS, KINDS, OUTCOMES
@@ -24,6 +24,7 @@ _INDICES = r"""list_sort(list_distinct(flatten([
 _NO_GPUS = "gpu_indices is null and gpu_count is null"
 _RULES = (
     ENDS_BEFORE_START,
+    not_rounded("run_id"),
     RowRule(f"{_OUTCOME} not in {OUTCOMES}", "outcome", f"is not one of {', '.join(OUTCOMES)}"),
     RowRule(f"lower(kind) not in {KINDS}", "kind", f"is not one of {', '.join(KINDS)}"),
     RowRule(

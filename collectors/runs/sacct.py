@@ -1,8 +1,12 @@
 """Slurm's accounting records, as `sacct --parsable2` prints them."""
 
 import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 from zoneinfo import ZoneInfo
 
+from gpuledger.collectors.cell_times import iso_spellings
 from gpuledger.collectors.layouts import Head
 from gpuledger.collectors.reader import Reader, Reading
 from gpuledger.collectors.runs.sacct_records import split_records
@@ -11,6 +15,8 @@ from gpuledger.models.database import Row
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS, SCHEDULER_WINDOWS
 
+_PREVIEW_RECORDS = 200
+_AS_SACCT_WRITES = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\S+|\d{9,10}|\D*|0")
 NO_GPUS_WARNING = (
     "none of its jobs has a GPU. Slurm records GPUs only where slurm.conf has "
     "AccountingStorageTRES=gres/gpu."
@@ -30,10 +36,12 @@ def is_headerless_output(head: Head) -> bool:
 
 def _read(reading: Reading) -> None:
     timezone = reading.options.timezone
-    jobs = SlurmJobs(reading.layout, ZoneInfo(timezone) if timezone else None)
+    jobs = SlurmJobs(
+        reading.layout, ZoneInfo(timezone) if timezone else None, reading.options.repeated_hour
+    )
     file_name = str(reading.file)
     refusal = None
-    for line, cells in split_records(reading):
+    for line, cells in _with_iso_times(reading):
         if refusal:
             raise refusal
         try:
@@ -47,6 +55,23 @@ def _read(reading: Reading) -> None:
         reading.skip_torn_line()
     reading.assumed_utc = jobs.has_local_times and not timezone
     keep_jobs(reading, jobs)
+
+
+def _with_iso_times(reading: Reading) -> Iterator[tuple[int, list[str]]]:
+    """A spreadsheet saves times its own way. The first records show whether one did."""
+    positions = {reading.layout.position(name) for name in ("Submit", "Start", "End")}
+    columns = [position for position in positions if position is not None]
+
+    def odd_times(limit: int | None) -> set[str]:
+        records = islice(split_records(replace(reading, warnings=[])), limit)
+        times = {cells[column] for _, cells in records for column in columns}
+        return {time for time in times if not _AS_SACCT_WRITES.fullmatch(time)}
+
+    spellings = iso_spellings(reading, odd_times(None)) if odd_times(_PREVIEW_RECORDS) else {}
+    for line, cells in split_records(reading):
+        for column in columns if spellings else ():
+            cells[column] = spellings.get(cells[column], cells[column])
+        yield line, cells
 
 
 def keep_jobs(reading: Reading, jobs: SlurmJobs) -> None:

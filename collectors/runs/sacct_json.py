@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from gpuledger.collectors.documents import storable_json
 from gpuledger.collectors.layouts import Head, Layout
 from gpuledger.collectors.reader import Reader, Reading
 from gpuledger.collectors.runs.sacct import keep_jobs
@@ -27,7 +28,10 @@ def _sniffs(head: Head) -> bool:
     start = _skip_blanks(text, 0)
     if text[start : start + 1] not in ("{", "["):
         return False
-    has_jobs = all(f'"{key}"' in text for key in ("allocation_nodes", "association", "tres"))
+    has_jobs = '"tres"' in text and any(
+        all(f'"{key}"' in text for key in keys)
+        for keys in (("allocation_nodes", "association"), ("job_id", "time", "allocated"))
+    )
     return has_jobs or bool(re.search(r'"jobs":\s*\[\s*\]', text) and '"slurm"' in text.lower())
 
 
@@ -51,7 +55,7 @@ def _read(reading: Reading) -> None:
 
 def _jobs(reading: Reading) -> Iterator[Any]:
     """A file may hold several answers one after another, or the jobs that jq took from them."""
-    text = reading.snapshot.path.read_text(encoding="utf-8")
+    text = storable_json(reading.snapshot.path.read_text(encoding="utf-8"))
     position = 0
     while (position := _skip_blanks(text, position)) < len(text):
         try:

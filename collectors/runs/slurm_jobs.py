@@ -50,6 +50,10 @@ HEADERS = {
 }
 # A job that the controller lost stays RUNNING in the database for years.
 _LONGEST_RUNNING = timedelta(days=90)
+_HOUR = timedelta(hours=1)
+_WHICH_HOUR = (
+    "Give --repeated-hour first or --repeated-hour second, or export with SLURM_TIME_FORMAT=%s"
+)
 _PAST_TIME_LIMIT = timedelta(days=1)
 
 
@@ -66,10 +70,12 @@ class _Record:
         except ValueError as error:
             raise self.refusal(name, str(error)) from None
 
-    def refusal(self, name: str, complaint: str) -> GpuledgerError:
+    def refusal(
+        self, name: str, complaint: str, remedy: str = " Correct the file or export it again."
+    ) -> GpuledgerError:
         return GpuledgerError(
             f"{self.place}, column {self.headers[name]}: "
-            f"{self.cells[name][:60]!r} {complaint}. Correct the file or export it again."
+            f"{self.cells[name][:60]!r} {complaint}.{remedy}"
         )
 
 
@@ -86,10 +92,12 @@ class Job:
 class SlurmJobs:
     """Takes the records of one export in order, each job before its steps."""
 
-    def __init__(self, layout: Layout, zone: tzinfo | None = None) -> None:
+    def __init__(
+        self, layout: Layout, zone: tzinfo | None = None, repeated_hour: str | None = None
+    ) -> None:
         self.jobs: list[Job] = []
         self.has_local_times = False
-        self._zone = zone or UTC
+        self._zone, self._repeated_hour = zone or UTC, repeated_hour
         self._oddities: Counter[str] = Counter()
         self._latest_by_id: dict[tuple[str, str], Job] = {}
         self._blank = dict.fromkeys(HEADERS, "")
@@ -112,8 +120,11 @@ class SlurmJobs:
         record = _Record(named, place, self._headers)
         job_id, _, step_name = named["id"].partition(".")
         key = (named["cluster"], job_id)
+        job = self._latest_by_id.get(key)
+        if job and job.row["user"] and not (step_name or named["user"]):
+            step_name = "0"  # a spreadsheet saves step 123.0 as 123, but only jobs have a user
         if step_name:
-            if job := self._latest_by_id.get(key):
+            if job:
                 _take_step(record, step_name, job)
         elif job := self._parse_job(record):
             self.jobs.append(job)
@@ -122,19 +133,23 @@ class SlurmJobs:
 
     def attempt_records(self) -> list[Row]:
         summaries = [_summary_of_steps(job) for job in self.jobs]
-        measured_nodes = {
-            (job.row["cluster"], node)
+        working = [
+            job
             for job, summary in zip(self.jobs, summaries, strict=True)
-            if summary.get("mean_util_pct") and len(job.nodes) == 1
-            for node in job.nodes
+            if summary.get("mean_util_pct")
+        ]
+        measured_nodes = {
+            (job.row["cluster"], job.nodes[0]) for job in working if len(job.nodes) == 1
         }
+        measured_partitions = {(job.row["cluster"], job.row["partition"]) for job in working}
         rows = []
         for job, summary in zip(self.jobs, summaries, strict=True):
             # Where Slurm cannot read the GPUs it stores zeros, as for a job that left them idle.
-            is_measured = any(summary.values()) or (
-                summary
-                and job.nodes
-                and all((job.row["cluster"], node) in measured_nodes for node in job.nodes)
+            cluster = job.row["cluster"]
+            is_measured = (
+                any(summary.values())
+                or (cluster, job.row["partition"]) in measured_partitions
+                or (job.nodes and all((cluster, node) in measured_nodes for node in job.nodes))
             )
             rows += self._rows_by_host(job, summary if is_measured else {})
         return rows
@@ -165,7 +180,15 @@ class SlurmJobs:
             oddities[
                 f"jobs have the state {state[:30]!r}, which is not known. Their hours count."
             ] += 1
-        started_at, ended_at = _span(record, starts, () if outcome == "running" else ends, oddities)
+        spans = _spans(record, starts, () if outcome == "running" else ends, oddities)
+        if len(spans) > 1 and not self._repeated_hour:
+            if len({end and end - start for start, end in spans}) > 1:
+                complaint = f"came twice in {self._zone}, when clocks went back. {_WHICH_HOUR}"
+                raise record.refusal("start" if starts[1:] else "end", complaint, remedy="")
+            oddities[
+                f"jobs lie in the hour that clocks repeat, and were put early. {_WHICH_HOUR}."
+            ] += 1
+        started_at, ended_at = spans[-1 if self._repeated_hour == "second" else 0]
         is_stale = False
         if outcome == "running" and ended_at:
             latest_end = started_at + _longest_plausible(record)
@@ -255,28 +278,31 @@ def _summary_of_steps(job: Job) -> Row:
     return slurm_summaries.summary_of_steps(job.steps, job.gpus.count, seconds)
 
 
-def _span(
+def _spans(
     record: _Record,
     starts: tuple[datetime, ...],
     ends: tuple[datetime, ...],
     oddities: Counter[str],
-) -> tuple[datetime, datetime | None]:
-    """Elapsed time settles the hour that clocks repeat, and ends a job that still runs."""
+) -> Sequence[tuple[datetime, datetime | None]]:
+    """Several only in the hour that clocks repeat. Elapsed time also ends a job that still runs."""
     elapsed_seconds = record.parse("elapsed", slurm_values.parse_duration_seconds)
-    start, end = starts[0], ends[-1] if ends else None
+    spans = list(product(starts, ends))
     if elapsed_seconds is not None:
         # A suspended job keeps its GPUs, and Elapsed leaves that time out.
         suspended_seconds = record.parse("suspended", slurm_values.parse_duration_seconds) or 0
         held = timedelta(seconds=elapsed_seconds + suspended_seconds)
         if not ends:
-            return start, start + held
-        start, end = min(product(starts, ends), key=lambda pair: abs(pair[1] - pair[0] - held))
-        if abs(end - start - held) == timedelta(hours=1):
+            return [(start, start + held) for start in starts]
+        errors = [abs(end - start - held) for start, end in spans]
+        spans = [span for span, error in zip(spans, errors, strict=True) if error == min(errors)]
+        if min(errors) == _HOUR:
             oddities["jobs cross a clock change, so the times are local. Give --timezone."] += 1
-            end = start + held
-    if end and end < start:
-        raise record.refusal("end", "is before the start")
-    return start, end
+            return [(spans[0][0], spans[0][0] + held)]
+    if not ends:
+        return [(start, None) for start in starts]
+    if forwards := [(start, end) for start, end in spans if start <= end]:
+        return forwards
+    raise record.refusal("end", "is before the start")
 
 
 def _longest_plausible(record: _Record) -> timedelta:

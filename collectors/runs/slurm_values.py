@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import product
 from math import prod
 
-MAX_NODES = 100_000
+from gpuledger.collectors.limits import FIRST_TIME, LAST_TIME, MAX_NODES
 
 _EPOCH = datetime(1970, 1, 1)
 _NO_VALUE = {"", "unknown", "none", "none assigned", "n/a", "invalid", "(null)"}
@@ -108,11 +108,14 @@ def parse_time(text: str, zone: tzinfo) -> tuple[datetime, ...]:
             moment, zone = _EPOCH + timedelta(seconds=int(text)), UTC
         else:
             moment = datetime.fromisoformat(text.replace("/", "-"))
-        if not 1990 <= moment.year < 2200:
+        if not FIRST_TIME.year <= moment.year < LAST_TIME.year:
             raise ValueError
     except (ValueError, OverflowError, OSError):
         raise ValueError("is not a time, such as 2026-03-30T14:00:00") from None
     if moment.tzinfo or zone is UTC:
         return (moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment,)
-    readings = (moment.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
-    return tuple(dict.fromkeys(reading.replace(tzinfo=None) for reading in readings))
+    first, second = (
+        moment.replace(tzinfo=zone, fold=fold).astimezone(UTC).replace(tzinfo=None)
+        for fold in (0, 1)
+    )
+    return (first, second) if first < second else (first,)

@@ -6,12 +6,13 @@ so what is read never depends on the way taken. Each distinct cell is converted 
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import polars as pl
 import pyarrow
-import pyarrow.compute
 import pyarrow.csv
 import pyarrow.parquet
+from pyarrow import compute
 
 from gpuledger.collectors.cells import Field
 from gpuledger.collectors.limits import FIRST_TIME, LAST_TIME
@@ -21,6 +22,7 @@ from gpuledger.collectors.telemetry.common import NON_VALUES, drop_torn_line
 _CHUNK_BYTES = 16 << 20
 _BATCH_ROWS = 1 << 18
 _CODED_TEXT = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
+_BLANK = rf"(?s)^(|\[.*\]|{'|'.join(NON_VALUES)})$"
 _ZONE = re.compile(r"(Z|[-+]\d\d:?\d\d)$")
 
 
@@ -42,7 +44,7 @@ def clean_batches(reading: Reading, fields: Sequence[Field]) -> Iterator[pl.Data
                 _require(not (_is_required(field) and values.has_nulls()))
             rows, is_local = rows + len(times), is_local or has_no_zone
             yield pl.DataFrame(dict(zip((f.name for f in positions), columns, strict=True)))
-    except (pyarrow.ArrowException, pl.exceptions.PolarsError, OSError):
+    except (pyarrow.ArrowException, pl.exceptions.PolarsError, OSError, OverflowError):
         raise NotCleanError from None
     _require(rows > 0)
     reading.rows_read = rows
@@ -100,20 +102,21 @@ def _times(cells: pyarrow.Array, timezone: str | None) -> tuple[pl.Series, bool]
     if not pyarrow.types.is_timestamp(cells.type):
         cells = _parsed_times(cells)
     has_no_zone = cells.type.tz is None
-    times = pl.Series(cells.cast(pyarrow.timestamp("us")))
+    cells = cells.cast(pyarrow.timestamp("us"))
+    _require_between(cells, FIRST_TIME, LAST_TIME)
+    times = pl.Series(cells)
     if has_no_zone and timezone not in (None, "UTC"):
         # This raises for the hours in which clocks change.
         times = times.dt.replace_time_zone(timezone).to_physical().cast(pl.Datetime("us"))
-    _require(times.is_between(FIRST_TIME, LAST_TIME).all())
     return times, has_no_zone
 
 
 def _parsed_times(texts: pyarrow.Array) -> pyarrow.Array:
     """Arrow reads ISO 8601 strictly, and wants a zone on all of the times or on none."""
-    _require(pyarrow.types.is_string(texts.type) or pyarrow.types.is_large_string(texts.type))
+    _require(_is_text(texts))
     first = texts[0].as_py()
     if first.startswith(" "):
-        texts = pyarrow.compute.ascii_ltrim(texts, " ")
+        texts = compute.ascii_ltrim(texts, " ")
     if "/" in first:
         *others, characters = texts.buffers()
         dashed = pyarrow.py_buffer(characters.to_pybytes().replace(b"/", b"-"))
@@ -121,7 +124,7 @@ def _parsed_times(texts: pyarrow.Array) -> pyarrow.Array:
             texts.type, len(texts), [*others, dashed], 0, texts.offset
         )
     has_zone = bool(_ZONE.search(first))
-    shortest = pyarrow.compute.min(pyarrow.compute.binary_length(texts)).as_py()
+    shortest = compute.min(compute.binary_length(texts)).as_py()
     _require(shortest >= len("2026-03-30 14:00:00") + has_zone)
     return texts.cast(pyarrow.timestamp("us", "UTC" if has_zone else None))
 
@@ -129,19 +132,36 @@ def _parsed_times(texts: pyarrow.Array) -> pyarrow.Array:
 def _values(cells: pyarrow.Array, field: Field) -> pl.Series:
     if isinstance(cells, pyarrow.DictionaryArray):
         return _values(cells.dictionary, field).gather(pl.Series(cells.indices))
-    values = pl.Series(cells)
-    if values.dtype == pl.String:
-        values = values.str.strip_chars(" ")
-        _require((values.str.strip_chars() == values).all())
-        is_blank = values.is_in(["", *NON_VALUES]) | values.str.contains(r"(?s)^\[.*\]$")
-        values = values.set(is_blank.fill_null(False), None)
+    if _is_text(cells):
+        cells = compute.ascii_trim(cells, " ")
+        cells = _without(cells, compute.match_substring_regex(cells, _BLANK))
+        number = rf"^[0-9]{{1,15}}(\.[0-9]{{1,20}})?( {field.unit})?$"
+        shape = r"(?s)^\PZ(.*\PZ)?$" if field.kind == "text" else number
+        _require(not compute.match_substring_regex(cells, shape).false_count)
         if field.kind == "text":
-            return values.cast(pl.Categorical)
-        values = values.str.strip_suffix(f" {field.unit}")
-        _require(values.str.contains(r"^[0-9]{1,15}(\.[0-9]{1,20})?$").all())
+            return pl.Series(cells).cast(pl.Categorical)
+        cells = compute.ascii_rtrim(cells, f" {field.unit}")
     else:
-        _require(field.kind != "text" and (values.dtype.is_integer() or values.dtype.is_float()))
-    numbers = values.cast(pl.Float64).fill_nan(None)
-    _require(numbers.is_between(*field.limits).all())
-    _require(field.kind != "count" or (numbers == numbers.floor()).all())
-    return numbers.cast(pl.Int16 if field.kind == "count" else pl.Float32)
+        is_number = pyarrow.types.is_integer(cells.type) or pyarrow.types.is_floating(cells.type)
+        _require(is_number and field.kind != "text")
+    numbers = cells.cast(pyarrow.float64())
+    if pyarrow.types.is_floating(cells.type):
+        numbers = _without(numbers, compute.is_nan(numbers))
+    _require_between(numbers, *field.limits)
+    # A cast to whole numbers raises where it would drop a fraction.
+    return pl.Series(numbers.cast(pyarrow.int16() if field.kind == "count" else pyarrow.float32()))
+
+
+def _is_text(cells: pyarrow.Array) -> bool:
+    return cells.type in (pyarrow.string(), pyarrow.large_string())
+
+
+def _without(cells: pyarrow.Array, is_blank: pyarrow.Array) -> pyarrow.Array:
+    if not is_blank.true_count:
+        return cells
+    return compute.if_else(is_blank, pyarrow.nulls(len(cells), cells.type), cells)
+
+
+def _require_between(values: pyarrow.Array, low: Any, high: Any) -> None:
+    found = compute.min_max(values).as_py()
+    _require(found["min"] is None or low <= found["min"] <= found["max"] <= high)

@@ -41,7 +41,9 @@ _FIELDS = (
 )
 
 _SMI_TIME = r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}"
-_EXTENSIONS = re.compile(r"(\.(csv|tsv|txt|log|out|gz|zip|parquet|jsonl))+(\.\d+)?(\.gz)?$", re.I)
+_EXTENSIONS = re.compile(
+    r"(\.(csv|tsv|txt|log|out|gz|zip|parquet|jsonl|xlsx))+(\.\d+)?(\.gz)?$", re.I
+)
 _DATE = re.compile(
     r"[-_.]?(?<!\d)20\d\d(-\d\d(-\d\d)?|_\d\d_\d\d|[01]\d[0-3]\d)(?!\d)([T_-][\d:_-]{4,8}Z?)?"
 )
