@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import duckdb
 import polars as pl
 from harness import Bench, Comparison, Cost, gpuledger, measure
 from native_exports import write_cur, write_slurm_jobs, write_smi_logs
@@ -15,6 +16,17 @@ from native_exports import write_cur, write_slurm_jobs, write_smi_logs
 _COPY = """
 import duckdb, sys
 duckdb.execute('copy (from read_csv($1)) to $2 (format parquet)', sys.argv[1:])
+"""
+_DIFFERENCES = """
+select sum(difference) / sum(ours), max(abs(difference)) / sum(ours)
+from (
+    select sum(cost) as difference, sum(cost) filter (is_ours) as ours
+    from (
+        select category, cost::double as cost, true as is_ours from ledger
+        union all select category, -cost, false from read_parquet(?)
+    )
+    group by category
+)
 """
 _SHIELD_REPORTS = {
     "zero-util-gpu-hours": {"gpu_hours_threshold_user": 20, "gpu_hours_threshold_admin": 20},
@@ -43,6 +55,21 @@ def ingest_month(bench: Bench) -> Iterator[Comparison]:
     whole = bench.scratch / "month.parquet"
     pl.scan_parquet(days / "*.parquet").sink_parquet(whole)
     yield Comparison("ingest of 30 days in one file", _ingest(bench, whole), *week)
+
+
+def against_pandas(bench: Bench) -> Iterator[Comparison | str]:
+    exports, home = bench.exports(bench.fleet(days=7)), bench.new_folder()
+    theirs = bench.scratch / "ledger.parquet"
+    pandas = measure(sys.executable, Path(__file__).with_name("pandas_ledger.py"), exports, theirs)
+    loading = gpuledger("ingest", exports, "--home", home)
+    yield Comparison("ingest of 7 days", loading, "pandas", pandas)
+    ours = loading + gpuledger("build", "--home", home)
+    yield Comparison("ingest and build", ours, "pandas", pandas, 1 / 3)
+    with duckdb.connect(home / "warehouse.duckdb", read_only=True) as warehouse:
+        ((total, worst),) = warehouse.execute(_DIFFERENCES, [str(theirs)]).fetchall()
+    if abs(total) > 1e-6 or worst > 0.005:
+        raise RuntimeError(f"pandas differs by {total:.4%} in all, and {worst:.2%} in a category")
+    yield f"    The totals agree. No category differs by more than {worst:.2%} of the bill."
 
 
 def ingest_cur(bench: Bench) -> Iterator[Comparison]:
@@ -105,4 +132,4 @@ def _ingest(bench: Bench, path: Path) -> Cost:
     return gpuledger("ingest", path, "--home", bench.new_folder())
 
 
-CASES = (ingest_smi_logs, ingest_month, ingest_cur, slurm_jobs)
+CASES = (ingest_smi_logs, ingest_month, against_pandas, ingest_cur, slurm_jobs)

@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import io
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -124,9 +125,10 @@ def _is_plain(chunk: bytes) -> bool:
 
 
 def _tidy(text: str) -> str:
-    """A crash leaves runs of NULs in a log, pasted text brings no-break spaces, and files
-    that were joined have a byte-order mark each."""
-    return text.replace("\0", "").replace("\xa0", " ").replace("\ufeff", "")
+    """A crash leaves runs of NULs in a log, pasted text brings no-break spaces, files that were
+    joined have a byte-order mark each, and macOS may store an accent apart from its letter."""
+    text = text.replace("\0", "").replace("\xa0", " ").replace("\ufeff", "")
+    return unicodedata.normalize("NFC", text)
 
 
 def _chunks(file: InputFile, size_bytes: int) -> Iterator[bytes]:

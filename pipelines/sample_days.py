@@ -83,7 +83,7 @@ class SampleDays:
                 samples = _without_repeats(group)
                 series.append(_series_of(samples))
                 for band in _bands(samples.drop("series")):
-                    writer.write_table(band.to_arrow(), _ROW_GROUP_ROWS)
+                    writer.write_table(_as_arrow(band, writer.schema), _ROW_GROUP_ROWS)
         self._store.add(self._store.stage(SAMPLES, day, path))
         path = self._folder / f"{day}-series.parquet"
         pl.concat(series).write_parquet(path)
@@ -100,6 +100,22 @@ def _writer(path: Path) -> pyarrow.parquet.ParquetWriter:
         column_encoding={"ts": "DELTA_BINARY_PACKED"},
         write_statistics=["ts", "host", "mig_slice", "format", "source_id"],
     )
+
+
+def _as_arrow(samples: pl.DataFrame, schema: pyarrow.Schema) -> pyarrow.Table:
+    """Polars would look at every code, though most text columns have one value or none."""
+    columns = []
+    for column, field in zip(samples, schema, strict=True):
+        codes = column.to_physical()
+        if column.null_count() == len(column):
+            columns.append(pyarrow.nulls(len(column), field.type))
+        elif field.name in _TEXT and not column.has_nulls() and codes.min() == codes.max():
+            first = column[:1].to_arrow()
+            indices = pyarrow.repeat(first.indices[0], len(column))
+            columns.append(pyarrow.DictionaryArray.from_arrays(indices, first.dictionary))
+        else:
+            columns.append(column.to_arrow())
+    return pyarrow.Table.from_arrays(columns, schema=schema)
 
 
 def _bands(samples: pl.DataFrame) -> list[pl.DataFrame]:

@@ -4,8 +4,9 @@ import gzip
 import io
 import json
 import tarfile
+import unicodedata
 import zipfile
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 
 import pyarrow
@@ -13,7 +14,12 @@ import pyarrow.parquet
 import pytest
 
 from gpuledger.models.errors import GpuledgerError
-from support.scenario import Scenario, as_csv
+from gpuledger.models.stored.bills import BILL_LINES
+from gpuledger.models.stored.runs import ATTEMPT_RECORDS
+from gpuledger.models.stored.samples import SAMPLES
+from support.scenario import Scenario, as_csv, cur_line
+from support.stored_rows import stored
+from support.workbook import as_workbook
 
 ROW = {
     "provider": "lambda",
@@ -25,6 +31,7 @@ ROW = {
     "gpu_count": "2",
     "team": "Équipe, 1",
 }
+TIMES = datetime(2026, 3, 13, 14), datetime(2026, 3, 13, 15, 30)
 CLEAN = as_csv([ROW])
 LEDGER = (
     "select resource_id, team, gpu_hours, cost, (select started_at from billing_lines) from ledger"
@@ -67,6 +74,23 @@ FORMS = {
     "epoch": with_times("1773410400", "1773415800000"),
     "day first": with_times("13.03.2026 14:00", "13.03.2026 15:30"),
     "month first": with_times("3/13/2026 2:00 PM", "3/13/2026 3:30:00 PM"),
+    "two-digit years": with_times("3/13/26 14:00", "3/13/26 15:30"),
+    "day numbers": with_times("46094.58333", "46094.64583"),
+    "sep line": "sep=;\r\n" + as_csv([{**ROW, "cost": "1234,5"}], delimiter=";"),
+    "tabs and decimal commas": as_csv([{**ROW, "cost": "1.234,50"}], delimiter="\t"),
+    "currency sign": as_csv([{**ROW, "cost": "$1,234.50"}]),
+    "gaps in numbers": as_csv([{**ROW, "cost": "1\u202f234,50 €"}], delimiter=";"),
+    "accents apart": unicodedata.normalize("NFD", CLEAN),
+    "joined files": (CLEAN.partition("\n")[0] + "\n\ufeff" + CLEAN).encode("utf-8-sig"),
+    "workbook": as_workbook(
+        Notes=[["Kept by finance"]],
+        Costs=[
+            ["March"],
+            [],
+            list(ROW),
+            ["lambda", "007", *TIMES, 1234.5, "EUR", 2, "Équipe, 1"],
+        ],
+    ),
     "gzip": gzip.compress(CLEAN.encode()),
     "zip": zipped(CLEAN),
     "json lines": json.dumps({**ROW, "cost": 1234.5, "gpu_count": 2}) + "\n\n",
@@ -77,9 +101,12 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_each_form_gives_the_same_ledger_whatever_the_file_is_called(scenario, form):
-    scenario.write("download", FORMS[form])
-    assert scenario.analyze().rows(LEDGER) == EXPECTED
+def test_each_form_gives_the_same_line_whatever_the_file_is_called(scenario, form):
+    scenario.ingest(scenario.write("download", FORMS[form]))
+    columns = "resource_id, tags ->> 'team', gpu_count, billed_cost, started_at, ended_at"
+    assert stored(scenario, BILL_LINES, columns) == [
+        ("007", "Équipe, 1", 2, Decimal("1234.5"), *TIMES)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -91,7 +118,7 @@ def test_each_form_gives_the_same_ledger_whatever_the_file_is_called(scenario, f
         ),
         (with_times("26/03/13 14:00", "26/03/13 15:00"), "Give --date-order"),
         (with_times("2026-03-13 14:00 CST", "2026-03-13 15:00 CST"), "is not a time"),
-        (as_csv([{**ROW, "cost": "1,234"}]), "is not a clear amount"),
+        (as_csv([{**ROW, "cost": "1,234"}]), "not a clear amount.*--decimal-mark"),
         (as_csv([{**ROW, "cost": "1.234"}], delimiter=";"), "is not a clear amount"),
         (gzip.compress(CLEAN.encode(), compresslevel=0)[:-12], "cut short"),
         (gzip.compress(CLEAN.encode())[:-8] + bytes(8), "Cannot read .*costs: CRC check failed"),
@@ -99,6 +126,9 @@ def test_each_form_gives_the_same_ledger_whatever_the_file_is_called(scenario, f
         (as_parquet(ROW)[:-9], "damaged or unfinished Parquet"),
         (json.dumps(ROW) + "\n{broken\n", "line 2: it is not a JSON object"),
         (CLEAN.replace("currency", "unit"), "has no column currency"),
+        (with_times("13/03/2026", "03/14/2026"), "some of its dates have the day first"),
+        (as_csv([{**ROW, "resource_id": "1.23457E+15"}]), "a spreadsheet has rounded"),
+        (as_workbook(Costs=[list(ROW)])[:-30], "damaged archive or workbook"),
         (b"\x89PNG\x00\x01\x02", "no format that is read"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 45 else "",
@@ -135,4 +165,79 @@ def test_the_rest_of_a_semicolon_file_settles_what_a_point_means(scenario, other
     scenario.write(
         "costs.csv", as_csv([{**ROW, "cost": "1.234"}, {**ROW, "cost": other_cost}], delimiter=";")
     )
-    assert scenario.analyze().value("select sum(cost) from ledger") == Decimal(total)
+    scenario.ingest()
+    assert stored(scenario, BILL_LINES, "sum(billed_cost)") == [(Decimal(total),)]
+
+
+def test_options_settle_dates_and_amounts_and_can_be_corrected(scenario):
+    times = {"started_at": "03/04/2026", "ended_at": "04/04/2026"}
+    scenario.write("costs.csv", [{**ROW, **times, "cost": "(1,234)"}])
+    for options, start, cost in [
+        ({"date_order": "dmy", "decimal_mark": "point"}, datetime(2026, 4, 3), "-1234"),
+        ({"date_order": "mdy"}, datetime(2026, 3, 4), "-1234"),
+        ({"decimal_mark": "comma"}, datetime(2026, 3, 4), "-1.234"),
+    ]:
+        scenario.ingest(**options)
+        assert stored(scenario, BILL_LINES, "started_at, billed_cost") == [(start, Decimal(cost))]
+
+
+def test_a_bill_with_rounded_accounts_is_a_version_of_the_providers_own(scenario):
+    for account in ("1.23457E+10", "12345678901"):
+        ids = {"bill/PayerAccountId": account, "lineItem/UsageAccountId": account}
+        scenario.ingest(scenario.write(f"{account}.csv", [{**cur_line(), **ids}]))
+    assert scenario.messages.has("a spreadsheet has rounded its account ids")
+    assert stored(scenario, BILL_LINES, "billing_account, account") == [("012345678901",) * 2]
+
+
+# In Oslo, 02:00 to 03:00 on this night is 00:00 to 01:00 UTC, and then 01:00 to 02:00 UTC.
+NIGHT = datetime(2026, 10, 25)
+
+
+def test_a_log_in_order_settles_the_hour_that_clocks_repeat(scenario):
+    minutes_by_host = {
+        "whole": range(-40, 160, 20),
+        "ends": range(-40, 60, 20),
+        "begins": range(60, 160, 20),
+        "unclear": [20, 40],
+    }
+    rows = [
+        {"ts": NIGHT + timedelta(minutes=minute + (120 if minute < 60 else 60)), "host": host}
+        | {"gpu_index": 0, "util_pct": 50, "power_w": minute + 100}
+        for host, minutes in minutes_by_host.items()
+        for minute in minutes
+    ]
+    scenario.write("samples.csv", rows)
+    late_minutes = f"date_diff('minute', timestamp '{NIGHT}', ts) - power_w + 100, count(*)"
+    assert scenario.ingest(timezone="Europe/Oslo").rows_skipped == 2
+    assert scenario.messages.has("came twice in Europe/Oslo")
+    assert stored(scenario, SAMPLES, late_minutes, "group by all") == [(0, 20)]
+    scenario.ingest(repeated_hour="first")
+    assert stored(scenario, SAMPLES, late_minutes, "group by all") == [(0, 22)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "run_id,started_at,ended_at,outcome,gpu_count\n"
+        "1,2026-10-25 01:00,2026-10-25 02:30,failed,1\n",
+        "JobID|Start|End|AllocTRES\n1|2026-10-25T01:00:00|2026-10-25T02:30:00|gres/gpu=1\n",
+    ],
+    ids=["plain", "sacct"],
+)
+def test_a_run_that_ends_in_the_repeated_hour_needs_the_option(scenario, content):
+    scenario.write("runs", content)
+    with pytest.raises(GpuledgerError, match=r"line 2.*came twice.*--repeated-hour"):
+        scenario.ingest(timezone="Europe/Oslo")
+    for choice, minutes in [("first", 30), ("second", 90)]:
+        scenario.ingest(timezone="Europe/Oslo", repeated_hour=choice)
+        ends = stored(scenario, ATTEMPT_RECORDS, "ended_at")
+        assert ends == [(NIGHT + timedelta(minutes=minutes),)]
+
+
+def test_sacct_as_a_spreadsheet_saves_it(scenario):
+    step_0 = "7,,OUT_OF_MEMORY,3/13/26 14:01,3/13/26 15:00,gres/gpu=1\n"
+    job = "7,ann,FAILED,3/13/26 14:00,3/13/26 15:00,gres/gpu=1\n"
+    scenario.ingest(scenario.write("jobs", f"JobID,User,State,Start,End,AllocTRES\n{job}{step_0}"))
+    assert stored(scenario, ATTEMPT_RECORDS, "run_id, started_at, outcome") == [
+        ("7", datetime(2026, 3, 13, 14), "host_oom")
+    ]

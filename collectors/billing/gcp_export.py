@@ -223,6 +223,8 @@ def _read_json_document(reading: Reading) -> None:
             out.write("\n" * max(gap[0].count("\n") + record_lines, bool(position)))
             try:
                 record, position = decoder.raw_decode(text, gap.end())
+            except RecursionError:
+                raise GpuledgerError(f"{reading.file} is nested too deeply to be a bill.") from None
             except json.JSONDecodeError as error:
                 raise GpuledgerError(
                     f"{reading.file}, line {error.lineno}: it is not valid JSON ({error.msg}). "

@@ -60,7 +60,9 @@ def _jobs(reading: Reading) -> Iterator[Any]:
     while (position := _skip_blanks(text, position)) < len(text):
         try:
             document, position = json.JSONDecoder().raw_decode(text, position)
-        except (ValueError, RecursionError) as error:
+        except RecursionError:
+            raise GpuledgerError(f"{reading.file} is nested too deeply to be sacct's.") from None
+        except ValueError as error:
             raise GpuledgerError(
                 f"{reading.file} is cut short or is not valid JSON: {error}. Export it again."
             ) from None
