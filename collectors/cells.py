@@ -30,6 +30,8 @@ class Field:
     limits: tuple[float, float] = (-1e18, 1e18)
     unit: str = ""
     """A unit that may follow the number in the cell."""
+    is_id: bool = False
+    """Text that may have been taken for a number, and saved as `123.0`."""
     position: int | None = None
     """The column to take, where header keys could collide."""
 
@@ -304,7 +306,7 @@ class Cells:
     def _value(self, field: Field) -> str:
         raw = f"plain_{field.name}" if field.name in self._rewritten else _raw(field.name)
         if field.kind == "text":
-            return raw
+            return conversions.without_zero_fraction(raw) if field.is_id else raw
         if field.kind == "time":
             value = self._time(field, raw)
             if field.name in self._repeating:

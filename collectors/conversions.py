@@ -37,7 +37,9 @@ def has_no_zone(cell: str) -> str:
 def decimal_mark_of(separator: str, cells: Iterable[str]) -> DecimalMark:
     """Spreadsheets put semicolons between cells where the comma is the decimal mark."""
     has_comma = has_point = False
-    for number in {match[0] for cell in cells if (match := re.search(r"\d[\d.,]*", cell))}:
+    for number in {
+        match[0] for cell in cells if (match := re.search(r"\d[\d.,]*", "".join(cell.split())))
+    }:
         if re.fullmatch(r"[\d.]+,\d+", number):
             has_comma |= separator == ";" or not re.fullmatch(_COMMAS_AS_THOUSANDS, number)
         elif re.fullmatch(r"[\d,]+\.\d+", number):
@@ -130,6 +132,10 @@ def from_local_time(value: str, timezone: str) -> str:
     if timezone == "UTC":
         return value
     return f"timezone('UTC', timezone({literal(timezone)}, {value}))"
+
+
+def without_zero_fraction(cell: str) -> str:
+    return rf"if(ends_with({cell}, '.0'), regexp_replace({cell}, '^(\d+)\.0$', '\1'), {cell})"
 
 
 def is_rounded_id(cell: str) -> str:

@@ -5,6 +5,7 @@ from datetime import datetime
 FIRST_TIME = datetime(1990, 1, 1)
 LAST_TIME = datetime(2200, 1, 1)
 MAX_LINE_BYTES = 8 << 20
+MAX_GPUS_PER_RECORD = 100_000
 MAX_NODES = 100_000
 MAX_SPAN_YEARS = 10
 

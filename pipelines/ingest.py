@@ -33,6 +33,7 @@ from gpuledger.models.stored.bills import BILL_LINES
 from gpuledger.models.stored.samples import SAMPLES
 from gpuledger.models.stored.sources import SOURCES
 from gpuledger.pipelines.bill_versions import BillVersions
+from gpuledger.pipelines.compaction import merge_small_files
 from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.ingest_result import IngestResult as IngestResult
 from gpuledger.pipelines.new_rows import NewRows
@@ -218,6 +219,8 @@ class _Ingest:
             self._refuse_implausible(table, name)
             if fetch_value(self._connection, f"select count(*) from {name}"):
                 self._add_file(table, f"from {name}")
+        mergeable = [table for table in _SMALL_TABLES if table is not BILL_LINES]
+        merge_small_files(self._store, self._connection, mergeable, self._scratch)
         self._store.collected.update(collected)
         if self._store.live != before or collected:
             self._store.commit(self._scratch)
@@ -305,7 +308,7 @@ class _Ingest:
     def _refuse_implausible(self, table: Table, rows: str) -> None:
         if found := first_implausible(self._connection, table, rows):
             source_id, complaint = found
-            raise GpuledgerError(f"{self._files_by_id[source_id]}: {complaint}. Correct its times.")
+            raise GpuledgerError(f"{self._files_by_id[source_id]}: {complaint}. Correct it.")
 
     def _typed(self, table: Table, query: str, source: Row) -> str:
         labelled = (

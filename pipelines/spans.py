@@ -1,9 +1,9 @@
-"""Finds records whose times cannot be right. A build works through every day of a span."""
+"""Finds records that cannot be right. A build works through each of their days and GPUs."""
 
-from gpuledger.collectors.limits import FIRST_TIME, LAST_TIME, MAX_SPAN_YEARS
+from gpuledger.collectors.limits import FIRST_TIME, LAST_TIME, MAX_GPUS_PER_RECORD, MAX_SPAN_YEARS
 from gpuledger.models.database import Connection, fetch_rows
 from gpuledger.models.schema import Table
-from gpuledger.models.stored.runs import SCHEDULER_WINDOWS
+from gpuledger.models.stored.runs import ATTEMPT_RECORDS, SCHEDULER_WINDOWS
 
 _SPAN_COLUMNS = ("scheduled_at", "started_at", "ended_at", "seen_at")
 _NAMING_COLUMNS = ("run_id", "pod", "resource_id", "reservation_id", "host")
@@ -18,6 +18,8 @@ def is_implausible(table: Table) -> str:
     condition = f"{first} < '{FIRST_TIME}' or {last} > '{LAST_TIME}'"
     if table is not SCHEDULER_WINDOWS:
         condition += f" or date_diff('day', {first}, {last}) > {MAX_SPAN_YEARS * 366}"
+    if table is ATTEMPT_RECORDS:
+        condition += f" or greatest(gpu_count, len(gpu_indices)) > {MAX_GPUS_PER_RECORD}"
     return f"coalesce({condition}, false)"
 
 
@@ -31,7 +33,7 @@ def first_implausible(connection: Connection, table: Table, rows: str) -> tuple[
     for row in fetch_rows(connection, found):
         facts = ", ".join(f"{name} {row[name][:60]}" for name in shown if row[name])
         return row["source_id"], (
-            f"a record ({facts}) lasts over {MAX_SPAN_YEARS} years, or lies outside the years "
-            f"{FIRST_TIME.year} to {LAST_TIME.year - 1}"
+            f"a record ({facts}) lasts over {MAX_SPAN_YEARS} years, lies outside the years "
+            f"{FIRST_TIME.year} to {LAST_TIME.year - 1}, or has over {MAX_GPUS_PER_RECORD:,} GPUs"
         )
     return None

@@ -72,6 +72,7 @@ CASES = {
         "nested too deeply",
     ),
     "nodes.txt": (lambda: SACCT.format(2026, "n[0-99999999999]"), "more than 100,000 nodes"),
+    "gpus.txt": (lambda: SACCT.format(2026, "n1").replace("=1|", "=999999|"), "100,000 GPUs"),
     "ages.txt": (lambda: SACCT.format(2190, "n1"), "lasts over 10 years"),
     "ages.csv": (
         lambda: (

@@ -182,7 +182,7 @@ def test_options_settle_dates_and_amounts_and_can_be_corrected(scenario):
 
 
 def test_a_bill_with_rounded_accounts_is_a_version_of_the_providers_own(scenario):
-    for account in ("1.23457E+10", "12345678901"):
+    for account in ("1.23457E+10", "12345678901.0"):
         ids = {"bill/PayerAccountId": account, "lineItem/UsageAccountId": account}
         scenario.ingest(scenario.write(f"{account}.csv", [{**cur_line(), **ids}]))
     assert scenario.messages.has("a spreadsheet has rounded its account ids")

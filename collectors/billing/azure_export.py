@@ -17,8 +17,8 @@ _FIELDS = (
     Field("period_started_at", "time", ("BillingPeriodStartDate",)),
     # Read only because a month's last day shows whether dates put the day first.
     Field("period_last_day", "time", ("BillingPeriodEndDate",)),
-    Field("billing_account", headers=("BillingAccountId",)),
-    Field("account", headers=("SubscriptionId", "SubscriptionGuid")),
+    Field("billing_account", headers=("BillingAccountId",), is_id=True),
+    Field("account", headers=("SubscriptionId", "SubscriptionGuid"), is_id=True),
     Field("invoice_id"),
     Field("charge_type"),
     Field("category", headers=("MeterCategory",)),

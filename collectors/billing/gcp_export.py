@@ -18,7 +18,7 @@ _FIELDS = (
     Field("started_at", "time", ("usage_start_time",), required=True),
     Field("ended_at", "time", ("usage_end_time",)),
     Field("exported_at", "time", ("export_time",)),
-    Field("invoice_month", headers=("invoice.month",)),
+    Field("invoice_month", headers=("invoice.month",), is_id=True),
     Field("cost_type"),
     Field("billing_account", headers=("billing_account_id",)),
     Field("account", headers=("project.id",)),

@@ -1,6 +1,7 @@
 """The plain runs format: one row per attempt and host."""
 
 from gpuledger.collectors.cells import ENDS_BEFORE_START, Cells, Field, RowRule, not_rounded
+from gpuledger.collectors.limits import MAX_GPUS_PER_RECORD
 from gpuledger.collectors.reader import Reader, Reading
 from gpuledger.models.database import literal
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS, KINDS, OUTCOMES
@@ -11,7 +12,7 @@ _FIELDS = (
     Field("ended_at", "time"),
     Field("outcome", required=True),
     Field("gpu_indices"),
-    Field("gpu_count", "count", limits=(0, 100_000)),
+    Field("gpu_count", "count", limits=(0, MAX_GPUS_PER_RECORD)),
     Field("last_checkpoint_at", "time"),
     *map(Field, ("host", "cluster", "user", "team", "experiment", "sweep", "kind")),
     *map(Field, ("name", "gpu_model")),
