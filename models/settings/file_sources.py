@@ -12,6 +12,9 @@ class FileSource(Source):
     host: Name | None = None
     timezone: Name | None = None
     columns: Name | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    decimal_mark: Literal["point", "comma"] | None = None
+    repeated_hour: Literal["first", "second"] | None = None
 
 
 SOURCES = (FileSource,)
