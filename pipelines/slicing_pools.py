@@ -26,7 +26,9 @@ NO_WORKER_SECONDS = 60.0
 _POLL_SECONDS = 1.0
 
 _MAX_THREADS = 4
-_SHARE_OF_MEMORY = 0.25
+# Besides its readings, each thread keeps about 100 MB of working space.
+_LIMIT_MB_PER_THREAD = 500
+_SHARE_OF_MEMORY = 0.15
 # A reading's four columns, and its share of the slices and of the decoder's buffers.
 _BYTES_PER_READING = 32
 
@@ -57,7 +59,9 @@ def open_pool(settings: Build, progress: Progress) -> Iterator[Pool]:
             cluster = _Cluster(client, settings.scheduler, progress)
             yield Pool(cluster.start, cluster.parts_in_hand, readings // _MAX_THREADS)
         return
-    threads = min(_MAX_THREADS, os.cpu_count() or 1)
+    threads = min(
+        _MAX_THREADS, os.cpu_count() or 1, settings.memory_limit_mb // _LIMIT_MB_PER_THREAD
+    )
     executor = ThreadPoolExecutor(threads)
     try:
         yield Pool(
