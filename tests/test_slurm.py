@@ -47,6 +47,7 @@ def summaries(tmp_path_factory):
         case.job(job_id, 0, 100, gpus=gpus, nodes=node)
         for name, minutes, cells in its_steps:
             case.job(f"{job_id}.{name}", 0, minutes, gpus=gpus, nodes=node, **cells)
+    case.job("other_partition", 0, 100, nodes="f", Partition="old", **usage(0, 0))
     case.job("mig", 0, 100, nodes="a", AllocTRES="gres/gpu:1g.10gb=1,gres/gpu=1")
     case.job("mig.batch", 0, 100, nodes="a", **usage(0))
     uneven = jobstats(c1={"0": 90, "5": 0, "6": 60}, c2={"3": 10})
@@ -65,7 +66,8 @@ def summaries(tmp_path_factory):
         ("summed", 60, 10240),
         ("in_turn", 50, 8192),
         ("zero_on_a_measured_node", 0, None),
-        ("zero_elsewhere", None, None),
+        ("zero_elsewhere", 0, None),
+        ("other_partition", None, None),
         ("zero_with_memory", 0, 8192),
         ("step_not_measured", None, None),
         ("never_set", None, None),
