@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -14,13 +15,26 @@ os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
     WANDB_ERROR_REPORTING="false",
     DO_NOT_TRACK="1",
+    OPENBLAS_NUM_THREADS="1",  # its idle threads spin in each process that imports NumPy
 )
 os.environ.pop("GPULEDGER_HOME", None)
 
-pytest_plugins = ["support.aws"]
+pytest_plugins = ["support.aws", "support.shared_home"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Each file goes whole to one worker. These start first, so that the workers end together.
+_SLOWEST_FILES = ["cli", "faults", "report", "dagster", "properties", "simulated_fleets", "storage"]
+
+
+def pytest_collection_modifyitems(items):
+    rank = {f"test_{name}": number for number, name in enumerate(_SLOWEST_FILES)}
+    items.sort(key=lambda item: rank.get(item.path.stem, len(rank)))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that the large libraries made on import
 
 
 def _need(is_there, what):

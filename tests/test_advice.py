@@ -211,6 +211,6 @@ def test_the_command_ranks_actions_and_reports_on_last_months(fleet):
     april = advise(fleet, "table", "2026-04", "FIXED")
     assert "$72.00      $0.00  fell  Stop an idle g5.2xlarge machine (fixed)" in april
     assert "(unfixed)" not in april
-    assert fleet.cli("advise", "--format", "csv").stdout.startswith("month,kind,team")
+    assert fleet.command("advise", "--format", "csv").stdout.startswith("month,kind,team")
     with pytest.raises(GpuledgerError, match="There are: 2026-03, 2026-04"):
         advise(fleet, "table", "March")

@@ -1,11 +1,15 @@
 import re
+import shutil
 from decimal import Decimal
 
 import pytest
 
 from gpuledger.models.database import connect
 from gpuledger.models.errors import GpuledgerError
-from support.scenario import as_csv, cur_line, focus_line, iso
+from support.few_views import only_views
+from support.scenario import Scenario, as_csv, cur_line, focus_line, iso
+
+_views = only_views()
 
 COSTS = (
     "select charge_type, billed_cost::double, effective_cost::double from billing_lines "
@@ -31,90 +35,82 @@ def test_a_legacy_cur_keeps_leading_zeros_tiny_costs_and_tags(scenario):
     ]
 
 
-@pytest.mark.parametrize(
-    "tags",
-    [
+def test_a_parquet_cur_has_its_own_types(scenario):
+    tag_columns = [
         "map {'user_team': 'vision'} as resource_tags",
         "'vision' as resource_tags_user_team",
         "[{'key': 'user_team', 'value': 'vision'}] as resource_tags",
         "map {'resourceTags/user:team': 'vision', 'accountTag/team': 'all'} as tags",
-    ],
-)
-def test_a_parquet_cur_has_its_own_types(scenario, tags):
-    connect().execute(
-        f"""
-        copy (
-            select timestamptz '2026-03-02 01:00+01' as line_item_usage_start_date,
-                timestamp '2026-03-02 01:00' as line_item_usage_end_date,
-                0.1::double as line_item_unblended_cost, 1.0::double as line_item_usage_amount,
-                'USD' as line_item_currency_code, map {{'instance_type': 'p5.48xlarge'}} as product,
-                {tags}
-        ) to '{scenario.folder}/part-0.snappy.parquet'
-        """
-    )
-    assert scenario.analyze().rows("select day::varchar, team, gpu_hours, cost from ledger") == [
-        ("2026-03-02", "vision", 8, Decimal("0.1"))
     ]
+    for account, tags in enumerate(tag_columns):
+        connect().execute(
+            f"""
+            copy (
+                select timestamptz '2026-03-02 01:00+01' as line_item_usage_start_date,
+                    timestamp '2026-03-02 01:00' as line_item_usage_end_date,
+                    0.1::double as line_item_unblended_cost, 1.0::double as line_item_usage_amount,
+                    'USD' as line_item_currency_code, '{account}' as bill_payer_account_id,
+                    map {{'instance_type': 'p5.48xlarge'}} as product, {tags}
+            ) to '{scenario.folder}/part-{account}.snappy.parquet'
+            """
+        )
+    assert scenario.analyze().rows(
+        "select account, day::varchar, team, gpu_hours, cost from ledger order by account"
+    ) == [(account, "2026-03-02", "vision", 8, Decimal("0.1")) for account in "0123"]
 
 
-def test_reserved_instances_are_amortised(scenario):
+def test_reserved_instances_are_amortised(case):
     arn = {"reservation_reservation_a_r_n": "ri"}
     unused = {
         "reservation_unused_amortized_upfront_fee_for_billing_period": "1",
         "reservation_unused_recurring_fee": "2",
     }
-    scenario.write(
+    case.add(
         "cur.csv",
-        [
-            cur_line(cost="0", type="DiscountedUsage", reservation_effective_cost="5", **arn),
-            cur_line(cost="1000", type="Fee", **arn),
-            cur_line(cost="30", type="RIFee", **unused, **arn),
-        ],
+        cur_line(cost="0", type="DiscountedUsage", reservation_effective_cost="5", **arn),
+        cur_line(cost="1000", type="Fee", **arn),
+        cur_line(cost="30", type="RIFee", **unused, **arn),
     )
-    assert scenario.analyze().rows(COSTS) == [
+    assert case.analyze().rows(COSTS) == [
         ("DiscountedUsage", 0, 5),
         ("Fee", 1000, 0),
         ("RIFee", 30, 3),
     ]
 
 
-def test_only_the_refund_of_a_plans_fee_is_zeroed_with_it(scenario):
+def test_only_the_refund_of_a_plans_fee_is_zeroed_with_it(case):
     refund = {"type": "Refund", "line_item_product_code": "ComputeSavingsPlans"}
     returned = "Refund for one-time fee for Savings Plan ID 1"
-    scenario.write(
+    case.add(
         "cur.csv",
-        [
-            cur_line(cost="1000", type="SavingsPlanUpfrontFee"),
-            cur_line(cost="-1000", line_item_line_item_description=returned, **refund),
-            cur_line(cost="-50", line_item_line_item_description="Enterprise discount", **refund),
-        ],
+        cur_line(cost="1000", type="SavingsPlanUpfrontFee"),
+        cur_line(cost="-1000", line_item_line_item_description=returned, **refund),
+        cur_line(cost="-50", line_item_line_item_description="Enterprise discount", **refund),
     )
-    assert scenario.analyze().rows(COSTS) == [
+    assert case.analyze().rows(COSTS) == [
         ("Refund", -1000, 0),
         ("Refund", -50, -50),
         ("SavingsPlanUpfrontFee", 1000, 0),
     ]
 
 
-def test_net_columns_are_used_and_the_discount_is_not_taken_twice(scenario):
-    scenario.write(
+def test_net_columns_are_used_and_the_discount_is_not_taken_twice(case):
+    case.add(
         "cur.csv",
-        [
-            cur_line(cost="10", line_item_net_unblended_cost="9"),
-            cur_line(cost="4", line_item_net_unblended_cost="0"),
-            cur_line(cost="2", type="Tax"),
-            cur_line(cost="-5", type="EdpDiscount"),
-            cur_line(
-                cost="10",
-                type="SavingsPlanRecurringFee",
-                line_item_net_unblended_cost="9",
-                savings_plan_total_commitment_to_date="10",
-                savings_plan_used_commitment="8",
-                savings_plan_net_recurring_commitment_for_billing_period="9",
-            ),
-        ],
+        cur_line(cost="10", line_item_net_unblended_cost="9"),
+        cur_line(cost="4", line_item_net_unblended_cost="0"),
+        cur_line(cost="2", type="Tax"),
+        cur_line(cost="-5", type="EdpDiscount"),
+        cur_line(
+            cost="10",
+            type="SavingsPlanRecurringFee",
+            line_item_net_unblended_cost="9",
+            savings_plan_total_commitment_to_date="10",
+            savings_plan_used_commitment="8",
+            savings_plan_net_recurring_commitment_for_billing_period="9",
+        ),
     )
-    assert scenario.analyze().rows(COSTS) == [
+    assert case.analyze().rows(COSTS) == [
         ("EdpDiscount", 0, 0),
         ("SavingsPlanRecurringFee", 9, 1.8),
         ("Tax", 2, 2),
@@ -192,6 +188,12 @@ def test_a_bill_with_only_a_header_is_an_empty_ledger(scenario):
     assert scenario.analyze().value("select count(*) from ledger") == 0
 
 
+@pytest.fixture(scope="module")
+def good(tmp_path_factory):
+    scenario = Scenario(tmp_path_factory.mktemp("good"))
+    return scenario.analyze(scenario.write("good.csv", [cur_line()]))
+
+
 @pytest.mark.parametrize(
     ("bad_row", "message"),
     [
@@ -213,8 +215,8 @@ def test_a_bill_with_only_a_header_is_an_empty_ledger(scenario):
         ("2026-03-02T00:00:00Z,USD\n", "line 5: it has 2 cells where there should be 11"),
     ],
 )
-def test_a_bad_cell_refuses_the_delivery_and_changes_nothing(scenario, bad_row, message):
-    scenario.analyze(scenario.write("good.csv", [cur_line()]))
+def test_a_bad_cell_refuses_the_delivery_and_changes_nothing(scenario, good, bad_row, message):
+    shutil.copytree(good.folder.parent, scenario.folder.parent, dirs_exist_ok=True)
     before = scenario.stored_state()
     text = as_csv([cur_line(600, resource="two\nlines")]) + "\n"
     scenario.write(

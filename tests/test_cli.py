@@ -37,13 +37,15 @@ def test_sql_keeps_every_digit_and_text_stays_text(analysed):
     assert rows == [
         {"team": TEAM, "cost": Decimal("12345678.123456789012"), "day": "2026-03-02", "host": None}
     ]
-    lines = list(csv.reader(analysed.cli("sql", query, "--format", "csv").stdout.splitlines()))
+    lines = list(csv.reader(analysed.command("sql", query, "--format", "csv").stdout.splitlines()))
     assert lines[1] == [f"'{TEAM}", "12345678.123456789012", "2026-03-02", ""]
-    assert f"{TEAM}  12345678.123456789012  2026-03-02  NULL" in analysed.cli("sql", query).stdout
+    assert (
+        f"{TEAM}  12345678.123456789012  2026-03-02  NULL" in analysed.command("sql", query).stdout
+    )
 
 
 def test_sql_can_pivot(analysed):
-    result = analysed.cli(
+    result = analysed.command(
         "sql", "pivot ledger on category using sum(gpu_hours) group by month", "--format", "csv"
     )
     assert result.stdout == "month,idle,unobserved\n2026-03,1.0,8.0\n"
@@ -60,19 +62,19 @@ def test_sql_can_pivot(analysed):
     ],
 )
 def test_sql_only_reads(analysed, query):
-    result = analysed.cli("sql", query)
+    result = analysed.command("sql", query)
     assert (result.returncode, "only reads" in result.stderr) == (1, True)
     assert not (analysed.folder.parent / "out.csv").exists()
 
 
 def test_status_lists_what_is_unmatched_with_the_fix(analysed):
-    text = analysed.cli("status").stdout
+    text = analysed.command("status").stdout
     assert re.search(r"Unmatched host: desk\n.*hosts\s+file", text, re.DOTALL)
     assert "Unmatched resource: i-1" in text
 
 
 def test_report_takes_a_month_and_a_folder(analysed):
-    assert analysed.cli("report", "--month", "2026-03", "--out", "march").returncode == 0
+    assert analysed.command("report", "--month", "2026-03", "--out", "march").returncode == 0
     assert "March 2026" in (analysed.folder.parent / "march" / "report.html").read_text()
 
 
@@ -91,19 +93,26 @@ def test_report_takes_a_month_and_a_folder(analysed):
     ],
 )
 def test_a_mistake_gives_a_message_and_no_traceback(analysed, arguments, message):
-    result = analysed.cli(*arguments)
+    result = analysed.command(*arguments)
     assert result.returncode == 1
     assert message in result.stderr
     assert "Traceback" not in result.stderr
 
 
+def test_a_mistake_ends_the_process_with_its_message_alone(analysed):
+    result = analysed.cli("sql", "selec 1")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr.startswith("Error: ")
+    assert "Traceback" not in result.stderr
+
+
 @pytest.mark.parametrize("arguments", [["build"], ["report"], ["sql", "select 1"]])
 def test_an_empty_home_names_the_first_step(scenario, arguments):
-    assert "gpuledger analyze FOLDER" in scenario.cli(*arguments).stderr
+    assert "gpuledger analyze FOLDER" in scenario.command(*arguments).stderr
 
 
 def test_init_writes_valid_examples_and_never_overwrites(scenario):
-    scenario.cli("init")
+    scenario.command("init")
     assert load_settings(scenario.home.settings_file) == Settings()
     uncommented = re.sub(r"(?m)^#(?=\S)", "", scenario.home.settings_file.read_text())
     scenario.settings(uncommented)
@@ -112,7 +121,7 @@ def test_init_writes_valid_examples_and_never_overwrites(scenario):
         Decimal("1.80"),
         Settings().thresholds,
     )
-    assert "left as it is" in scenario.cli("init").stdout
+    assert "left as it is" in scenario.command("init").stdout
     assert scenario.home.settings_file.read_text() == uncommented
 
 
@@ -128,7 +137,7 @@ def test_init_writes_valid_examples_and_never_overwrites(scenario):
 )
 def test_a_wrong_setting_is_named(scenario, text, message):
     scenario.settings(text)
-    assert message in scenario.cli("status").stderr
+    assert message in scenario.command("status").stderr
 
 
 def test_version_and_help_load_nothing_heavy():
@@ -143,7 +152,7 @@ def test_version_and_help_load_nothing_heavy():
 
 
 def test_the_demo_shows_every_kind_of_waste_and_gives_way_to_real_data(scenario):
-    result = scenario.cli("demo")
+    result = scenario.command("demo")
     assert "The ledger equals the bill" in result.stdout
     assert "Warning" not in result.stderr
     assert scenario.rows(

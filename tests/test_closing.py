@@ -5,12 +5,10 @@ import shutil
 from datetime import UTC, datetime
 
 import pytest
-from typer.testing import CliRunner
 
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.views import MARTS
 from gpuledger.pipelines import closing
-from gpuledger.pipelines.cli import app
 from gpuledger.pipelines.closed_books import LIVE_VIEWS, use_closed_books
 from gpuledger.pipelines.closing import close_month
 from gpuledger.pipelines.store import Store
@@ -54,8 +52,7 @@ def close(scenario, month=MARCH, **options):
 
 
 def command(scenario, *arguments):
-    arguments = [*arguments, "--home", str(scenario.home.folder)]
-    return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+    return scenario.command(*arguments).stdout
 
 
 def changes(scenario):

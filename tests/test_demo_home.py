@@ -1,18 +1,29 @@
 """Simulated and real data never share a home, and simulated figures always say what they are."""
 
+import shutil
+from functools import partial
+
 import pytest
 
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.pipelines.demo import exports
 from gpuledger.pipelines.demo.story import tell_story
 from gpuledger.pipelines.report import write_report
+from support.scenario import Scenario
+
+
+@pytest.fixture(scope="module")
+def demo_home(tmp_path_factory):
+    scenario = Scenario(tmp_path_factory.mktemp("demo"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(exports, "tell_story", partial(tell_story, days=2))
+        exports.set_up_demo(scenario.home, 1, scenario.messages)
+    return scenario.analyze(scenario.home.demo_exports).home
 
 
 @pytest.fixture
-def demo(scenario, monkeypatch):
-    monkeypatch.setattr(exports, "tell_story", lambda seed: tell_story(seed, days=2))
-    exports.set_up_demo(scenario.home, 1, scenario.messages)
-    scenario.analyze(scenario.home.demo_exports)
+def demo(scenario, demo_home):
+    shutil.copytree(demo_home.folder, scenario.home.folder)
     scenario.machine(hours=1)
     return scenario
 

@@ -76,7 +76,7 @@ def test_an_explanation_gives_the_rule_the_evidence_and_the_cost(fleet, name, sa
 
 
 def test_an_unknown_id_gets_a_suggestion(fleet):
-    result = fleet.cli("explain", "retyr")
+    result = fleet.command("explain", "retyr")
     assert result.returncode == 1
     assert "Did you mean retry?" in result.stderr
     with pytest.raises(GpuledgerError, match="called nap in 2026-04"):

@@ -7,6 +7,7 @@ step in each way, and kills at 200 random moments.
 import os
 import shutil
 from dataclasses import dataclass
+from functools import cached_property
 from random import Random
 
 import pytest
@@ -44,6 +45,14 @@ class Case:
     before: object
     after: object
     clean: Ending
+
+    @cached_property
+    def records(self):
+        return [record_of(self.before), record_of(self.after)]
+
+    @cached_property
+    def warehouses(self):
+        return [warehouse_of(self.before), warehouse_of(self.after)]
 
 
 @pytest.fixture(scope="module")
@@ -85,9 +94,7 @@ def faults_for(command, kind, clean):
 @pytest.mark.parametrize("command", RANDOM_KILLS)
 def test_a_fault_leaves_the_old_state_or_the_new(cases, command, kind):
     home, case = cases[command]
-    records, warehouses = (
-        [read(folder) for folder in (case.before, case.after)] for read in (record_of, warehouse_of)
-    )
+    records, warehouses = case.records, case.warehouses
     assert records[0] != records[1] or warehouses[0] != warehouses[1]
     faults = faults_for(command, kind, case.clean)
     for fault in faults:

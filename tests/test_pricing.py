@@ -10,11 +10,11 @@ ONE_GPU = {"usage_type": "BoxUsage:g5.xlarge"}
 RATE_CARD = "[[rate_card]]\nper_gpu_hour = 1.80\n"
 
 
-def test_a_dollar_split_in_thirds_is_still_a_dollar(scenario):
-    scenario.add("cur.csv", cur_line(cost="1", **ONE_GPU))
+def test_a_dollar_split_in_thirds_is_still_a_dollar(case):
+    case.add("cur.csv", cur_line(cost="1", **ONE_GPU))
     for number in range(3):
-        scenario.run(number, 20 * number, 20 * number + 20)
-    costs = sorted(cost for (cost,) in scenario.analyze().rows("select cost from ledger"))
+        case.run(number, 20 * number, 20 * number + 20)
+    costs = sorted(cost for (cost,) in case.analyze().rows("select cost from ledger"))
     assert costs == [Decimal("0.333333333333")] * 2 + [Decimal("0.333333333334")]
 
 
@@ -35,69 +35,67 @@ def test_a_bill_alone_gives_spend_by_owner_and_no_waste_figure(scenario):
     ]
 
 
-def test_a_part_hour_is_placed_where_the_machine_was_up(scenario):
-    scenario.add("cur.csv", cur_line(cost="30", amount=0.5, **ONE_GPU))
-    scenario.run("r", 20, 40)
-    assert scenario.analyze().totals("run_id, category") == {
+def test_a_part_hour_is_placed_where_the_machine_was_up(case):
+    case.add("cur.csv", cur_line(cost="30", amount=0.5, **ONE_GPU))
+    case.run("r", 20, 40)
+    assert case.analyze().totals("run_id, category") == {
         ("r", "unobserved"): 20,
         (None, "unobserved"): 10,
     }
 
 
-def test_a_daily_row_is_placed_on_the_hours_that_it_bills(scenario):
-    scenario.add("cur.csv", cur_line(0, DAY, cost="360", amount=6, **ONE_GPU))
-    scenario.samples(120, 240, 90)
-    scenario.samples(900, 1080, 0)
-    assert scenario.analyze().totals() == {"productive": 120, "idle": 180, "unobserved": 60}
+def test_a_daily_row_is_placed_on_the_hours_that_it_bills(case):
+    case.add("cur.csv", cur_line(0, DAY, cost="360", amount=6, **ONE_GPU))
+    case.samples(120, 240, 90)
+    case.samples(900, 1080, 0)
+    assert case.analyze().totals() == {"productive": 120, "idle": 180, "unobserved": 60}
 
 
-def test_a_scheduler_does_not_make_a_stopped_machine_idle(scenario):
-    scenario.add("cur.csv", cur_line(0, DAY, cost="180", amount=3, **ONE_GPU))
-    scenario.job(1, 0, 60)
-    scenario.job(2, 1200, 1260)
-    assert scenario.analyze().totals("run_id, category") == {
+def test_a_scheduler_does_not_make_a_stopped_machine_idle(case):
+    case.add("cur.csv", cur_line(0, DAY, cost="180", amount=3, **ONE_GPU))
+    case.job(1, 0, 60)
+    case.job(2, 1200, 1260)
+    assert case.analyze().totals("run_id, category") == {
         ("1", "unobserved"): 60,
         ("2", "unobserved"): 60,
         (None, "unobserved"): 60,
     }
 
 
-def test_a_spot_machine_and_its_replacement_share_an_hour(scenario):
-    scenario.add(
+def test_a_spot_machine_and_its_replacement_share_an_hour(case):
+    case.add(
         "cur.csv",
         cur_line(0, cost="60", resource="i-old", **ONE_GPU),
         cur_line(60, cost="15", amount=0.25, resource="i-old", **ONE_GPU),
         cur_line(60, cost="60", amount=0.5, resource="i-new", **ONE_GPU),
         cur_line(120, cost="120", resource="i-new", **ONE_GPU),
     )
-    scenario.run("a", 0, 75)
-    scenario.run("b", 90, 180)
-    assert scenario.analyze().totals("resource_id, run_id") == {
+    case.run("a", 0, 75)
+    case.run("b", 90, 180)
+    assert case.analyze().totals("resource_id, run_id") == {
         ("i-old", "a"): 75,
         ("i-new", "b"): 180,
     }
 
 
-def test_lines_that_each_cover_part_of_one_hour_make_it_whole(scenario):
+def test_lines_that_each_cover_part_of_one_hour_make_it_whole(case):
     covered = {"type": "SavingsPlanCoveredUsage", "savings_plan_savings_plan_effective_cost": "2"}
-    scenario.add(
-        "cur.csv", cur_line(amount=0.5, cost="4", **covered), cur_line(amount=0.5, cost="4")
-    )
-    scenario.samples(0, 60, 0, gpus=range(8))
-    assert scenario.analyze().totals() == {"idle": 6}
-    assert scenario.minutes("category") == {"idle": 480}
+    case.add("cur.csv", cur_line(amount=0.5, cost="4", **covered), cur_line(amount=0.5, cost="4"))
+    case.samples(0, 60, 0, gpus=range(8))
+    assert case.analyze().totals() == {"idle": 6}
+    assert case.minutes("category") == {"idle": 480}
 
 
-def test_a_correction_follows_the_seconds_it_corrects_into_its_own_month(scenario):
+def test_a_correction_follows_the_seconds_it_corrects_into_its_own_month(case):
     april = {"BillingPeriodStart": "2026-04-01T00:00:00Z", "ChargeClass": "Correction"}
-    scenario.add(
+    case.add(
         "focus.csv",
         focus_line(BilledCost="60", EffectiveCost="60", ResourceName="node"),
         focus_line(BilledCost="-6", EffectiveCost="-6", ChargeDescription="Price fix", **april),
     )
-    scenario.run("a", 0, 20, "gpu_oom")
-    scenario.run("b", 20, 60)
-    rows = scenario.analyze().rows(
+    case.run("a", 0, 20, "gpu_oom")
+    case.run("b", 20, 60)
+    rows = case.analyze().rows(
         "select day::varchar, run_id, category, gpu_hours, cost from ledger where month = '2026-04'"
     )
     assert rows == [
@@ -106,25 +104,25 @@ def test_a_correction_follows_the_seconds_it_corrects_into_its_own_month(scenari
     ]
 
 
-def test_a_discount_row_with_no_resource_follows_the_machines_of_its_type(scenario):
-    scenario.add(
+def test_a_discount_row_with_no_resource_follows_the_machines_of_its_type(case):
+    case.add(
         "cur.csv",
         cur_line(resource="i-1", cost="10"),
         cur_line(resource="i-2", cost="10"),
         cur_line(0, DAY, type="EdpDiscount", resource="", cost="-2"),
         cur_line(0, DAY, type="Credit", resource="", cost="-5"),
     )
-    assert scenario.analyze().totals("resource_id, category") == {
+    assert case.analyze().totals("resource_id, category") == {
         ("i-1", "unobserved"): 9,
         ("i-2", "unobserved"): 9,
         (None, "non_gpu"): -5,
     }
 
 
-def test_an_unused_plan_is_gpu_waste_in_the_share_that_gpus_used_it(scenario):
+def test_an_unused_plan_is_gpu_waste_in_the_share_that_gpus_used_it(case):
     plan = {"savings_plan_savings_plan_a_r_n": "plan"}
     covered = {"type": "SavingsPlanCoveredUsage", **plan}
-    scenario.add(
+    case.add(
         "cur.csv",
         cur_line(cost="9", savings_plan_savings_plan_effective_cost="6", **covered),
         cur_line(
@@ -145,26 +143,24 @@ def test_an_unused_plan_is_gpu_waste_in_the_share_that_gpus_used_it(scenario):
             **plan,
         ),
     )
-    assert scenario.analyze().totals() == {
+    assert case.analyze().totals() == {
         "unobserved": 6,
         "unused_commitment": 1.5,
         "non_gpu": 2.5,
     }
-    assert scenario.value("select sum(billed_cost) from billing_lines") == 10
+    assert case.value("select sum(billed_cost) from billing_lines") == 10
 
 
-def test_an_unused_reservation_is_spread_over_its_days(scenario):
+def test_an_unused_reservation_is_spread_over_its_days(case):
     fee = {"type": "RIFee", "usage_type": "HeavyUsage:p4d.24xlarge", "resource": ""}
-    scenario.add(
-        "cur.csv", cur_line(0, 30 * DAY, "900", reservation_unused_recurring_fee="300", **fee)
-    )
-    assert scenario.analyze().rows(
-        "select distinct category, cost, count(*) over () from ledger"
-    ) == [("unused_commitment", 10, 30)]
+    case.add("cur.csv", cur_line(0, 30 * DAY, "900", reservation_unused_recurring_fee="300", **fee))
+    assert case.analyze().rows("select distinct category, cost, count(*) over () from ledger") == [
+        ("unused_commitment", 10, 30)
+    ]
 
 
-def test_what_surrounds_a_gpu_machine_is_told_from_its_compute(scenario):
-    scenario.add(
+def test_what_surrounds_a_gpu_machine_is_told_from_its_compute(case):
+    case.add(
         "cur.csv",
         cur_line(cost="8"),
         cur_line(cost="0", usage_type="USE2-Reservation:p4d.24xlarge", resource="cr-1"),
@@ -188,14 +184,14 @@ def test_what_surrounds_a_gpu_machine_is_told_from_its_compute(scenario):
             line_item_operation="EKSPod-EC2",
         ),
     )
-    scenario.analyze()
-    assert scenario.totals() == {
+    case.analyze()
+    assert case.totals() == {
         "unobserved": 8,
         "unused_commitment": 16,
         "overhead": 7,
         "non_gpu": 96,
     }
-    assert scenario.value("select sum(gpu_hours) from ledger") == 8
+    assert case.value("select sum(gpu_hours) from ledger") == 8
 
 
 @pytest.mark.parametrize(
@@ -240,14 +236,14 @@ def test_what_surrounds_a_gpu_machine_is_told_from_its_compute(scenario):
         ),
     ],
 )
-def test_a_gpu_machine_is_found_wherever_the_bill_names_it(scenario, cells, gpu_hours):
-    scenario.add("focus.csv", focus_line(**cells))
-    assert scenario.analyze().rows("select category, gpu_hours from ledger") == [
+def test_a_gpu_machine_is_found_wherever_the_bill_names_it(case, cells, gpu_hours):
+    case.add("focus.csv", focus_line(**cells))
+    assert case.analyze().rows("select category, gpu_hours from ledger") == [
         ("unobserved", gpu_hours)
     ]
 
 
-def test_a_gcp_machines_cores_and_memory_belong_to_its_gpus(scenario):
+def test_a_gcp_machines_cores_and_memory_belong_to_its_gpus(case):
     for description, quantity, unit, cost in [
         ("Nvidia Tesla A100 GPU running in Americas", 2, "hour", "6"),
         ("A2 Instance Core running in Americas", 24, "hour", "1"),
@@ -259,7 +255,7 @@ def test_a_gcp_machines_cores_and_memory_belong_to_its_gpus(scenario):
             "BilledCost": cost,
             "EffectiveCost": cost,
         }
-        scenario.add(
+        case.add(
             "focus.csv",
             focus_line(
                 ProviderName="Google Cloud",
@@ -268,8 +264,8 @@ def test_a_gcp_machines_cores_and_memory_belong_to_its_gpus(scenario):
                 **amounts,
             ),
         )
-    scenario.samples(0, 60, 0, gpus=[0, 1])
-    assert scenario.analyze().rows("select provider, category, gpu_hours, cost from ledger") == [
+    case.samples(0, 60, 0, gpus=[0, 1])
+    assert case.analyze().rows("select provider, category, gpu_hours, cost from ledger") == [
         ("gcp", "idle", 2, 8)
     ]
 
@@ -287,13 +283,13 @@ def test_an_unknown_gpu_type_keeps_its_cost_until_the_catalogue_is_extended(scen
     assert scenario.rows("select gpu_hours, cost from ledger") == [(16, 8)]
 
 
-def test_currencies_are_kept_apart(scenario):
-    scenario.machine(hours=1, host="a")
-    scenario.machine(hours=1, host="b", currency="EUR")
+def test_currencies_are_kept_apart(case):
+    case.machine(hours=1, host="a")
+    case.machine(hours=1, host="b", currency="EUR")
     for host in "ab":
-        scenario.run("r", 0, 60, host=host)
-    assert scenario.analyze().totals("currency") == {"USD": 60, "EUR": 60}
-    assert scenario.rows("select gpu_hours, cost, currency from runs") == [(2, None, None)]
+        case.run("r", 0, 60, host=host)
+    assert case.analyze().totals("currency") == {"USD": 60, "EUR": 60}
+    assert case.rows("select gpu_hours, cost, currency from runs") == [(2, None, None)]
 
 
 def test_hours_past_the_bill_are_estimated_at_the_last_rate_until_it_arrives(scenario):
@@ -314,18 +310,18 @@ def test_nothing_is_estimated_in_a_month_that_is_invoiced(scenario, payer):
     assert scenario.analyze().totals("cost_basis") == {"bill": 5, "none": None}
 
 
-def test_a_run_on_several_teams_machines_is_listed_under_the_team_with_most_of_it(scenario):
+def test_a_run_on_several_teams_machines_is_listed_under_the_team_with_most_of_it(case):
     for host, team, gpus in (("a", "vision", 2), ("b", "vision", 2), ("c", "speech", 3)):
-        scenario.machine(hours=1, gpus=gpus, host=host, team=team)
-        scenario.run("r", 0, 60, host=host, gpu_count=gpus)
-    assert scenario.analyze().totals("team") == {"vision": 240, "speech": 180}
-    assert scenario.rows("select team from runs") == [("vision",)]
+        case.machine(hours=1, gpus=gpus, host=host, team=team)
+        case.run("r", 0, 60, host=host, gpu_count=gpus)
+    assert case.analyze().totals("team") == {"vision": 240, "speech": 180}
+    assert case.rows("select team from runs") == [("vision",)]
 
 
-def test_a_machine_that_looked_free_is_estimated_at_its_list_price(scenario):
-    scenario.add("cur.csv", cur_line(cost="0", **ONE_GPU))
-    scenario.samples(0, 120, 0)
-    assert scenario.analyze().totals("cost_basis") == {"bill": 0, "estimate": 1.006}
+def test_a_machine_that_looked_free_is_estimated_at_its_list_price(case):
+    case.add("cur.csv", cur_line(cost="0", **ONE_GPU))
+    case.samples(0, 120, 0)
+    assert case.analyze().totals("cost_basis") == {"bill": 0, "estimate": 1.006}
 
 
 def test_the_first_rate_card_entry_that_fits_prices_owned_hardware(scenario):
@@ -370,10 +366,8 @@ def test_an_unmatched_host_gets_no_general_rate_while_a_billed_machine_is_unmatc
     ]
 
 
-def test_two_charges_for_one_machine_and_period_buy_its_hours_once(scenario):
-    scenario.machine(hours=1)
-    scenario.machine(hours=1, cost=5)
-    scenario.samples(0, 60, 0)
-    assert scenario.analyze().rows("select category, gpu_hours, cost from ledger") == [
-        ("idle", 1, 65)
-    ]
+def test_two_charges_for_one_machine_and_period_buy_its_hours_once(case):
+    case.machine(hours=1)
+    case.machine(hours=1, cost=5)
+    case.samples(0, 60, 0)
+    assert case.analyze().rows("select category, gpu_hours, cost from ledger") == [("idle", 1, 65)]

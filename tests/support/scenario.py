@@ -9,13 +9,18 @@ import json
 import subprocess
 import sys
 from collections import defaultdict
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from datetime import datetime, timedelta
+from unittest.mock import patch
+
+import pytest
 
 from gpuledger.collectors.collector import Batch, Rows
 from gpuledger.collectors.reader import ReadOptions
 from gpuledger.models.settings import load_settings
 from gpuledger.models.stored import STORED_TABLES
 from gpuledger.pipelines.build import build
+from gpuledger.pipelines.cli import main
 from gpuledger.pipelines.collect import collect
 from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.ingest import ingest, store_batch
@@ -105,24 +110,11 @@ class Messages(Progress):
         return any(text in message for message in self.notes + self.warnings)
 
 
-class Scenario:
-    def __init__(self, folder):
-        self.folder = folder / "exports"
-        self.folder.mkdir(parents=True)
-        self.home = Home.at(folder / "home")
-        self.messages = Messages()
+class Inputs:
+    """Rows for the files that are to be written."""
+
+    def __init__(self):
         self._rows = defaultdict(list)
-
-    def write(self, name, content):
-        path = self.folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        content = as_csv(content) if isinstance(content, list) else content
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    def settings(self, text):
-        self.home.folder.mkdir(exist_ok=True)
-        self.home.own_settings_file.write_text(text)
 
     def add(self, file_name, *rows):
         self._rows[file_name] += rows
@@ -168,6 +160,47 @@ class Scenario:
                 self.add("samples.csv", {**row, **cells})
             minute += every
 
+
+class Queries:
+    """Short ways to ask, for a class that has `rows`."""
+
+    def value(self, query):
+        ((value,),) = self.rows(query)
+        return value
+
+    def totals(self, by="category", where="true", of="cost"):
+        """Sums from the ledger, to six places, keyed by one column or a tuple of them."""
+        rows = self.rows(f"select {by}, sum({of}) from ledger where {where} group by all")
+        return {
+            (row[0] if len(row) == 2 else row[:-1]): None
+            if row[-1] is None
+            else round(float(row[-1]), 6)
+            for row in rows
+        }
+
+    def minutes(self, by="reason", where="true"):
+        return self.totals(by, where, of="gpu_hours * 60")
+
+
+class Scenario(Inputs, Queries):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder / "exports"
+        self.folder.mkdir(parents=True)
+        self.home = Home.at(folder / "home")
+        self.messages = Messages()
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        content = as_csv(content) if isinstance(content, list) else content
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def settings(self, text):
+        self.home.folder.mkdir(exist_ok=True)
+        self.home.own_settings_file.write_text(text)
+
     def write_rows(self):
         for name, rows in self._rows.items():
             self.write(name, as_csv(rows, delimiter="|" if name.endswith(".txt") else ","))
@@ -204,26 +237,28 @@ class Scenario:
         with open_warehouse(self.home) as warehouse:
             return warehouse.execute(query).fetchall()
 
-    def value(self, query):
-        ((value,),) = self.rows(query)
-        return value
-
-    def totals(self, by="category", where="true", of="cost"):
-        """Sums from the ledger, to six places, keyed by one column or a tuple of them."""
-        rows = self.rows(f"select {by}, sum({of}) from ledger where {where} group by all")
-        return {
-            (row[0] if len(row) == 2 else row[:-1]): None
-            if row[-1] is None
-            else round(float(row[-1]), 6)
-            for row in rows
-        }
-
-    def minutes(self, by="reason", where="true"):
-        return self.totals(by, where, of="gpu_hours * 60")
-
     def stored_state(self):
         files = [*self.home.data.rglob("*.*"), *self.home.folder.glob("*.duckdb")]
         return {path: path.read_bytes() for path in files}
+
+    def command(self, *arguments):
+        """As `cli`, but in this process, which saves seconds of imports."""
+        self.write_rows()
+        argv = ["gpuledger", *map(str, arguments), "--home", str(self.home.folder)]
+        with (
+            patch.object(sys, "argv", argv),
+            patch.object(sys, "excepthook"),  # typer replaces it
+            chdir(self.folder.parent),
+            redirect_stdout(io.StringIO()) as stdout,
+            redirect_stderr(io.StringIO()) as stderr,
+            pytest.raises(SystemExit) as ending,
+        ):
+            main()
+        code = ending.value.code or 0
+        if isinstance(code, str):
+            print(code, file=stderr)
+            code = 1
+        return subprocess.CompletedProcess(argv, code, stdout.getvalue(), stderr.getvalue())
 
     def cli(self, *arguments, **options):
         self.write_rows()
