@@ -30,9 +30,9 @@ def build_week(bench: Bench) -> Iterator[Comparison]:
     yield Comparison("build of 7 days", full, "a bare scan", bare_scan(home), 6)
     again = gpuledger("build", "--home", home, repeats=3)
     yield Comparison("build with nothing new", again, "a full build", full, 0.25)
-    (home / "gpuledger.toml").write_text("[build]\nmemory_limit_mb = 500\n")
+    (home / "gpuledger.toml").write_text("[build]\nmemory_limit_mb = 600\n")
     limited = gpuledger("build", "--full", "--home", home)
-    yield Comparison("build with memory_limit_mb = 500", limited, "the default", full)
+    yield Comparison("build with memory_limit_mb = 600", limited, "the default", full)
 
 
 def new_day(bench: Bench) -> Iterator[Comparison]:

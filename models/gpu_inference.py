@@ -64,7 +64,11 @@ def infer_gpus(connection: Connection) -> None:
                 gpus.append(gpu)
                 shares.append(slices * claim.gpu_share)
     types = {"claim_id": "BIGINT", "gpu_index": "INTEGER", "share": "DOUBLE"}
-    columns = {"claim_id": claim_ids, "gpu_index": gpus, "share": shares}
+    columns: dict[str, Sequence[float]] = {
+        "claim_id": claim_ids,
+        "gpu_index": gpus,
+        "share": shares,
+    }
     create_table_of_columns(connection, "inferred_gpus", types, columns)
 
 

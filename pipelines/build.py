@@ -35,8 +35,9 @@ _OPTIMIZERS = [
 ]
 # Below this, threads and batches cost more than they save.
 SMALL_HOME_BYTES = 1_000_000
-# The rest is for Python, the libraries, and what DuckDB does not count.
-_DUCKDB_SHARE_OF_MEMORY = 0.5
+_LIBRARIES_MB = 250
+# DuckDB does not count all that it holds.
+_DUCKDB_SHARE_OF_THE_REST = 0.65
 _MB_PER_THREAD = 180
 
 
@@ -130,7 +131,7 @@ def _tune(connection: Connection, store: Store, settings: Settings) -> None:
             )
         ],
     )
-    memory_mb = round(settings.build.memory_limit_mb * _DUCKDB_SHARE_OF_MEMORY)
+    memory_mb = round((settings.build.memory_limit_mb - _LIBRARIES_MB) * _DUCKDB_SHARE_OF_THE_REST)
     most_threads = 1 if _is_small(store) else max(1, memory_mb // _MB_PER_THREAD)
     threads = min(most_threads, fetch_value(connection, "select current_setting('threads')"))
     connection.execute(
