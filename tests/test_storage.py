@@ -14,7 +14,10 @@ from gpuledger.models.database import connect
 from gpuledger.models.errors import CheckFailedError, GpuledgerError
 from gpuledger.models.views import MARTS, VIEWS
 from gpuledger.pipelines.home import Home
+from support.few_views import only_views
 from support.scenario import DAY, Messages
+
+_views = only_views()
 
 
 @pytest.fixture
@@ -114,7 +117,11 @@ def test_a_moved_home_still_answers_and_a_build_repairs_its_paths(built, tmp_pat
     assert client.execute("select count(*) from w.samples").fetchall() == [(120,)]
 
 
-def test_the_warehouse_file_alone_serves_every_view_but_samples_with_comments(built, tmp_path):
+def test_the_warehouse_file_alone_serves_every_view_but_samples_with_comments(
+    built, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("gpuledger.pipelines.warehouse.MARTS", MARTS)
+    built.build(full=True)
     copy = shutil.copy(built.home.warehouse, tmp_path / "sent.duckdb")
     shutil.rmtree(built.home.folder)
     client = connect().execute(f"attach '{copy}' as sent (read_only)")
