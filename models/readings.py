@@ -216,8 +216,9 @@ def _usual_interval(keys: Array, rows: Array) -> Array:
     """
     around = keys.take(rows[:, None] + np.arange(-NEIGHBOUR_GAPS, NEIGHBOUR_GAPS + 2), mode="clip")
     gaps = np.diff(around)
-    is_own = around[:, 1:] // KEYS_PER_SERIES == keys[rows, None] // KEYS_PER_SERIES
-    counts = is_own & (gaps > 0) & (gaps < _NO_GAP)
+    # A day's margin reaches only so far. Other series are further off still.
+    is_near = np.abs(around - keys[rows, None]) <= LONGEST_HOLD_MS
+    counts = is_near[:, :-1] & is_near[:, 1:] & (gaps > 0)
     gaps = np.sort(np.where(counts, gaps, _NO_GAP))
     median = gaps[np.arange(len(rows)), (counts.sum(axis=1) - 1) // 2]
     return np.where(median == _NO_GAP, LONE_INTERVAL_MS, median)

@@ -95,8 +95,11 @@ class SliceRules:
 
     @property
     def margin_ms(self) -> int:
-        """How far into each neighbouring day a streak must be followed to know it is long."""
-        return max(self.quiet_streak_ms, self.hung_streak_ms) + LONGEST_HOLD_MS
+        """How far into each neighbouring day a streak must be followed to know it is long.
+
+        Beyond that lie the reading that holds into it, and those that give that one's interval.
+        """
+        return max(self.quiet_streak_ms, self.hung_streak_ms) + 2 * LONGEST_HOLD_MS
 
     def window_ms(self, day_start_ms: int) -> tuple[int, int]:
         return day_start_ms - self.margin_ms, day_start_ms + DAY_MS + self.margin_ms

@@ -71,11 +71,11 @@ def _from_best_source(readings, rules, near_idle_w):
 
 
 def _usual_intervals(times):
-    gaps = [later - earlier for earlier, later in pairwise(times)]
-    return [
-        median_low([g for g in gaps[max(0, i - 4) : i + 5] if g <= LONGEST_HOLD] or [1000])
-        for i in range(len(times))
-    ]
+    def usual(i):
+        near = [at for at in times[max(0, i - 4) : i + 6] if abs(at - times[i]) <= LONGEST_HOLD]
+        return median_low([later - earlier for earlier, later in pairwise(near)] or [1000])
+
+    return [usual(i) for i in range(len(times))]
 
 
 def _util_bp(reading):
