@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 
 from filelock import FileLock
@@ -80,7 +80,9 @@ def collect(
 
 def _batches(home: Home, source: Source, pull: Pull) -> Iterator[Batch]:
     if isinstance(source, FileSource):
-        options = ReadOptions(source.host, source.timezone, source.columns)
+        options = ReadOptions(
+            **source.model_dump(include={each.name for each in fields(ReadOptions)})
+        )
         return iter([Batch(files_under(home, [pull.path(source.path)]), options=options)])
     (collector,) = (each for each in COLLECTORS if each.settings_type is type(source))
     return collector.pull(source, pull)
