@@ -289,7 +289,7 @@ FILE_FORMATS = [
     *(kubernetes_json, kubernetes_yaml, prometheus_answer, dcgm_scrape, spool_segment),
     *(wandb_folder, wandb_records, sacct_text, sacct_with_jobstats, sacct_json),
     *(aws_manifest, aws_cur, focus, gcp_export, azure_export, nvidia_smi),
-    *(plain_costs, plain_runs, plain_samples, plain_hosts, capacity_blocks),
+    *(plain_costs, plain_runs, plain_samples, plain_hosts, capacity_blocks, aws_cur_parquet),
 ]
 
 MODEL_CONFIG = _json(
