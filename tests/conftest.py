@@ -25,7 +25,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # Each file goes whole to one worker. These start first, so that the workers end together.
-_SLOWEST_FILES = ["cli", "faults", "report", "dagster", "properties", "simulated_fleets", "storage"]
+_SLOWEST_FILES = ["dagster", "cli", "faults", "report", "properties", "simulated_fleets", "dask"]
 
 
 def pytest_collection_modifyitems(items):

@@ -152,7 +152,7 @@ def test_version_and_help_load_nothing_heavy():
 
 
 def test_the_demo_shows_every_kind_of_waste_and_gives_way_to_real_data(scenario):
-    result = scenario.command("demo")
+    result = scenario.cli("demo")
     assert "The ledger equals the bill" in result.stdout
     assert "Warning" not in result.stderr
     assert scenario.rows(

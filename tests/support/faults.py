@@ -12,8 +12,10 @@ from dataclasses import dataclass
 
 _WRITES = {"os.rename", "os.remove", "os.mkdir", "os.utime", "os.chmod", "open", "os.fsync"}
 _PROCESSES = multiprocessing.get_context("forkserver")
+# Each child would import these again. DuckDB loads pandas, and the main module loads pytest.
 _PROCESSES.set_forkserver_preload(
     [f"gpuledger.pipelines.{name}" for name in ("cli", "console", "ingest", "closing")]
+    + ["pandas", "pytest"]
 )
 
 
