@@ -111,17 +111,15 @@ class BillVersions:
         if mode == "add" or not delivery:
             return kept + delivery
 
-        overlapping = self._overlap_of_each(neighbours, delivery)
         # A manifest vouches for a whole month, so whatever else covers its accounts is a rival.
-        rivals = [
+        covered = [
             part
             for part in neighbours
-            if (
-                (_is_listed([part]) or _is_listed(delivery))
-                and any(map(part.shares_accounts, delivery))
-            )
-            or part in overlapping
+            if _is_listed([part, *delivery]) and any(map(part.shares_accounts, delivery))
         ]
+        unsure = [part for part in neighbours if part not in covered]
+        overlapping = self._overlap_of_each(unsure, delivery)
+        rivals = [part for part in neighbours if part in covered or part in overlapping]
         rivals += self._versions_under_other_accounts(delivery, kept, progress)
         if not rivals:
             if neighbours:
