@@ -169,7 +169,7 @@
 #let draw-columns(chart, width) = {
   let (height, headroom) = (98pt, 10pt)
   let margin = 6pt + calc.max(..chart.ticks.map(tick => measure(tick.last()).width))
-  let slot = (width - margin - 8pt) / chart.labels.len()
+  let slot = calc.max(1pt, width - margin - 8pt) / chart.labels.len()
   let thickness = calc.min(0.72 * slot, 60pt)
   let level(share) = headroom + height * (1 - share)
   let fits(texts) = calc.ceil((calc.max(0pt, ..texts.map(words => measure(words).width)) + 6pt) / slot)
