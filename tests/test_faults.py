@@ -21,7 +21,7 @@ from support.faults import Ending, Fault, run_command
 from support.scenario import DAY, Scenario
 
 ALL_FAULTS = bool(os.environ.get("ALL_FAULTS"))
-RANDOM_KILLS = {"ingest": 80, "build": 60, "close": 60}
+RANDOM_KILLS = {"ingest": 130, "build": 45, "close": 25}
 
 
 def record_of(folder):
