@@ -159,7 +159,9 @@ class Cells:
     def skip_bad_rows(self) -> None:
         count, first = self._bad_rows()
         if count:
-            self._reading.connection.execute("delete from present_cells where problem is not null")
+            self._reading.connection.execute(
+                f"create or replace temp view cells as {self._all_cells} where problem is null"
+            )
             rows = "1 bad row, at" if count == 1 else f"{count:,} bad rows, the first at"
             self._reading.skip_rows(count, f"{rows} {first}")
         self._reading.rows_read = self.count()
@@ -288,20 +290,15 @@ class Cells:
             for field in self._fields
             if not self.has(field.name)
         ]
-        self._reading.connection.execute(
-            f"""
-            drop table if exists reject_errors;
-            drop table if exists reject_scans;
-            create or replace temp table present_cells as
+        query = f"""
             select record, {", ".join(kept)}, case {problems} end as problem
             from (
                 select *, {", ".join(typed + absent)}
                 from (select *{plain} from ({self._text_sql})) {joins}
-            );
-            create or replace temp view cells as select {", ".join(["*", *absent])}
-            from present_cells
-            """
-        )
+            )
+        """
+        self._all_cells = f"select {', '.join(['*', *absent])} from {self._rows.keep(query)}"
+        self._reading.connection.execute(f"create or replace temp view cells as {self._all_cells}")
 
     def _value(self, field: Field) -> str:
         raw = f"plain_{field.name}" if field.name in self._rewritten else _raw(field.name)

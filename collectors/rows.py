@@ -1,6 +1,7 @@
 """A Parquet, JSON Lines or delimited file as SQL rows with columns `c0`, `c1` and so on."""
 
 import csv
+import uuid
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ from gpuledger.collectors.limits import MAX_LINE_BYTES
 from gpuledger.collectors.reader import Reading
 from gpuledger.models.database import fetch_value, file_literal, literal, read_parquet
 
+_LARGE_FILE_BYTES = 16 << 20
 # Left alone, each thread's buffer would be 16 times the longest line.
 _LINE_LIMIT = f"max_line_size = {MAX_LINE_BYTES}, buffer_size = {MAX_LINE_BYTES}"
 
@@ -28,6 +30,21 @@ class Rows:
             self.sql = self._json_lines()
         else:
             self.sql = self._delimited()
+
+    def keep(self, query: str) -> str:
+        """Runs a query over `sql`, and returns SQL for the table that it gave."""
+        connection = self._reading.connection
+        connection.execute("drop table if exists reject_errors; drop table if exists reject_scans")
+        if self._path.stat().st_size < _LARGE_FILE_BYTES:
+            connection.execute(f"create or replace temp table kept_rows as {query}")
+            return "kept_rows"
+        # A table in memory repeats each row's text, and would soon spill. Parquet has dictionaries.
+        path = self._path.with_name(f"{uuid.uuid4().hex}.parquet")
+        connection.execute(
+            f"copy ({query}) to {literal(path)} "
+            "(format parquet, row_group_size 32768, write_bloom_filter false)"
+        )
+        return read_parquet([path])
 
     def place_of(self, record: int) -> str:
         if self._container == "parquet":

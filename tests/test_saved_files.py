@@ -13,6 +13,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from gpuledger.collectors import rows
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.stored.bills import BILL_LINES
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS
@@ -169,6 +170,16 @@ def test_the_rest_of_a_semicolon_file_settles_what_a_point_means(scenario, other
     assert stored(scenario, BILL_LINES, "sum(billed_cost)") == [(Decimal(total),)]
 
 
+def test_a_large_file_goes_through_the_disk_to_the_same_rows(scenario, monkeypatch):
+    monkeypatch.setattr(rows, "_LARGE_FILE_BYTES", 0)
+    scenario.write("costs.csv", FORMS["day first"])
+    scenario.write("s.csv", "ts,host,gpu_index,util_pct\n2026-03-01,a,0,101\n2026-03-01,b,0,5\n")
+    scenario.ingest()
+    assert stored(scenario, BILL_LINES, "billed_cost, ended_at") == [(Decimal("1234.5"), TIMES[1])]
+    assert stored(scenario, SAMPLES, "host, util_pct") == [("b", 5)]
+    assert scenario.messages.has("line 2, column util_pct: '101'")
+
+
 def test_options_settle_dates_and_amounts_and_can_be_corrected(scenario):
     times = {"started_at": "03/04/2026", "ended_at": "04/04/2026"}
     scenario.write("costs.csv", [{**ROW, **times, "cost": "(1,234)"}])
@@ -200,13 +211,13 @@ def test_a_log_in_order_settles_the_hour_that_clocks_repeat(scenario):
         "begins": range(60, 160, 20),
         "unclear": [20, 40],
     }
-    rows = [
+    readings = [
         {"ts": NIGHT + timedelta(minutes=minute + (120 if minute < 60 else 60)), "host": host}
         | {"gpu_index": 0, "util_pct": 50, "power_w": minute + 100}
         for host, minutes in minutes_by_host.items()
         for minute in minutes
     ]
-    scenario.write("samples.csv", rows)
+    scenario.write("samples.csv", readings)
     late_minutes = f"date_diff('minute', timestamp '{NIGHT}', ts) - power_w + 100, count(*)"
     assert scenario.ingest(timezone="Europe/Oslo").rows_skipped == 2
     assert scenario.messages.has("came twice in Europe/Oslo")
