@@ -105,12 +105,9 @@ class Client:
     ca_file: str | None = None
     timeout_seconds: float = 120.0
 
-    def get_json(self, path: str, params: Mapping[str, Any] | None = None) -> Any:
-        return with_retries(lambda: self._json("GET", path, params=params))
-
     def post_json(self, path: str, body: Any) -> Any:
         """It may be sent twice, so it must change nothing."""
-        return with_retries(lambda: self._json("POST", path, json=body))
+        return with_retries(lambda: self._post_json(path, body))
 
     def get_bytes(self, path: str, params: Mapping[str, Any] | None = None) -> bytes:
         return with_retries(lambda: self._send("GET", path, params=params).content)
@@ -126,8 +123,8 @@ class Client:
             return path
         return f"{self.base_url.rstrip('/')}/{path.lstrip('/')}" if path else self.base_url
 
-    def _json(self, method: str, path: str, **arguments: Any) -> Any:
-        reply = self._send(method, path, **arguments)
+    def _post_json(self, path: str, body: Any) -> Any:
+        reply = self._send("POST", path, json=body)
         try:
             return parse_json(reply.content)
         except ValueError:

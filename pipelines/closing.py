@@ -14,7 +14,7 @@ from gpuledger.models.stored.closings import CLOSED_ENTRIES, CLOSINGS
 from gpuledger.models.stored.sources import SOURCES
 from gpuledger.pipelines.build import build
 from gpuledger.pipelines.closed_books import snapshot_views
-from gpuledger.pipelines.freshness import fingerprint_of, is_up_to_date
+from gpuledger.pipelines.freshness import fingerprint_of
 from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.query import run_query
@@ -57,17 +57,13 @@ def close_month(
     return revision
 
 
-def write_restatements(
-    home: Home, month: str | None, output_format: str, progress: Progress, out: TextIO
-) -> None:
+def write_restatements(home: Home, month: str | None, output_format: str, out: TextIO) -> None:
     if month is not None:
         _check_month(month)
     scope = f"where month = {literal(month)}" if month else ""
     with open_warehouse(home) as warehouse:
         closed = fetch_value(warehouse, f"select count(*) from closed_months {scope}")
         changes = fetch_rows(warehouse, f"from restatements {scope}")
-    if not is_up_to_date(home):
-        progress.warn("The warehouse is behind the data or the settings. Run `gpuledger build`.")
     if output_format != "table":
         run_query(home, f"from restatements {scope}", output_format, out)
     elif changes:

@@ -11,7 +11,12 @@ import typer
 
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.preflight.job import Attention, Job, Method, Precision, Sharding
-from gpuledger.pipelines.commands.options import HomeOption, OutputFormat, console_progress
+from gpuledger.pipelines.commands.options import (
+    HomeOption,
+    OutputFormat,
+    console_progress,
+    warn_if_behind,
+)
 from gpuledger.pipelines.home import Home
 
 app = typer.Typer()
@@ -41,13 +46,9 @@ def advise(
 ) -> None:
     """Rank what to change, with the evidence and the monthly saving."""
     from gpuledger.pipelines.advise import write_advice
-    from gpuledger.pipelines.freshness import is_up_to_date
 
     place = Home.at(home or context.obj)
-    if place.warehouse.exists() and not is_up_to_date(place):
-        console_progress().warn(
-            "The warehouse is behind the data or the settings. Run `gpuledger build`."
-        )
+    warn_if_behind(place)
     write_advice(place, month, team, output_format, sys.stdout)
 
 

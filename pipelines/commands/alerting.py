@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from gpuledger.models.errors import GpuledgerError
-from gpuledger.pipelines.commands.options import HomeOption, console_progress
+from gpuledger.pipelines.commands.options import HomeOption, console_progress, warn_if_behind
 from gpuledger.pipelines.home import Home
 
 app = typer.Typer()
@@ -36,7 +36,6 @@ def alerts(
 ) -> None:
     """List what needs attention, and send what is new to each team."""
     from gpuledger.pipelines.alerts import delivery
-    from gpuledger.pipelines.freshness import is_up_to_date
     from gpuledger.reports import alert_messages
     from gpuledger.reports.formats import counted
 
@@ -47,8 +46,7 @@ def alerts(
             raise GpuledgerError("--snooze cannot go with --dry-run, --as-of or --since.")
         print(f"Snoozed {snooze} until {delivery.snooze(place, snooze, days)}.")
         return
-    if place.warehouse.exists() and not is_up_to_date(place):
-        progress.warn("The warehouse is behind the data or the settings. Run `gpuledger build`.")
+    warn_if_behind(place)
     is_json = output_format == AlertFormat.json
     write = alert_messages.write_as_json if is_json else alert_messages.write_text
     if dry_run or is_replay:

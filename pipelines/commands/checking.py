@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gpuledger.models.errors import GpuledgerError
-from gpuledger.pipelines.commands.options import HomeOption, console_progress
+from gpuledger.pipelines.commands.options import HomeOption, console_progress, warn_if_behind
 from gpuledger.pipelines.home import Home
 
 app = typer.Typer()
@@ -20,14 +20,13 @@ def check(
     home: HomeOption = None,
 ) -> None:
     """Run the data-quality checks on the warehouse."""
-    from gpuledger.pipelines.freshness import is_up_to_date
     from gpuledger.pipelines.quality.gate import build_if_sound, check_published
     from gpuledger.reports.formats import counted
     from gpuledger.reports.query_results import printable
 
     place, progress = Home.at(home or context.obj), console_progress()
-    if not build and place.warehouse.exists() and not is_up_to_date(place):
-        progress.warn("The warehouse is behind the data or the settings. Add --build.")
+    if not build:
+        warn_if_behind(place, "Add --build.")
     verdict = build_if_sound(place, progress) if build else check_published(place)
     troubled = sorted(
         (each for each in verdict.outcomes if each.problems), key=lambda each: not each.blocks

@@ -5,7 +5,13 @@ from typing import Annotated
 
 import typer
 
-from gpuledger.pipelines.commands.options import HomeOption, Month, OutputFormat, console_progress
+from gpuledger.pipelines.commands.options import (
+    HomeOption,
+    Month,
+    OutputFormat,
+    console_progress,
+    warn_if_behind,
+)
 from gpuledger.pipelines.home import Home
 
 app = typer.Typer()
@@ -37,4 +43,5 @@ def restatements(
     from gpuledger.pipelines.closing import write_restatements
 
     place = Home.at(home or context.obj)
-    write_restatements(place, month, output_format, console_progress(), sys.stdout)
+    warn_if_behind(place)
+    write_restatements(place, month, output_format, sys.stdout)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gpuledger.pipelines.commands.options import HomeOption, Month, console_progress
+from gpuledger.pipelines.commands.options import HomeOption, Month, warn_if_behind
 from gpuledger.pipelines.home import Home
 
 app = typer.Typer()
@@ -20,7 +20,6 @@ def explain(
     home: HomeOption = None,
 ) -> None:
     """Show a run's or machine's timeline, verdicts, evidence and cost."""
-    from gpuledger.pipelines.freshness import is_up_to_date
     from gpuledger.pipelines.report import check_month
     from gpuledger.pipelines.warehouse import open_warehouse
     from gpuledger.reports import explanation
@@ -29,8 +28,5 @@ def explain(
     place = Home.at(home or context.obj)
     with open_warehouse(place) as warehouse:
         text = explanation.explain(warehouse, name, month)
-    if not is_up_to_date(place):
-        console_progress().warn(
-            "The warehouse is behind the data or the settings. Run `gpuledger build`."
-        )
+    warn_if_behind(place)
     print(text)

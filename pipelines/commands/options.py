@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpuledger.pipelines.home import Home
+
 if TYPE_CHECKING:
     from gpuledger.pipelines.console import ConsoleProgress
 
@@ -36,3 +38,10 @@ def console_progress() -> "ConsoleProgress":
     from gpuledger.pipelines.console import ConsoleProgress
 
     return ConsoleProgress()
+
+
+def warn_if_behind(home: Home, remedy: str = "Run `gpuledger build`.") -> None:
+    from gpuledger.pipelines.freshness import is_up_to_date
+
+    if home.warehouse.exists() and not is_up_to_date(home):
+        console_progress().warn(f"The warehouse is behind the data or the settings. {remedy}")

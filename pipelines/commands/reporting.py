@@ -5,7 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuledger.pipelines.commands.options import HomeOption, Month, Out, console_progress
+from gpuledger.pipelines.commands.options import (
+    HomeOption,
+    Month,
+    Out,
+    console_progress,
+    warn_if_behind,
+)
 from gpuledger.pipelines.home import Home
 
 if TYPE_CHECKING:
@@ -26,11 +32,9 @@ def report(
     home: HomeOption = None,
 ) -> None:
     """Write report.html, report.pdf, chargeback.csv and the teams' pages."""
-    from gpuledger.pipelines.freshness import is_up_to_date
 
     place, progress = Home.at(home or context.obj), console_progress()
-    if place.warehouse.exists() and not is_up_to_date(place):
-        progress.warn("The warehouse is behind the data or the settings. Run `gpuledger build`.")
+    warn_if_behind(place)
     report_and_summarise(place, month, out, progress, revision=revision)
 
 
