@@ -9,13 +9,13 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.lineage import all_models
 from gpuledger.models.parameters.closings import rule_digests
 from gpuledger.models.settings import Settings, load_settings
-from gpuledger.models.settings.finance import is_month
 from gpuledger.models.stored.closings import CLOSED_ENTRIES, CLOSINGS
 from gpuledger.models.stored.sources import SOURCES
 from gpuledger.pipelines.build import build
 from gpuledger.pipelines.closed_books import snapshot_views
 from gpuledger.pipelines.freshness import fingerprint_of
 from gpuledger.pipelines.home import Home
+from gpuledger.pipelines.months import check_month
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.query import run_query
 from gpuledger.pipelines.store import Store, write_parquet
@@ -29,7 +29,7 @@ def close_month(
 ) -> int:
     """Returns the revision. The record gains all of the snapshot or none of it."""
     now = now or datetime.now(UTC)
-    _check_month(month)
+    check_month(month)
     if month >= f"{now:%Y-%m}" and not early:
         raise GpuledgerError(
             f"{month} is not over, so nothing was closed. To close it all the same, add --early."
@@ -58,8 +58,7 @@ def close_month(
 
 
 def write_restatements(home: Home, month: str | None, output_format: str, out: TextIO) -> None:
-    if month is not None:
-        _check_month(month)
+    check_month(month)
     scope = f"where month = {literal(month)}" if month else ""
     with open_warehouse(home) as warehouse:
         closed = fetch_value(warehouse, f"select count(*) from closed_months {scope}")
@@ -73,11 +72,6 @@ def write_restatements(home: Home, month: str | None, output_format: str, out: T
     else:
         state = f"{month} is not closed" if month else "No month is closed"
         out.write(f"{state}. `gpuledger close {month or 'YYYY-MM'}` freezes a month.\n")
-
-
-def _check_month(month: str) -> None:
-    if not is_month(month):
-        raise GpuledgerError(f"{month} is not a month. Write it as YYYY-MM.")
 
 
 def _require_month(warehouse: Connection, month: str) -> None:

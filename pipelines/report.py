@@ -1,6 +1,5 @@
 """Writes the report from the published warehouse."""
 
-import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from gpuledger.models.settings import load_settings
 from gpuledger.pipelines.closed_books import use_closed_books
 from gpuledger.pipelines.freshness import is_up_to_date
 from gpuledger.pipelines.home import Home, move_into_place
+from gpuledger.pipelines.months import check_month
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.warehouse import is_simulated, open_warehouse
 from gpuledger.reports.chargeback import chargeback_csv
@@ -31,11 +31,6 @@ class Report:
     """Of report.html. The other files lie beside it."""
     figures: Figures
     stamp: Sequence[str]
-
-
-def check_month(month: str | None) -> None:
-    if month is not None and not re.fullmatch(r"\d{4}-(0[1-9]|1[0-2])", month):
-        raise GpuledgerError(f"--month {month} is not a month. Write it as YYYY-MM.")
 
 
 def write_report(

@@ -20,7 +20,7 @@ def explain(
     home: HomeOption = None,
 ) -> None:
     """Show a run's or machine's timeline, verdicts, evidence and cost."""
-    from gpuledger.pipelines.report import check_month
+    from gpuledger.pipelines.months import check_month
     from gpuledger.pipelines.warehouse import open_warehouse
     from gpuledger.reports import explanation
 

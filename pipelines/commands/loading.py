@@ -63,7 +63,7 @@ def analyze(
 ) -> None:
     """The main job: ingest, build and report."""
     from gpuledger.collectors.reader import ReadOptions
-    from gpuledger.pipelines.report import check_month
+    from gpuledger.pipelines.months import check_month
 
     check_month(month)
     place, progress = Home.at(home or context.obj), console_progress()
