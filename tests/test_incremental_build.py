@@ -23,7 +23,8 @@ def build_day_by_day(scenario):
         patch.setattr(day_batches, "GPU_DAYS_PER_BATCH", 1)
         scenario.build()
     first_day = (moment(0) - moment(0).replace(1970, 1, 1)).days
-    return {int(path.name.split("-")[1]) - first_day for path in set(folder.glob("*")) - before}
+    days = {int(path.name.split("-")[1]) for path in set(folder.glob("*")) - before}
+    return {day - first_day for day in days - {0}}  # batch 0 gives an empty table its columns
 
 
 def assert_equals_a_full_build(scenario, folder):
