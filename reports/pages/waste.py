@@ -168,7 +168,7 @@ def _wasteful_runs(part: Part) -> Iterator[Block]:
         )
         for run in runs
     ]
-    columns = [put.words("Run"), put.words("Team"), put.words("Outcome", is_minor=True)]
+    columns = [put.words("Run"), put.words("Owner"), put.words("Outcome", is_minor=True)]
     columns += [put.words("Main waste", 1.3), put.minor(unit.column), Column("Waste")]
     yield Table(columns, lines)
     yield Text("Each team's page names its runs and machines, and who ran them.", "note")
