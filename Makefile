@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PINNED := --quiet -c constraints.txt
 GPULEDGER_HOME ?= $(CURDIR)/gpuledger-home
 DAGSTER_HOME ?= $(GPULEDGER_HOME)/dagster
 PORT ?= 3000
@@ -35,5 +36,9 @@ setup: .venv/.installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "gpuledger needs Python 3.11 or later. Try: make PYTHON=python3.12"; exit 1; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	@# uv installs ten times faster than pip, but would not use a mirror that pip is set to.
+	{ ! $(BIN)/python -m pip config list | grep -qF .index-url && \
+		$(BIN)/python -m pip install $(PINNED) uv && \
+		$(BIN)/uv pip install --python $(BIN)/python $(PINNED) -e '.[dev]'; } || \
+		$(BIN)/python -m pip install $(PINNED) -e '.[dev]'
 	touch $@
