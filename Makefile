@@ -4,6 +4,7 @@ PINNED := --quiet -c constraints.txt
 GPULEDGER_HOME ?= $(CURDIR)/gpuledger-home
 DAGSTER_HOME ?= $(GPULEDGER_HOME)/dagster
 PORT ?= 3000
+export UV_COMPILE_BYTECODE ?= true
 
 .PHONY: demo dagster test bench lint docs setup
 
