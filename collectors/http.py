@@ -1,10 +1,10 @@
-"""HTTP for collectors: timeouts, retries, and errors that quote no secret."""
+"""HTTP for collectors: timeouts, retries, paging, and errors that quote no secret."""
 
 import os
 import re
 import time
 from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -79,6 +79,21 @@ def with_retries(call: Callable[[], Result]) -> Result:
     )(call)
 
 
+def paged(
+    where: str, page_after: Callable[[str | None], tuple[Iterable[Result], str | None]]
+) -> Iterator[Result]:
+    """`page_after` takes a token, None at first, and gives a page's items and the next token."""
+    token, seen = None, set()
+    while True:
+        items, token = page_after(token)
+        if token in seen:
+            raise TransientError(f"{where} gave the same page twice. Try again later.")
+        yield from items
+        if not token:
+            return
+        seen.add(token)
+
+
 def error_for_status(
     where: str, status: int, detail: str, retry_after: str | None = None
 ) -> GpuledgerError:
@@ -100,8 +115,6 @@ class Client:
     """The variable that holds a bearer token or, with `user`, that user's password."""
     user: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
-    token_header: str | None = None
-    """Sends the bare token in this header, for an API that takes no bearer token."""
     ca_file: str | None = None
     timeout_seconds: float = 120.0
 
@@ -139,8 +152,11 @@ class Client:
         import requests
 
         url = self._url(path)
-        where = public_url(url)
         # A full address comes from a reply, and the token is only for the server in the settings.
+        try:
+            where = public_url(url)
+        except ValueError:
+            raise GpuledgerError(f"{public_url(self.base_url)} gave a malformed address.") from None
         is_ours = urlsplit(url)[:2] == urlsplit(self.base_url)[:2]
         token = secret_from(self.token_env) if self.token_env and is_ours else None
         credentials = self._credentials(token) if token else {}
@@ -157,11 +173,9 @@ class Client:
                 auth=sign if token else None,
                 timeout=(min(CONNECT_SECONDS, self.timeout_seconds), self.timeout_seconds),
                 verify=self.ca_file or True,
-                # On a redirect to another host, requests drops only the Authorization header.
-                allow_redirects=not self.token_header,
                 **arguments,
             )
-        except requests.RequestException as error:
+        except (requests.RequestException, ValueError) as error:  # a redirect may be malformed
             raise _transport_error(where, error) from None
         if reply.status_code >= 300:
             parts = urlsplit(url)
@@ -176,8 +190,6 @@ class Client:
         return reply
 
     def _credentials(self, token: str) -> dict[str, str]:
-        if self.token_header:
-            return {self.token_header: token}
         if self.user:
             return {"Authorization": f"Basic {b64encode(f'{self.user}:{token}'.encode()).decode()}"}
         return {"Authorization": f"Bearer {token}"}
@@ -211,7 +223,7 @@ def _seconds_until(retry_after: str | None) -> float | None:
         return float(retry_after)
     try:
         moment = parsedate_to_datetime(retry_after)
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
     moment = moment.replace(tzinfo=moment.tzinfo or UTC)
     return max(0.0, (moment - datetime.now(UTC)).total_seconds())

@@ -72,3 +72,10 @@ def test_a_missing_token_and_a_login_page_are_named(server):
     server.route("/data", "<html>Sign in</html>")
     with pytest.raises(GpuledgerError, match="login page"):
         Client(server.url).post_json("data", {})
+
+
+def test_a_malformed_address_in_a_reply_is_explained(server):
+    server.route("/moved", Reply(status=302, headers={"Location": "http://["}))
+    for path in ("moved", "http://["):
+        with pytest.raises(GpuledgerError, match="address"):
+            Client(server.url).get_bytes(path)

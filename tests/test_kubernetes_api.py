@@ -9,6 +9,7 @@ import pytest
 from gpuledger.models.errors import GpuledgerError, TransientError
 from gpuledger.models.stored.kubernetes import POD_SIGHTINGS
 from gpuledger.models.stored.runs import SCHEDULER_WINDOWS
+from support import live_replies
 from support.cluster import BACKING_OFF, attempts, node, pod, stored, terminated
 from support.few_views import only_views
 from support.loopback import Loopback, Reply, page_of, throttled
@@ -165,3 +166,30 @@ def test_a_wrong_context_a_bad_kubeconfig_and_a_missing_client_are_named(
     with pytest.raises(GpuledgerError, match=r"gpuledger\[kubernetes\]"):
         scenario.collect("prod")
     assert api.requests == []
+
+
+def test_spoilt_replies_are_refused_or_read(scenario):
+    live_replies.pull_spoilt(scenario, live_replies.kubernetes)
+
+
+@pytest.mark.parametrize(
+    ("reply", "path", "value", "complaint"),
+    [
+        ("pods", "items.0", None, "did not answer with a list"),
+        ("nodes", "items", 7, "did not answer with a list"),
+        ("pods", "metadata.continue", "again", "same page twice"),
+    ],
+)
+def test_a_reply_of_another_shape_stores_nothing(scenario, reply, path, value, complaint):
+    spoilt = live_replies.changed(scenario, live_replies.kubernetes, reply, path, value)
+    with spoilt, pytest.raises(GpuledgerError, match=complaint):
+        scenario.collect("live", live_replies.NOW)
+    assert scenario.stored_state() == {}
+
+
+def test_a_pod_with_no_name_is_skipped(scenario):
+    path = "items.0.metadata.name"
+    with live_replies.changed(scenario, live_replies.kubernetes, "pods", path, None):
+        rows = live_replies.first_batch(scenario).rows
+    assert [row["pod"] for row in rows.tables[POD_SIGHTINGS]] == ["running"]
+    assert "it has no name" in rows.warnings[0]

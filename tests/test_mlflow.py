@@ -7,6 +7,7 @@ from gpuledger.collectors.runs import mlflow_source
 from gpuledger.models.errors import GpuledgerError, TransientError
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS
 from gpuledger.models.stored.samples import SAMPLES
+from support import live_replies
 from support.few_views import only_views
 from support.loopback import Loopback, Reply
 from support.scenario import DAY, moment
@@ -121,3 +122,22 @@ def test_a_missing_client_is_explained(scenario, monkeypatch):
     use(scenario, "mlruns")
     with pytest.raises(GpuledgerError, match=r"gpuledger\[mlflow\]"):
         scenario.collect("ml")
+
+
+def test_spoilt_replies_are_refused_or_read(scenario):
+    live_replies.pull_spoilt(scenario, live_replies.mlflow)
+
+
+@pytest.mark.parametrize(
+    ("reply", "path", "value", "complaint"),
+    [
+        ("runs", "runs.0.info.start_time", "soon", "could not read an answer"),
+        ("runs", "next_page_token", "again", "same page twice"),
+        ("metrics", "next_page_token", "again", "same page twice"),
+    ],
+)
+def test_a_reply_of_another_shape_stores_nothing(scenario, reply, path, value, complaint):
+    spoilt = live_replies.changed(scenario, live_replies.mlflow, reply, path, value)
+    with spoilt, pytest.raises(GpuledgerError, match=complaint):
+        scenario.collect("live", live_replies.NOW)
+    assert scenario.stored_state() == {}

@@ -9,6 +9,7 @@ import requests
 from gpuledger.collectors.telemetry import prometheus
 from gpuledger.models.errors import GpuledgerError, TransientError
 from gpuledger.models.stored.samples import SAMPLES
+from support import live_replies
 from support.cluster import answer, attempts, epoch, series, stored
 from support.loopback import Loopback, Reply, throttled
 from support.scenario import DAY, moment
@@ -160,3 +161,28 @@ def test_a_doubtful_answer_does_not_move_the_cursor(stand_in, scenario, reply, m
     with pytest.raises(GpuledgerError, match=message):
         scenario.collect("metrics", moment(180))
     assert scenario.stored_state() == {}
+
+
+def test_spoilt_replies_are_refused_or_read(scenario):
+    live_replies.pull_spoilt(scenario, live_replies.prometheus)
+
+
+@pytest.mark.parametrize(
+    ("reply", "path", "value", "complaint"),
+    [
+        ("samples", "data.result", 0, "not laid out"),
+        ("samples", "data.result.0.values", "70", "not laid out"),
+    ],
+)
+def test_a_reply_of_another_shape_stores_nothing(scenario, reply, path, value, complaint):
+    spoilt = live_replies.changed(scenario, live_replies.prometheus, reply, path, value)
+    with spoilt, pytest.raises(GpuledgerError, match=complaint):
+        scenario.collect("live", live_replies.NOW)
+    assert scenario.stored_state() == {}
+
+
+def test_a_point_from_a_clock_that_was_never_set_is_left_out(scenario):
+    path = "data.result.0.values.0.0"
+    with live_replies.changed(scenario, live_replies.prometheus, "samples", path, 7):
+        rows = live_replies.first_batch(scenario).rows
+    assert min(rows.tables[SAMPLES]["ts"].to_pylist()) == moment(50)

@@ -9,6 +9,7 @@ import pytest
 
 from gpuledger.models.errors import GpuledgerError, TransientError
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS, SCHEDULER_WINDOWS
+from support import live_replies
 from support.few_views import only_views
 from support.scenario import DAY, Scenario, moment
 from support.stored_rows import stored
@@ -263,3 +264,26 @@ def test_a_figure_per_task_is_multiplied_by_the_tasks(scenario):
     scenario.job("1.0", 0, 60, gpus=4, TRESUsageInAve="gres/gpuutil=60", NTasks=2)
     scenario.ingest()
     assert stored(scenario, ATTEMPT_RECORDS, "mean_util_pct") == [(30,)]
+
+
+def test_spoilt_replies_are_refused_or_read(scenario):
+    live_replies.pull_spoilt(scenario, live_replies.slurm)
+
+
+@pytest.mark.parametrize(
+    ("ending", "complaint"), [(b"", "was cut short"), (b"\n", "line 4: it has 13 cells")]
+)
+def test_half_a_job_is_not_passed_over(scenario, ending, complaint):
+    replies = live_replies.slurm(scenario, None)
+    replies["jobs"] = replies["jobs"].as_bytes().rsplit(b"\x1f", 6)[0] + ending
+    with pytest.raises(GpuledgerError, match=complaint):
+        scenario.collect("live", live_replies.NOW)
+    assert scenario.stored_state() == {}
+
+
+@pytest.mark.parametrize(("raw_id", "asked_again"), [("2", ["2"]), ("", []), ("2 x", [])])
+def test_only_numbers_reach_the_next_command_line(scenario, raw_id, asked_again):
+    replies = live_replies.slurm(scenario, None)
+    replies["jobs"].tree[2][1] = raw_id
+    replies["jobs"] = replies["jobs"].as_bytes()
+    assert live_replies.first_batch(scenario).cursor["running"] == asked_again

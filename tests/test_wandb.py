@@ -14,6 +14,7 @@ from gpuledger.collectors.runs.wandb_values import take_names
 from gpuledger.models.errors import GpuledgerError, TransientError
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS, LOG_SIGNATURES
 from gpuledger.models.stored.samples import SAMPLES
+from support import live_replies
 from support.few_views import only_views
 from support.loopback import Loopback, Reply, page_of, throttled
 from support.scenario import DAY, iso, moment
@@ -325,3 +326,38 @@ def test_the_default_project_is_no_experiment(group, experiment):
     run = TrackerRun("wandb", "r")
     take_names(run, "uncategorized", group, "", [])
     assert run.labels.get("experiment") == experiment
+
+
+def test_spoilt_replies_are_refused_or_read(scenario):
+    live_replies.pull_spoilt(scenario, live_replies.wandb)
+
+
+@pytest.mark.parametrize(
+    ("reply", "path", "value", "complaint"),
+    [
+        ("Runs", "data.project.runs.edges", None, "`edges` is missing"),
+        ("Runs", "data.project.runs.pageInfo.hasNextPage", True, "same page twice"),
+        ("Runs", "data.project.runs.edges.0.node.name", None, "`name` is missing"),
+        ("Details", "data.project.run.events", 7, "`events` is missing or of the wrong type"),
+    ],
+)
+def test_a_reply_of_another_shape_stores_nothing(scenario, reply, path, value, complaint):
+    spoilt = live_replies.changed(scenario, live_replies.wandb, reply, path, value)
+    with spoilt, pytest.raises(GpuledgerError, match=complaint):
+        scenario.collect("live", live_replies.NOW)
+    assert scenario.stored_state() == {}
+
+
+@pytest.mark.parametrize(
+    ("reply", "path", "value"),
+    [
+        ("Runs", "data.project.runs.edges.0.node.tags.0", None),
+        ("Details", "data.project.run.files.edges.0.node", None),
+        ("Details", "data.project.run.events.0", '{"_timestamp": 7, "system.gpu.0.gpu": 1}'),
+    ],
+)
+def test_a_null_or_a_reading_from_1970_does_not_cost_the_run(scenario, reply, path, value):
+    with live_replies.changed(scenario, live_replies.wandb, reply, path, value):
+        rows = live_replies.first_batch(scenario).rows
+    (record,) = rows.tables[ATTEMPT_RECORDS]
+    assert (record["started_at"], record["ended_at"]) == (moment(0), moment(10))

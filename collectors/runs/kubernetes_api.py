@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
@@ -15,12 +16,13 @@ from gpuledger.collectors.http import (
     BusyError,
     RefusedError,
     error_for_status,
+    paged,
     public_url,
     with_retries,
 )
 from gpuledger.collectors.runs.kubernetes_listing import FORMAT, LABEL, Listing
 from gpuledger.collectors.runs.kubernetes_pods import Failure
-from gpuledger.collectors.runs.kubernetes_values import Object, part
+from gpuledger.collectors.runs.kubernetes_values import Object
 from gpuledger.models.errors import GpuledgerError, TransientError
 from gpuledger.models.settings.cluster_sources import KubernetesSource
 from gpuledger.models.stored.kubernetes import POD_SIGHTINGS
@@ -52,13 +54,10 @@ class _Api:
         self.core = client.CoreV1Api(client.ApiClient(configuration))
 
     def items(self, what: str, call: Callable[..., Any]) -> Iterator[Object]:
-        token = None
-        while True:
-            ask = partial(self._page, f"list {what}", call, limit=PAGE_SIZE, _continue=token)
-            page = with_retries(ask)
-            yield from page.get("items") or ()
-            if not (token := part(page, "metadata").get("continue")):
-                return
+        def page_after(token: str | None) -> tuple[list[Object], str | None]:
+            return with_retries(partial(self._page, f"list {what}", call, token))
+
+        return paged(self._server, page_after)
 
     def body(self, action: str, call: Callable[..., Any], **arguments: Any) -> bytes:
         """The client's own models are slow to build, and refuse what a newer server sends."""
@@ -86,14 +85,17 @@ class _Api:
             raise error_for_status(where, status, _message_in(body), headers.get("Retry-After"))
         return bytes(body)
 
-    def _page(self, action: str, call: Callable[..., Any], **arguments: Any) -> Object:
-        try:
-            page = parse_json(self.body(action, call, **arguments))
-        except ValueError:
-            page = None
-        if not isinstance(page, dict) or "items" not in page:
-            raise BusyError(f"{self._server}, asked to {action}, did not answer with a list.")
-        return page
+    def _page(
+        self, action: str, call: Callable[..., Any], token: str | None
+    ) -> tuple[list[Object], str | None]:
+        with suppress(ValueError, TypeError, KeyError, AttributeError):
+            page = parse_json(self.body(action, call, limit=PAGE_SIZE, _continue=token))
+            items = [] if page["items"] is None else page["items"]
+            token = (page.get("metadata") or {}).get("continue")
+            is_list = isinstance(items, list) and all(isinstance(item, dict) for item in items)
+            if is_list and isinstance(token, str | None):
+                return items, token
+        raise BusyError(f"{self._server}, asked to {action}, did not answer with a list.")
 
 
 def _message_in(body: Any) -> str:

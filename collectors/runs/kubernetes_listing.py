@@ -13,7 +13,13 @@ from gpuledger.collectors.layouts import Head
 from gpuledger.collectors.reader import Reader, Reading, ReadOptions
 from gpuledger.collectors.runs.kubernetes_gpus import gpus_of_node, has_unread_request
 from gpuledger.collectors.runs.kubernetes_pods import LogReader, sight_pod
-from gpuledger.collectors.runs.kubernetes_values import Object, latest_time, parse_time, part
+from gpuledger.collectors.runs.kubernetes_values import (
+    Object,
+    latest_time,
+    name_of,
+    parse_time,
+    part,
+)
 from gpuledger.collectors.saved_answers import take_time_in_name, time_in_name
 from gpuledger.models.database import Row
 from gpuledger.models.schema import Table
@@ -82,7 +88,7 @@ class Listing:
             return
         row = {
             "cluster": self.cluster,
-            "host": str(node["metadata"]["name"]),
+            "host": name_of(node),
             "gpu_count": gpus.count,
             "gpu_model": gpus.model,
         }

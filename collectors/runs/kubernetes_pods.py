@@ -10,6 +10,7 @@ from gpuledger.collectors.runs.kubernetes_values import (
     Object,
     container_statuses,
     latest_time,
+    name_of,
     parse_time,
     part,
 )
@@ -87,7 +88,7 @@ class PodSighting:
 def sight_pod(pod: Object, listed_at: datetime, read_log: LogReader) -> PodSighting | None:
     """None for a pod that holds no GPU."""
     metadata, status = part(pod, "metadata"), part(pod, "status")
-    name, namespace = str(metadata["name"]), str(metadata.get("namespace") or "default")
+    name, namespace = name_of(pod), str(metadata.get("namespace") or "default")
     host, request = part(pod, "spec").get("nodeName"), request_of(pod)
     if not (host and request) or namespace in RESERVATION_NAMESPACES:
         return None

@@ -26,6 +26,13 @@ def part(item: Object, *path: str) -> Object:
     return item
 
 
+def name_of(item: Object) -> str:
+    name = part(item, "metadata").get("name")
+    if not (name and isinstance(name, str | int)):  # YAML reads a name of digits as a number
+        raise ValueError("it has no name")
+    return str(name)
+
+
 def parse_time(text: object) -> datetime | None:
     try:
         moment = as_utc(datetime.fromisoformat(str(text)))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuledger.collectors.collector import Batch, Collector, Pull
-from gpuledger.collectors.http import BUSY_STATUSES, public_url
+from gpuledger.collectors.http import BUSY_STATUSES, paged, public_url
 from gpuledger.collectors.runs import tracker_runs
 from gpuledger.collectors.runs.tracker_runs import MIB, TrackerRun, from_epoch
 from gpuledger.models.errors import GpuledgerError, TransientError
@@ -29,6 +29,7 @@ _OUTCOMES = {"FINISHED": "completed", "FAILED": "failed", "KILLED": "cancelled"}
 _SILENCE_OF_A_LOST_RUN = timedelta(hours=1)
 _ALL_RUNS = 3  # ViewType.ALL: a deleted run cost money too
 _RUNS_PER_PAGE = 1000
+_READINGS_PER_PAGE = 25_000
 _PARENT = "mlflow.parentRunId"
 _CLIENT_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -103,11 +104,21 @@ def _batches(client: Any, source: MlflowSource, pull: Pull) -> Iterator[Batch]:
 
 
 def _pages(search: Callable[..., Any]) -> Iterator[Any]:
-    page = search()
-    yield from page
-    while page.token:
-        page = search(page_token=page.token)
-        yield from page
+    from mlflow.exceptions import MlflowException
+
+    def page_after(token: str | None) -> tuple[Any, str | None]:
+        try:
+            page = search(page_token=token)
+        except (MlflowException, OSError):
+            raise
+        except Exception as error:  # the client checks little, and its text may quote the reply
+            raise GpuledgerError(
+                f"MLflow's client could not read an answer ({type(error).__name__}). Check "
+                "`tracking_uri`, and that the client is as new as the server."
+            ) from None
+        return page, page.token
+
+    return paged("MLflow", page_after)
 
 
 def _last_seen_at(run: Any) -> datetime | None:
@@ -144,9 +155,11 @@ def _fetch(client: Any, experiments: dict[str, str], now: datetime, listed: Any)
             "sweep": tags.get("sweep") or listed.data.tags.get(_PARENT),
         },
     )
+    # The client's own get_metric_history never ends if the server repeats a page.
+    history = partial(client._tracking_client.store.get_metric_history, info.run_id)
     for match in filter(None, map(_GPU_KEY.fullmatch, listed.data.metrics)):
         column, scale = _COLUMNS[match[3]]
-        for metric in client.get_metric_history(info.run_id, match[0]):
+        for metric in _pages(partial(history, match[0], max_results=_READINGS_PER_PAGE)):
             if ts := from_epoch(metric.timestamp / 1000):
                 run.add_reading((match[1] or "", int(match[2])), ts, column, metric.value * scale)
     return run

@@ -306,7 +306,7 @@ def _spans(
 
 
 def _longest_plausible(record: _Record) -> timedelta:
-    if record.cells["limit_minutes"].isdigit():
+    if record.cells["limit_minutes"].isdecimal():
         limit_seconds = int(record.cells["limit_minutes"][:9]) * 60
     else:
         limit_seconds = record.parse("limit", slurm_values.parse_duration_seconds) or 0

@@ -56,6 +56,8 @@ def _pull(source: SlurmSource, pull: Pull) -> Iterator[Batch]:
             job.row["raw_id"]
             for job in jobs.jobs
             if job.row["outcome"] == "running" and job.gpus.count and not job.is_stale
+            # It goes into a command line, which ssh hands to a shell.
+            if re.fullmatch("[0-9]+", job.row["raw_id"] or "")
         }
         cursor = {"until": end.isoformat(), "clusters": clusters, "running": sorted(running)}
         tables = {ATTEMPT_RECORDS: records, SCHEDULER_WINDOWS: windows}
@@ -108,10 +110,18 @@ def _query(
             f"{source.command[0]} did not print sacct's header. Check `command`: it must pass "
             "on the arguments that follow it."
         )
+    if lines[-1].strip():
+        raise TransientError("sacct's answer was cut short. The next pull asks for it again.")
     for number, line in enumerate(lines[header_line:], start=header_line + 1):
-        cells = line.split(_SEPARATOR, len(fields) - 1)
-        if len(cells) > len(fields) - _FREE_TEXT_FIELDS:  # else it is the rest of a name
-            jobs.add(f"sacct's answer, line {number}", [*cells, ""])
+        place, cells = f"sacct's answer, line {number}", line.split(_SEPARATOR, len(fields) - 1)
+        if len(cells) > len(fields) - _FREE_TEXT_FIELDS:
+            jobs.add(place, [*cells, ""])
+        elif len(cells) > _FREE_TEXT_FIELDS:  # else it is the rest of some free text
+            # Passed over, the job's time would be called idle.
+            raise GpuledgerError(
+                f"{place}: it has {len(cells)} cells where there should be {len(fields)}. "
+                "Check that `command` passes sacct's output on unchanged."
+            )
     if jobs.has_local_times:
         raise GpuledgerError(
             "sacct printed local times, so its environment did not reach it. End `command` with "

@@ -14,7 +14,13 @@ import pyarrow
 
 from gpuledger.collectors.collector import Batch, Pull, Rows
 from gpuledger.collectors.runs.tracker_gpus import GpuKey, GpuSeries, held_gpus
-from gpuledger.collectors.telemetry.common import MAX_GPU_INDEX, MEMORY_LIMITS_MIB, POWER_LIMITS_W
+from gpuledger.collectors.telemetry.common import (
+    FIRST_SECOND,
+    LAST_SECOND,
+    MAX_GPU_INDEX,
+    MEMORY_LIMITS_MIB,
+    POWER_LIMITS_W,
+)
 from gpuledger.models.database import Row
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS
@@ -48,7 +54,6 @@ _OVERLAP = timedelta(hours=1)
 _RUNS_PER_BATCH = 100
 _SAMPLES_PER_BATCH = 1_000_000
 _EPOCH = datetime(1970, 1, 1)
-_LATEST_EPOCH_SECONDS = 7e9
 
 
 @dataclass
@@ -73,6 +78,7 @@ class TrackerRun:
         lowest, highest = _LIMITS[column]
         if (
             isinstance(value, int | float)
+            and not isinstance(value, bool)
             and lowest <= value <= highest
             and gpu[1] <= MAX_GPU_INDEX
         ):
@@ -83,7 +89,7 @@ class TrackerRun:
 
 
 def from_epoch(seconds: object) -> datetime | None:
-    if isinstance(seconds, int | float) and 0 < seconds < _LATEST_EPOCH_SECONDS:
+    if isinstance(seconds, int | float) and FIRST_SECOND <= seconds < LAST_SECOND:
         return _EPOCH + timedelta(milliseconds=round(seconds * 1000))
     return None
 

@@ -5,16 +5,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from gpuledger.collectors.collector import Batch, Collector, Pull
-from gpuledger.collectors.http import QUOTED_CHARACTERS, Client, RefusedError, secret_from
+from gpuledger.collectors.http import QUOTED_CHARACTERS, Client, RefusedError, paged, secret_from
 from gpuledger.collectors.runs import tracker_runs, wandb_values
 from gpuledger.collectors.runs.tracker_runs import TrackerRun, from_iso
 from gpuledger.collectors.runs.wandb_values import LOG_TAIL_BYTES, json_object
 from gpuledger.models.database import Row
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings.job_sources import WandbSource
+
+Value = TypeVar("Value")
 
 _PROJECTS = """
 query Projects($entity: String, $cursor: String) {
@@ -58,16 +60,51 @@ _OUTCOMES = {
 }
 
 
+def _optional(kind: type[Value], value: Any, *path: str) -> Value | None:
+    """GraphQL may give null for nearly any field, but never a value of another type."""
+    for depth, key in enumerate(path, start=1):
+        value = (value or {}).get(key)
+        if value is not None and not isinstance(value, kind if depth == len(path) else dict):
+            raise _unexpected(key)
+    return value if isinstance(value, kind) else None
+
+
+def _required(kind: type[Value], value: Any, *path: str) -> Value:
+    found = _optional(kind, value, *path)
+    if found is None or found == "":
+        raise _unexpected(path[-1])
+    return found
+
+
+def _items(kind: type[Value], value: Any, *path: str) -> list[Value]:
+    items = [item for item in _optional(list, value, *path) or () if item is not None]
+    if not all(isinstance(item, kind) for item in items):
+        raise _unexpected(path[-1])
+    return items
+
+
+def _nodes_in(connection: Row | None) -> list[Row]:
+    nodes = (_optional(dict, edge, "node") for edge in _items(dict, connection, "edges"))
+    return list(filter(None, nodes))
+
+
+def _unexpected(field: str) -> GpuledgerError:
+    return GpuledgerError(
+        f"the server did not answer as W&B does: `{field}` is missing or of the wrong type. "
+        "Check `url`."
+    )
+
+
 class _Api:
     def __init__(self, source: WandbSource, pull: Pull) -> None:
         self._source, self._pull = source, pull
         self._client = Client(source.url, source.token_env, user="api")
 
     def projects(self) -> list[str]:
-        return [node["name"] for node in self._nodes(_PROJECTS, ("models",))]
+        return [_required(str, node, "name") for node in self._nodes(_PROJECTS, "models")]
 
     def runs_since(self, project: str, since: datetime) -> Iterator[tuple[datetime, Row]]:
-        for node in self._nodes(_RUNS, ("project", "runs"), project=project):
+        for node in self._nodes(_RUNS, "project", "runs", project=project):
             heard_at = from_iso(node.get("heartbeatAt"))
             if heard_at and heard_at < since:
                 return
@@ -75,61 +112,58 @@ class _Api:
                 yield heard_at, {**node, "project": project}
 
     def fetch(self, node: Row) -> TrackerRun:
-        outcome = _OUTCOMES.get(node.get("state", ""), "unknown")
-        run = TrackerRun("wandb", node["name"], outcome=outcome)
-        answer = self._ask(_DETAILS, project=node["project"], name=run.run_id, samples=_MAX_EVENTS)
-        details = (answer.get("project") or {}).get("run") or {}  # it may have just been deleted
-        edges = (details.get("files") or {}).get("edges", ())
-        download = partial(
-            self._download, run, {edge["node"]["name"]: edge["node"] for edge in edges}
+        state, group, sweep = (
+            _optional(str, node, key) or "" for key in ("state", "group", "sweepName")
         )
+        run = TrackerRun("wandb", node["name"], outcome=_OUTCOMES.get(state, "unknown"))
+        answer = self._ask(_DETAILS, project=node["project"], name=run.run_id, samples=_MAX_EVENTS)
+        details = _optional(dict, answer, "project", "run")  # it may have just been deleted
+        files = _nodes_in(_optional(dict, details, "files"))
+        download = partial(self._download, run, {_optional(str, f, "name"): f for f in files})
         run.labels = {
-            "name": node.get("displayName"),
-            "user": (node.get("user") or {}).get("username"),
+            "name": _optional(str, node, "displayName"),
+            "user": _optional(str, node, "user", "username"),
         }
         wandb_values.take_metadata(run, json_object(download("wandb-metadata.json")))
-        project, group, sweep = (node.get(key) or "" for key in ("project", "group", "sweepName"))
-        wandb_values.take_names(run, project, group, sweep, node.get("tags") or ())
-        for event in details.get("events") or ():
+        wandb_values.take_names(run, node["project"], group, sweep, _items(str, node, "tags"))
+        for event in _items(str, details, "events"):
             wandb_values.take_event(run, json_object(event))
         if run.outcome in ("failed", "unknown") and (run.gpus or run.devices):
             wandb_values.take_log(run, download("output.log"))
-        _set_times(run, node, json_object(details.get("summaryMetrics")))
+        _set_times(run, node, json_object(_optional(str, details, "summaryMetrics")))
         return run
 
-    def _download(self, run: TrackerRun, files: dict[str, Row], name: str) -> bytes:
+    def _download(self, run: TrackerRun, files: dict[str | None, Row], name: str) -> bytes:
         """The end of a file. The server lists a file that was never uploaded with a size of 0."""
-        size_bytes = int(files.get(name, {}).get("sizeBytes") or 0)
-        if not size_bytes:
+        size_bytes = int(wandb_values.as_number(files.get(name, {}).get("sizeBytes")) or 0)
+        url = _optional(str, files.get(name), "directUrl")
+        if not (size_bytes and url):
             return b""
         client = self._client
         if size_bytes > LOG_TAIL_BYTES:
             client = replace(client, headers={"Range": f"bytes={size_bytes - LOG_TAIL_BYTES}-"})
         try:
-            return client.get_bytes(files[name]["directUrl"])[-LOG_TAIL_BYTES:]
+            return client.get_bytes(url)[-LOG_TAIL_BYTES:]
         except RefusedError as error:
             self._pull.warn(
                 f"source {self._pull.name}: run {run.run_id} is read without its {name}: {error}"
             )
             return b""
 
-    def _nodes(self, query: str, path: tuple[str, ...], **variables: Any) -> Iterator[Row]:
-        cursor = None
-        while True:
-            page = self._ask(query, cursor=cursor, **variables)
-            for key in path:
-                page = page.get(key) or {}
+    def _nodes(self, query: str, *path: str, **variables: Any) -> Iterator[Row]:
+        def page_after(cursor: str | None) -> tuple[list[Row], str | None]:
+            page = _optional(dict, self._ask(query, cursor=cursor, **variables), *path)
             if not page:
                 raise GpuledgerError(
                     f"W&B shows nothing for the entity {self._source.entity!r}. Check `entity`, "
                     "and what the key may read."
                 )
-            yield from (edge["node"] for edge in page["edges"] if edge["node"])
-            if not page["pageInfo"]["hasNextPage"]:
-                return
-            if page["pageInfo"]["endCursor"] in (None, cursor):
-                raise GpuledgerError("W&B gave the same page twice. Try again later.")
-            cursor = page["pageInfo"]["endCursor"]
+            _required(list, page, "edges")  # or the cursor would pass runs that were never listed
+            has_more = _required(bool, page, "pageInfo", "hasNextPage")
+            cursor = _required(str, page, "pageInfo", "endCursor") if has_more else None
+            return _nodes_in(page), cursor
+
+        return paged("W&B", page_after)
 
     def _ask(self, query: str, **variables: Any) -> Row:
         body = {"query": query, "variables": {"entity": self._source.entity, **variables}}
@@ -139,7 +173,7 @@ class _Api:
         if answer.get("errors"):
             said = json.dumps(answer["errors"]).replace(secret_from(self._source.token_env), "...")
             raise GpuledgerError(f"W&B refused a query: {said[:QUOTED_CHARACTERS]}")
-        return dict(answer["data"])
+        return _required(dict, answer, "data")
 
 
 def _set_times(run: TrackerRun, node: Row, summary: Row) -> None:
@@ -158,7 +192,7 @@ def _pull(source: WandbSource, pull: Pull) -> Iterator[Batch]:
     since = tracker_runs.changed_since(pull, source.history_days)
     # A run that changes while the pages are turned is listed twice.
     changes = {
-        (project, node["name"]): (heard_at, node)
+        (project, _required(str, node, "name")): (heard_at, node)
         for project in sorted(tracker_runs.matching(api.projects(), source.projects, "projects"))
         for heard_at, node in api.runs_since(project, since)
     }

@@ -10,6 +10,7 @@ from gpuledger.collectors.documents import parse_json
 from gpuledger.collectors.node.failure_signatures import find_signature
 from gpuledger.collectors.runs.tracker_gpus import GpuKey
 from gpuledger.collectors.runs.tracker_runs import MIB, TrackerRun, from_epoch, from_iso
+from gpuledger.collectors.telemetry.common import MEMORY_LIMITS_MIB
 from gpuledger.models.database import Row
 
 LOG_TAIL_BYTES = 1 << 20
@@ -39,13 +40,13 @@ def _text(value: object) -> str | None:
     return str(value) if isinstance(value, str | int) and value != "" else None
 
 
-def _number(value: object) -> float | None:
+def as_number(value: object) -> float | None:
     """Newer files write large numbers as text."""
     return float(str(value)) if re.fullmatch(r"[0-9]{1,15}(\.[0-9]+)?", str(value)) else None
 
 
 def as_runtime(seconds: object) -> timedelta | None:
-    number = _number(seconds) or 0
+    number = as_number(seconds) or 0
     return timedelta(seconds=number) if 0 < number < _LONGEST_RUN_SECONDS else None
 
 
@@ -61,7 +62,7 @@ def take_metadata(run: TrackerRun, metadata: Row) -> None:
     run.started_at = from_iso(metadata.get("startedAt")) or run.started_at
     run.host = _text(metadata.get("host")) or run.host
     run.inside_id = _text(slurm.get("job_id") or slurm.get("jobid")) or run.inside_id
-    run.allocated_gpus = int(_number(slurm.get("gpus_on_node")) or 0) or run.allocated_gpus
+    run.allocated_gpus = int(as_number(slurm.get("gpus_on_node")) or 0) or run.allocated_gpus
     run.is_in_container |= bool(metadata.get("docker") or metadata.get("colab"))
     run.devices = _devices(metadata) or run.devices
     program = _text(metadata.get("codePath") or metadata.get("program")) or ""
@@ -78,18 +79,18 @@ def take_metadata(run: TrackerRun, metadata: Row) -> None:
 def _devices(metadata: Row) -> list[Row]:
     listed = metadata.get("gpu_nvidia") or metadata.get("gpu_devices") or metadata.get("gpu_amd")
     if not isinstance(listed, list):
-        count = int(_number(metadata.get("gpu_count")) or 0)
+        count = int(as_number(metadata.get("gpu_count")) or 0)
         return [{"gpu_model": _text(metadata.get("gpu"))}] * min(count, 64)
-    return [
-        {
-            "gpu_model": _text(device.get("name")),
-            "gpu_uuid": _text(device.get("uuid")),
-            "mem_total_mib": total_bytes / MIB if total_bytes else None,
-        }
-        for device in listed
-        if isinstance(device, dict)
-        for total_bytes in [_number(device.get("memoryTotal") or device.get("memory_total"))]
-    ]
+    return [_device(each) for each in listed if isinstance(each, dict)]
+
+
+def _device(listed: Row) -> Row:
+    total_mib = (as_number(listed.get("memoryTotal") or listed.get("memory_total")) or 0) / MIB
+    return {
+        "gpu_model": _text(listed.get("name")),
+        "gpu_uuid": _text(listed.get("uuid")),
+        "mem_total_mib": total_mib if 0 < total_mib <= MEMORY_LIMITS_MIB[1] else None,
+    }
 
 
 def take_names(run: TrackerRun, project: str, group: str, sweep: str, tags: Iterable[str]) -> None:

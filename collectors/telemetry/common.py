@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Sequence
+from datetime import UTC
 
 from gpuledger.collectors.cells import Cells, Field
+from gpuledger.collectors.limits import FIRST_TIME, LAST_TIME
 from gpuledger.collectors.reader import Reading
 from gpuledger.models.errors import GpuledgerError
 
 MAX_GPU_INDEX = 1023
 MEMORY_LIMITS_MIB = (0, 1e7)
 POWER_LIMITS_W = (0, 1e4)
+FIRST_SECOND = FIRST_TIME.replace(tzinfo=UTC).timestamp()
+LAST_SECOND = LAST_TIME.replace(tzinfo=UTC).timestamp()
 
 NON_VALUES = ("N/A", "NA", "NaN", "nan", "NULL", "null", "None", "ERR!")
 # nvidia-smi puts every non-value in brackets: [N/A], [Not Supported], [GPU is lost].

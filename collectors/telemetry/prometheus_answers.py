@@ -8,13 +8,13 @@ from typing import Any
 import polars as pl
 
 from gpuledger.collectors.documents import json_documents
+from gpuledger.collectors.telemetry.common import FIRST_SECOND, LAST_SECOND
 from gpuledger.collectors.telemetry.dcgm import POINT_SCHEMA, Series
 from gpuledger.models.errors import GpuledgerError
 
 # Points are nearly all of an answer, and as Python objects they take ten times the time and memory.
 _POINTS = re.compile(rb'"values?"\s*:\s*(\[[^}]*\])(?=\s*(?:}|,\s*"[a-z]+"\s*:))')
 _PUNCTUATION = b'[]" \t\r\n'
-_LAST_SECOND = 1e10
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def parse_answers(body: bytes, where: object) -> Answer:
         labels = [
             {key: str(text or "") for key, text in each["metric"].items()} for each in results
         ]
-        points = _points([texts[each["points"]] if "points" in each else "" for each in results])
+        points = _points([_text_of_points(each, texts) for each in results])
         warnings = [str(text) for each in documents for text in each.get("warnings") or ()]
     except (AttributeError, KeyError, TypeError, IndexError, ValueError, RecursionError):
         raise GpuledgerError(f"{where} is not laid out as a Prometheus answer is.") from None
@@ -52,7 +52,18 @@ def _results(document: Any, where: object) -> Iterator[Any]:
         raise GpuledgerError(
             f"{where} holds an error, and no data: {str(document.get('error'))[:200]!r}"
         )
-    yield from document["data"]["result"] or ()
+    results = document["data"]["result"]
+    if not isinstance(results, list | None):
+        raise TypeError("the result is not a list")
+    yield from results or ()
+
+
+def _text_of_points(result: Any, texts: list[str]) -> str:
+    if "points" in result:
+        return str(texts[result["points"]])
+    if result.get("values") or result.get("value"):
+        raise TypeError("the points are not a list")
+    return ""
 
 
 def _points(texts: list[str]) -> pl.DataFrame:
@@ -70,7 +81,7 @@ def _points(texts: list[str]) -> pl.DataFrame:
     return (
         flat.gather_every(2)
         .with_columns(value=flat["cell"].gather_every(2, offset=1))
-        .filter(pl.col("cell").is_between(0, _LAST_SECOND))
+        .filter(pl.col("cell").is_between(FIRST_SECOND, LAST_SECOND, "left"))
         .select("series", ms=(pl.col("cell") * 1000).round(), value="value")
         .cast(POINT_SCHEMA)
     )
