@@ -85,17 +85,18 @@ create macro is_waste(category) as category in (
 
 -- Joins the spans of each key that overlap or lie at most `gap_ms` apart.
 create macro join_spans(spans, gap_ms) as table
-    with distinct_spans as (select distinct key, start_ms, end_ms from query_table(spans)),
+    with longest as (
+        select key, start_ms, max(end_ms) as end_ms from query_table(spans) group by key, start_ms
+    ),
     marked as (
         select *, start_ms > gap_ms + max(end_ms) over (
-            partition by key order by start_ms, end_ms
+            partition by key order by start_ms
             rows between unbounded preceding and 1 preceding
         ) as is_break
-        from distinct_spans
+        from longest
     ),
     numbered as (
-        select *, count(*) filter (is_break) over (partition by key order by start_ms, end_ms)
-            as island
+        select *, count(*) filter (is_break) over (partition by key order by start_ms) as island
         from marked
     )
     select key, min(start_ms) as start_ms, max(end_ms) as end_ms from numbered group by key, island;

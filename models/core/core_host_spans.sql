@@ -16,6 +16,10 @@ export_families as (
     select distinct source_id, regexp_replace(lower(host), '\d+', '', 'g') as family
     from stg_attempt_records
 ),
+cluster_windows as (
+    select cluster as key, epoch_ms(started_at) as start_ms, epoch_ms(ended_at) as end_ms
+    from scheduler_windows where cluster is not null
+),
 export_windows as (
     select host_id as key, epoch_ms(export.started_at) as start_ms,
         epoch_ms(export.ended_at) as end_ms
@@ -24,8 +28,8 @@ export_windows as (
     join scheduler_windows as export using (source_id)
     where is_scheduled and export.cluster is null
     union all
-    select host_id, epoch_ms(started_at), epoch_ms(ended_at)
-    from core_hosts join scheduler_windows using (cluster)
+    select host_id, start_ms, end_ms
+    from core_hosts join (from join_spans(cluster_windows, 0)) on key = cluster
     where is_scheduled
 ),
 covered as (from join_spans(export_windows, 0) where end_ms > start_ms),

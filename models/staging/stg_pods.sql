@@ -1,17 +1,26 @@
 -- Grain: one row per pod that held GPUs, as its sightings together show it.
 -- Empty without: pod_sightings
-with latest as (
+-- Each poll lists a running pod again, so its sightings are cut down before any is sorted.
+with histories as (
+    select pod_uid, max(columns('^(cluster|seen_at)$')), min(scheduled_at) as scheduled_at,
+        coalesce(
+            max(sighting.seen_at) filter (ended_at is not null and is_finished),
+            max(sighting.seen_at) filter (ended_at is not null),
+            max(sighting.seen_at) filter (is_finished),
+            max(sighting.seen_at)
+        ) as best_seen_at
+    from pod_sightings as sighting group by pod_uid
+),
+latest as (
     select
-        * exclude (cluster, labels, seen_at, scheduled_at),
+        sighting.* exclude (cluster, labels, seen_at, scheduled_at),
         list_transform(labels, lambda label: string_split(label, '=')) as label_pairs,
-        max(cluster) over by_pod as cluster,
-        min(scheduled_at) over by_pod as scheduled_at,
-        max(seen_at) over by_pod as seen_at
+        history.cluster, history.scheduled_at, history.seen_at
     from pod_sightings as sighting
-    window by_pod as (partition by pod_uid)
-    qualify row_number() over (by_pod order by
-        ended_at is not null desc, is_finished desc, sighting.seen_at desc, outcome = 'running',
-        source_id
+    join histories as history
+        on history.pod_uid = sighting.pod_uid and best_seen_at = sighting.seen_at
+    qualify row_number() over (partition by sighting.pod_uid order by
+        ended_at is not null desc, is_finished desc, outcome = 'running', source_id
     ) = 1
 ),
 -- A label's key counts with or without its prefix: `example.com/team` is `team`.

@@ -6,7 +6,15 @@ with records as (
     from (from attempt_records union all by name from stg_pod_attempts)
     where origin in ('slurm', 'kubernetes') and gpu_count > 0
 ),
-spans as (from stg_use_spans where is_scheduled),
+spans as (select *, (start_ms + end_ms) // 2 as middle_ms from stg_use_spans where is_scheduled),
+vague_records as (
+    select *, unnest(days_of(start_ms, least(end_ms, (select max(end_ms) from spans)))) as day
+    from records
+    where origin = 'slurm' and (sluid is null or raw_id is null)
+),
+labelled_spans as (
+    select *, unnest(days_of(start_ms, end_ms)) as day from spans where origin = 'dcgm'
+),
 record_ids as (
     select origin, host_key, start_ms, end_ms, unnest(if(origin = 'slurm',
         [run_id, raw_id, sluid], [raw_id, "partition" || '/' || run_id])) as id
@@ -29,19 +37,19 @@ recorded as (
     -- An export with no SLUID, or no raw id for an array task, cannot show that it is another job.
     select span_id
     from spans as span
-    join records as record on record.host_key = span.host_key and record.origin = 'slurm'
-        and (span.start_ms + span.end_ms) // 2 between record.start_ms and record.end_ms
+    join vague_records as record on record.host_key = span.host_key and day = middle_ms // day_ms()
+        and middle_ms between record.start_ms and record.end_ms
     where if(slurm_job_id like 's%', sluid is null,
         slurm_job_id is not null and raw_id is null and regexp_matches(record.run_id, '[_+]'))
     union all
     -- The agent may know only the uid or SLUID of what the metrics' labels name.
     select span.span_id
     from spans as span
-    join spans as labelled on labelled.host_key = span.host_key
-        and labelled.gpu_index = span.gpu_index
+    join labelled_spans as labelled on labelled.host_key = span.host_key
+        and labelled.gpu_index = span.gpu_index and day = span.middle_ms // day_ms()
         and labelled.mig_slice is not distinct from span.mig_slice
-        and (span.start_ms + span.end_ms) // 2 between labelled.start_ms and labelled.end_ms
-    where span.origin = 'agent' and labelled.origin = 'dcgm' and if(
+        and span.middle_ms between labelled.start_ms and labelled.end_ms
+    where span.origin = 'agent' and if(
         span.slurm_job_id is null,
         labelled.pod_uid is null and coalesce(span.pod, labelled.pod) = labelled.pod,
         span.slurm_job_id like 's%' and labelled.slurm_job_id is not null

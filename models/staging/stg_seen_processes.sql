@@ -15,11 +15,16 @@ with records as (
 spans as (
     from stg_use_spans where not is_scheduled and coalesce(notebook, "user") is not null
 ),
+daily_spans as (select *, unnest(days_of(start_ms, end_ms)) as day from spans),
+daily_records as (
+    select *, unnest(days_of(start_ms, least(end_ms, (select max(end_ms) from spans)))) as day
+    from records semi join spans using (host_key)
+),
 -- A record that does not say which GPUs it had may have had this one.
 overlapping as (
     select span_id as key, record.start_ms, record.end_ms
-    from spans as span
-    join records as record on record.host_key = span.host_key
+    from daily_spans as span
+    join daily_records as record on record.host_key = span.host_key and record.day = span.day
         and record.start_ms < span.end_ms and span.start_ms < record.end_ms
     where coalesce(list_contains(record.gpu_indices, gpu_index), true)
     union all
