@@ -53,7 +53,7 @@ def known_gpus(additions: Catalogue) -> list[Gpu]:
     added = [
         Gpu(
             entry.name,
-            rf"\b{_words(entry.name)}\b",
+            pattern_of(entry.name),
             entry.memory_gib,
             entry.memory_gib,
             entry.fp16_tflops,
@@ -143,6 +143,11 @@ def _built_in_gpu(row: dict[str, str | None]) -> Gpu:
 def _first_match(spelling: str, gpus: list[Gpu]) -> Gpu | None:
     words = _words(spelling)
     return next((gpu for gpu in gpus if re.search(gpu.pattern, words)), None)
+
+
+def pattern_of(name: str) -> str:
+    """What finds a name of the user's among the words of a spelling."""
+    return rf"\b{_words(name)}\b"
 
 
 def _words(text: str) -> str:

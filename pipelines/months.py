@@ -1,10 +1,9 @@
 """Months as users write them."""
 
-import re
-
 from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.settings.base import is_month
 
 
 def check_month(month: str | None) -> None:
-    if month is not None and not re.fullmatch(r"[0-9]{4}-(0[1-9]|1[0-2])", month):
+    if month is not None and not is_month(month):
         raise GpuledgerError(f"{month} is not a month. Write it as YYYY-MM.")

@@ -132,6 +132,7 @@ def test_init_writes_valid_examples_and_never_overwrites(scenario):
         ("[[ratecard]]", "Did you mean `rate_card`?"),
         ("[rate_card]\nper_gpu_hour = 1", "[[rate_card]], in double brackets"),
         ("[[rate_card]]\nper_gpu_hour = 0", "`rate_card[1].per_gpu_hour`"),
+        ('[[catalogue.gpus]]\nname = "-"', "`catalogue.gpus[1].name`"),
         ("idle = ", "is not valid TOML"),
     ],
 )

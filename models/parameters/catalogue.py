@@ -1,11 +1,9 @@
 """The catalogue of GPUs and machines."""
 
-import re
-
 from pydantic import BaseModel
 
 from gpuledger.models.database import Connection, Row, create_table
-from gpuledger.models.machines import built_in_rows
+from gpuledger.models.machines import built_in_rows, pattern_of
 from gpuledger.models.schema import MONEY, TEXT
 from gpuledger.models.settings import Settings
 
@@ -14,8 +12,7 @@ def _load_catalogue(connection: Connection, settings: Settings) -> None:
     """The user's entries come first, and the first entry that fits is used."""
     additions = settings.catalogue
     gpus = [
-        {**_as_text(gpu), "pattern": rf"\b{' '.join(re.findall('[a-z0-9]+', gpu.name.lower()))}\b"}
-        for gpu in additions.gpus
+        {**_as_text(gpu), "pattern": pattern_of(gpu.name)} for gpu in additions.gpus
     ] + built_in_rows("gpus.csv")
     create_table(
         connection,

@@ -15,7 +15,7 @@ _LISTS = {
 
 def _load_finance(connection: Connection, settings: Settings) -> None:
     finance = settings.finance
-    aliases = {spelling.lower(): team for spelling, team in settings.teams.aliases.items()}
+    aliases = settings.teams.by_lower_case_alias
     for name, columns in _LISTS.items():
         rows = numbered(getattr(finance, name))
         for row in rows:

@@ -42,9 +42,7 @@ def _load_rules(connection: Connection, settings: Settings) -> None:
         {"spelling": TEXT, "team": TEXT},
         [
             {"spelling": spelling, "team": team}
-            for spelling, team in {
-                spelling.lower(): team for spelling, team in settings.teams.aliases.items()
-            }.items()
+            for spelling, team in settings.teams.by_lower_case_alias.items()
         ],
     )
     create_table(

@@ -27,9 +27,19 @@ def written_as(pattern: str, how: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-Patterns = Annotated[
-    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-]
+def is_month(text: str) -> bool:
+    return bool(re.fullmatch(r"[12][0-9]{3}-(0[1-9]|1[0-2])", text))
+
+
+def _as_month(text: object) -> object:
+    if not is_month(str(text)):
+        raise ValueError(f'{text} is not a month. Write it as YYYY-MM, in quotes: "2026-03"')
+    return text
+
+
+Month = Annotated[str, BeforeValidator(_as_month)]
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Patterns = Annotated[tuple[str, ...], OneOrMore]
 Currency = Annotated[
     str, StringConstraints(to_upper=True), written_as("[A-Z]{3}", 'a code such as "USD"')
 ]

@@ -3,14 +3,12 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from gpuledger.models.settings.aws_access import AwsAccess, RoleArn
-from gpuledger.models.settings.base import Currency, Name, Source, Url, written_as
+from gpuledger.models.settings.base import Currency, Month, Name, OneOrMore, Source, Url
 
-Month = Annotated[str, written_as(r"2\d{3}-(0[1-9]|1[0-2])", 'a month, such as "2026-03"')]
-_OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-_Names = Annotated[tuple[Name, ...], _OneOrMore]
+_Names = Annotated[tuple[Name, ...], OneOrMore]
 
 
 class AwsBillSource(AwsAccess):
@@ -23,7 +21,7 @@ class AwsInventorySource(AwsAccess):
     type: Literal["aws_inventory"]
     regions: _Names = ()
     profiles: _Names = ()
-    role_arns: Annotated[tuple[RoleArn, ...], _OneOrMore] = ()
+    role_arns: Annotated[tuple[RoleArn, ...], OneOrMore] = ()
     cloudtrail: bool = True
 
     @model_validator(mode="after")

@@ -1,26 +1,13 @@
 """Invoices, budgets, cost centres, shared cost and exchange rates."""
 
-import re
 from collections import Counter
 from decimal import Decimal
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import Field, StringConstraints, model_validator
 
-from gpuledger.models.settings.base import Currency, Dated, Name, Price, Section
+from gpuledger.models.settings.base import Currency, Dated, Month, Name, Price, Section
 
-
-def is_month(text: str) -> bool:
-    return bool(re.fullmatch(r"[0-9]{4}-(0[1-9]|1[0-2])", text))
-
-
-def _as_month(text: object) -> object:
-    if not is_month(str(text)):
-        raise ValueError(f'{text} is not a month. Write it as YYYY-MM, in quotes: "2026-03"')
-    return text
-
-
-Month = Annotated[str, BeforeValidator(_as_month)]
 Code = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 Policy = Literal["owner", "proportional", "central"]
 

@@ -3,12 +3,17 @@
 from datetime import date
 from typing import Annotated, Self
 
-from pydantic import (
-    Field,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
-from gpuledger.models.settings.base import Currency, Dated, Name, Patterns, Price, Section
+from gpuledger.models.settings.base import (
+    Currency,
+    Dated,
+    Name,
+    Patterns,
+    Price,
+    Section,
+    written_as,
+)
 
 
 class RateCardEntry(Dated):
@@ -28,7 +33,8 @@ class RateCardEntry(Dated):
 
 
 class GpuModel(Section):
-    name: Name
+    # Models are told by their letters and digits, so a name with none would match every GPU.
+    name: Annotated[str, written_as(".*[A-Za-z0-9].*", "nvidia-smi gives it, such as H100")]
     memory_gib: Annotated[float, Field(gt=0)] | None = None
     idle_power_w: Annotated[float, Field(gt=0)] | None = None
     max_power_w: Annotated[float, Field(gt=0)] | None = None

@@ -2,9 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import (
-    Field,
-)
+from pydantic import Field
 
 from gpuledger.models.settings.base import Dated, Name, Patterns, Section, written_as
 
@@ -27,3 +25,7 @@ class Teams(Section):
     tag_keys: Patterns = ("team",)
     aliases: dict[str, Name] = Field(default={})
     rules: tuple[TeamRule, ...] = ()
+
+    @property
+    def by_lower_case_alias(self) -> dict[str, str]:
+        return {spelling.lower(): team for spelling, team in self.aliases.items()}

@@ -1,8 +1,6 @@
 """The thresholds of the rules."""
 
-from pydantic import (
-    Field,
-)
+from pydantic import Field
 
 from gpuledger.models.settings.base import Minutes, Percent, Section, StreakMinutes
 
