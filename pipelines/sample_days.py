@@ -41,6 +41,8 @@ class SampleDays:
         pieces = [
             piece for batch in batches for piece in cut_into_pieces(batch, self._folder, labels)
         ]
+        if source and not all(host for piece in pieces for host in piece.rows_by_host):
+            raise GpuledgerError(f"{source['path']}: a reading has no host. Correct it.")
         for piece in pieces:
             self._pieces[piece.day].append(piece)
 

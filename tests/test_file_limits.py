@@ -13,7 +13,10 @@ import pytest
 from gpuledger.collectors import text
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS
+from gpuledger.models.stored.samples import SAMPLES
+from gpuledger.models.stored.sources import SOURCES
 from support.stored_rows import stored
+from support.valid_inputs import spool_segment
 from support.workbook import as_workbook
 
 HOSTS = b"host,resource_id\n"
@@ -120,3 +123,28 @@ def test_a_source_goes_on_past_a_record_that_lasts_for_ever(scenario):
     scenario.store("wandb", attempt_records=records)
     assert stored(scenario, ATTEMPT_RECORDS, "run_id") == [("2026",)]
     assert scenario.messages.has("Such records were left out")
+
+
+def test_a_source_goes_on_past_rows_that_lack_their_name(scenario):
+    names, ts = (None, "", "a"), datetime(2026, 3, 1)
+    samples = [{"host": name, "ts": ts} for name in names] + [{"host": "b"}]
+    scenario.store("wandb", attempt_records=[{"run_id": name} for name in names], samples=samples)
+    assert stored(scenario, ATTEMPT_RECORDS, "run_id") == [("a",)]
+    assert stored(scenario, SAMPLES, "host") == [("a",)]
+    assert stored(scenario, SOURCES, "rows_skipped") == [(5,)]
+    assert scenario.messages.has("has no run_id")
+    assert scenario.messages.has("has no host")
+
+
+def test_a_file_of_readings_with_no_host_is_refused(scenario):
+    ((name, segment),) = spool_segment(1).items()
+    segment.tree[0]["sample_host"] = ""
+    with pytest.raises(GpuledgerError, match=f"{name}: a reading has no host"):
+        scenario.ingest(scenario.write(name, segment.as_bytes()))
+
+
+@pytest.mark.parametrize("counts", [[1, "two"], [2**31], [2**70]])
+def test_a_pulled_value_of_the_wrong_type_refuses_its_batch(scenario, counts):
+    records = [{"run_id": "a", "gpu_count": count} for count in counts]
+    with pytest.raises(GpuledgerError, match="wrong type or size for attempt_records"):
+        scenario.store("wandb", attempt_records=records)
