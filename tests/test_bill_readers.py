@@ -6,8 +6,11 @@ import pytest
 
 from gpuledger.models.database import connect
 from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.stored.bills import BILL_LINES
+from support.cloud_bills import azure_line, gcp_line, json_lines
 from support.few_views import only_views
 from support.scenario import Scenario, as_csv, cur_line, focus_line, iso
+from support.stored_rows import stored
 
 _views = only_views()
 
@@ -183,6 +186,22 @@ def test_a_bill_with_no_currency_is_kept_apart_unless_one_is_assumed(scenario):
     assert scenario.totals("currency") == {"CHF": 1.006}
 
 
+def test_every_bills_currency_is_a_code(scenario):
+    scenario.write("focus.csv", [focus_line(BillingCurrency="$")])
+    scenario.write("azure.csv", [azure_line(BillingCurrency="48")])
+    scenario.write("gcp.jsonl", json_lines([gcp_line(currency="EURO")]))
+    with pytest.raises(GpuledgerError) as raised:
+        scenario.ingest()
+    assert str(raised.value).count("is not a code such as USD") == 3
+
+
+def test_a_gpu_count_that_no_machine_has_is_unknown(scenario):
+    counts = ("4", "nan", "inf", "-8", "1e15")
+    lines = [focus_line(SkuPriceDetails=f'{{"GpuCount": "{count}"}}') for count in counts]
+    scenario.ingest(scenario.write("focus.csv", lines))
+    assert stored(scenario, BILL_LINES, "gpu_count") == [(4,), *[(None,)] * 4]
+
+
 def test_a_bill_with_only_a_header_is_an_empty_ledger(scenario):
     scenario.write("cur.csv", as_csv([cur_line()]).splitlines()[0])
     assert scenario.analyze().value("select count(*) from ledger") == 0
@@ -203,6 +222,10 @@ def good(tmp_path_factory):
         ),
         (cur_line(cost="NaN"), "line 5, column line_item_unblended_cost"),
         (cur_line(cost=""), "line 5, column line_item_unblended_cost: the empty cell needs a cost"),
+        (
+            cur_line(line_item_currency_code="US Dollar"),
+            "line 5, column line_item_currency_code: 'US Dollar' is not a code such as USD",
+        ),
         (cur_line(amount="many"), "line 5, column line_item_usage_amount"),
         (
             cur_line(line_item_usage_end_date="2026-03-02T30:00:00Z"),

@@ -3,6 +3,7 @@
 import re
 
 from gpuledger.collectors.billing.common import (
+    CURRENCY_IS_NO_CODE,
     IS_SPLIT_COST,
     aws_account,
     capacity_reservation_id,
@@ -76,6 +77,7 @@ _BLANK_COST = RowRule(
     "unblended",
     "needs a cost, since the line bills usage",
 )
+_RULES = (ENDS_BEFORE_START, _BLANK_COST, CURRENCY_IS_NO_CODE)
 _IS_DISCOUNT = "coalesce(line_type like '%Discount', false)"
 
 
@@ -90,7 +92,7 @@ def _read(reading: Reading) -> None:
         if (match := _TAG_COLUMN.fullmatch(column))
     }
     tag_fields = [Field(f"tag_{position}", position=position) for position in tag_keys]
-    cells = Cells(reading, [*_FIELDS, *tag_fields], [ENDS_BEFORE_START, _BLANK_COST], is_utc=True)
+    cells = Cells(reading, [*_FIELDS, *tag_fields], _RULES, is_utc=True)
     cells.refuse_bad_rows()
     warn_of_gaps(reading, cells)
     if count := cells.count(_LACKS_COST):

@@ -3,7 +3,12 @@
 import re
 from pathlib import PurePath
 
-from gpuledger.collectors.billing.common import azure_machine, is_rerated, warn_of_gaps
+from gpuledger.collectors.billing.common import (
+    CURRENCY_IS_NO_CODE,
+    azure_machine,
+    is_rerated,
+    warn_of_gaps,
+)
 from gpuledger.collectors.cells import Cells, Field
 from gpuledger.collectors.conversions import to_json_object
 from gpuledger.collectors.documents import parse_json
@@ -92,7 +97,7 @@ def _cost_type_in_lines(cells: Cells) -> str | None:
 
 
 def _read(reading: Reading) -> None:
-    cells = Cells(reading, _FIELDS, is_utc=True, is_month_first=True)
+    cells = Cells(reading, _FIELDS, [CURRENCY_IS_NO_CODE], is_utc=True, is_month_first=True)
     cells.refuse_bad_rows()
     warn_of_gaps(reading, cells)
     cost_type = (

@@ -1,11 +1,15 @@
 """What the readers of bills share."""
 
-from gpuledger.collectors.cells import Cells
+from gpuledger.collectors.cells import Cells, RowRule
 from gpuledger.collectors.conversions import is_rounded_id, to_json_object
 from gpuledger.collectors.reader import Reading
 
 # A pod's or task's share of a machine, which AWS lists on top of the machine's own line.
 IS_SPLIT_COST = "coalesce(operation in ('EKSPod-EC2', 'ECSTask-EC2'), false)"
+CURRENCY_IS_NO_CODE = RowRule(
+    "currency not similar to '[A-Za-z]{3}'", "currency", "is not a code such as USD"
+)
+MAX_GPUS_PER_MACHINE = 1024
 
 
 def provider_name(column: str) -> str:

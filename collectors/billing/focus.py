@@ -1,6 +1,8 @@
 """Bills in the FOCUS format, versions 1.0 to 1.3, from any provider."""
 
 from gpuledger.collectors.billing.common import (
+    CURRENCY_IS_NO_CODE,
+    MAX_GPUS_PER_MACHINE,
     azure_machine,
     capacity_reservation_id,
     provider_name,
@@ -52,7 +54,7 @@ _FIELDS = (
 
 
 def _read(reading: Reading) -> None:
-    cells = Cells(reading, _FIELDS, [ENDS_BEFORE_START], is_utc=True)
+    cells = Cells(reading, _FIELDS, [ENDS_BEFORE_START, CURRENCY_IS_NO_CODE], is_utc=True)
     cells.refuse_bad_rows()
     warn_of_gaps(reading, cells)
     _warn_of_effective_costs(reading, cells)
@@ -77,7 +79,8 @@ def _read(reading: Reading) -> None:
             coalesce(
                 try(price_details ->> 'InstanceType'), try(azure_details ->> 'ServiceType')
             ) as instance_type,
-            try_cast(try(price_details ->> 'GpuCount') as double) as gpu_count,
+            try_cast(try(price_details ->> 'GpuCount') as double) as stated_gpus,
+            if(stated_gpus between 0 and {MAX_GPUS_PER_MACHINE}, stated_gpus, null) as gpu_count,
             case lower(pricing_category)
                 when 'standard' then 'on_demand'
                 when 'dynamic' then 'spot'

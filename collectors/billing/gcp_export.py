@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import replace
 
-from gpuledger.collectors.billing.common import warn_of_gaps
+from gpuledger.collectors.billing.common import CURRENCY_IS_NO_CODE, warn_of_gaps
 from gpuledger.collectors.cells import ENDS_BEFORE_START, Cells, Field, RowRule
 from gpuledger.collectors.conversions import to_json_object
 from gpuledger.collectors.layouts import Head, Layout
@@ -66,6 +66,7 @@ _CREDITS = f"""case
 end"""
 _RULES = (
     ENDS_BEFORE_START,
+    CURRENCY_IS_NO_CODE,
     RowRule(
         r"not regexp_full_match(invoice_month, '\d{4}-?(0[1-9]|1[0-2])')",
         "invoice_month",

@@ -1,11 +1,14 @@
 """The plain costs format, for GPU clouds with no standard export."""
 
-from gpuledger.collectors.billing.common import provider_name
+from gpuledger.collectors.billing.common import (
+    CURRENCY_IS_NO_CODE,
+    MAX_GPUS_PER_MACHINE,
+    provider_name,
+)
 from gpuledger.collectors.cells import (
     ENDS_BEFORE_START,
     Cells,
     Field,
-    RowRule,
     not_rounded,
     signature_of,
 )
@@ -19,16 +22,12 @@ _FIELDS = (
     Field("ended_at", "time", required=True),
     Field("cost", "money", required=True),
     Field("currency", required=True),
-    Field("gpu_count", "number", required=True, limits=(0, 1024)),
+    Field("gpu_count", "number", required=True, limits=(0, MAX_GPUS_PER_MACHINE)),
     Field("gpu_model"),
     Field("team"),
     Field("purchase_option"),
 )
-_RULES = (
-    ENDS_BEFORE_START,
-    not_rounded("resource_id"),
-    RowRule("currency not similar to '[A-Za-z]{3}'", "currency", "is not a code such as USD"),
-)
+_RULES = (ENDS_BEFORE_START, not_rounded("resource_id"), CURRENCY_IS_NO_CODE)
 
 
 def _read(reading: Reading) -> None:
