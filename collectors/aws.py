@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache, cached_property
+from types import SimpleNamespace
 from typing import Any
 
+from gpuledger.collectors.failures import well_formed
 from gpuledger.models.errors import GpuledgerError, TransientError
 from gpuledger.models.settings.aws_access import AwsAccess
 
@@ -35,26 +37,30 @@ class AwsAccount:
 
     @cached_property
     def _session(self) -> Any:
-        import boto3
-        import botocore.session
-
-        core = botocore.session.get_session()
-        core.register_component("data_loader", _api_models())
-        return boto3.Session(botocore_session=core, profile_name=self._access.profile)
+        return _new_session(self._access.profile)
 
     @cached_property
-    def _role_keys(self) -> dict[str, str]:
-        if self._access.role_arn is None:
-            return {}
-        with aws_errors("sts:AssumeRole", self._access.role_arn):
-            keys = self._client("sts", self.region).assume_role(
+    def _role_session(self) -> Any:
+        """A role's keys last an hour, and a first pull may take longer."""
+        from botocore.credentials import RefreshableCredentials
+
+        credentials = RefreshableCredentials.create_from_metadata(
+            self._assume_role(), self._assume_role, "assume-role"
+        )
+        provider = SimpleNamespace(load_credentials=lambda: credentials)
+        return _new_session(self._access.profile, credential_provider=provider)
+
+    def _assume_role(self) -> dict[str, str]:
+        with aws_errors("sts:AssumeRole", str(self._access.role_arn)):
+            keys = self._client(self._session, "sts", self.region).assume_role(
                 RoleArn=self._access.role_arn, RoleSessionName="gpuledger"
             )["Credentials"]
-        return {
-            "aws_access_key_id": keys["AccessKeyId"],
-            "aws_secret_access_key": keys["SecretAccessKey"],
-            "aws_session_token": keys["SessionToken"],
-        }
+            return {
+                "access_key": keys["AccessKeyId"],
+                "secret_key": keys["SecretAccessKey"],
+                "token": keys["SessionToken"],
+                "expiry_time": keys["Expiration"].isoformat(),
+            }
 
     @property
     def region(self) -> str:
@@ -62,9 +68,11 @@ class AwsAccount:
             return self._access.region or self._session.region_name or _DEFAULT_REGION
 
     def client(self, service: str, region: str | None = None) -> Any:
-        return self._client(service, region or self.region, **self._role_keys)
+        region = region or self.region
+        session = self._role_session if self._access.role_arn else self._session
+        return self._client(session, service, region)
 
-    def _client(self, service: str, region: str, **keys: str) -> Any:
+    def _client(self, session: Any, service: str, region: str) -> Any:
         from botocore.config import Config
 
         # The standard mode backs off on each service's own throttling errors.
@@ -72,9 +80,20 @@ class AwsAccount:
         retries = {"mode": "standard", **tries}
         config = Config(retries=retries, connect_timeout=10, read_timeout=60)
         with aws_errors("any permission", f"{service} in {region}"):
-            return self._session.client(
-                service, region, endpoint_url=self._access.endpoint_url, config=config, **keys
+            return session.client(
+                service, region, endpoint_url=self._access.endpoint_url, config=config
             )
+
+
+def _new_session(profile: str | None, **components: Any) -> Any:
+    import boto3
+    import botocore.session
+
+    core = botocore.session.get_session()
+    for name, component in {"data_loader": _api_models(), **components}.items():
+        core.register_component(name, component)
+    with aws_errors("any permission", "the AWS profile"):
+        return boto3.Session(botocore_session=core, profile_name=profile)
 
 
 @cache
@@ -96,6 +115,12 @@ def error_code(error: BaseException | None) -> str:
 @contextmanager
 def aws_errors(permission: str, subject: str) -> Iterator[None]:
     """Only the code of AWS's reply is shown, since its text can quote a key or a token."""
+    with well_formed(subject), _boto_errors(permission, subject):
+        yield
+
+
+@contextmanager
+def _boto_errors(permission: str, subject: str) -> Iterator[None]:
     from botocore import exceptions as boto
     from botocore.parsers import ResponseParserError
 

@@ -114,6 +114,11 @@ class _S3Bucket(Bucket):
             try:
                 with self._open(listed) as body:
                     shutil.copyfileobj(body, stream)
+                if stream.tell() != listed.size:
+                    raise _BrokenOffError(
+                        f"{self.url(listed.key)} came as {stream.tell():,} bytes, but is listed "
+                        f"with {listed.size:,}. Try again later."
+                    )
                 return
             except _BrokenOffError:
                 if not tries_left:

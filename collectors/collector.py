@@ -49,7 +49,8 @@ class Rows:
 
 @dataclass(frozen=True)
 class Batch:
-    """Stored whole, with its cursor, or not at all. The collector resumes once it is stored."""
+    """Stored whole, with its cursor, or not at all. The collector resumes once it is stored.
+    If it is refused, the `yield` raises, so that a collector may go on with other batches."""
 
     files: Sequence[InputFile] = ()
     rows: Rows | None = None

@@ -1,4 +1,4 @@
-"""Lets a collector go on past one month, account or region that fails, and fail at the end."""
+"""How a collector fails: in plain words, and after it has got what it can."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,24 @@ from contextlib import contextmanager
 from gpuledger.models.errors import GpuledgerError, TransientError
 
 
+@contextmanager
+def well_formed(subject: str) -> Iterator[None]:
+    """Around code that takes a reply apart. With a field missing or of another type, it or the SDK
+    may raise anything, and the error's text may quote a secret."""
+    try:
+        yield
+    except (GpuledgerError, OSError, ImportError, MemoryError):
+        raise
+    except Exception as error:
+        raise GpuledgerError(
+            f"The reply for {subject} is not in the form expected ({type(error).__name__}), and "
+            "was not stored. Check the address in the settings. If it is right, please report this."
+        ) from error
+
+
 class Failures:
+    """Lets a collector go on past one month, account or region that fails, and fail at the end."""
+
     def __init__(self) -> None:
         self._errors: list[GpuledgerError] = []
 

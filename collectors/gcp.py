@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from gpuledger.collectors.failures import well_formed
 from gpuledger.collectors.http import BUSY_STATUSES, BusyError, error_for_status, with_retries
 from gpuledger.models.errors import GpuledgerError
 
@@ -53,7 +54,8 @@ def call_google(call: Callable[[], Result], subject: str, permission: str) -> Re
                 "Check the network and `endpoint_url`, then try again."
             ) from None
 
-    return with_retries(attempt)
+    with well_formed(subject):
+        return with_retries(attempt)
 
 
 def _expired(subject: str) -> GpuledgerError:

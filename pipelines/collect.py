@@ -1,7 +1,7 @@
 """Pulls from the sources in the settings. One that fails does not stop the others."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 
@@ -16,7 +16,8 @@ from gpuledger.models.settings.base import Source
 from gpuledger.models.settings.file_sources import FileSource
 from gpuledger.models.settings.spool_sources import with_home_spool
 from gpuledger.pipelines.home import Home
-from gpuledger.pipelines.ingest import IngestResult, files_under, store_batch
+from gpuledger.pipelines.ingest import files_under, store_batch
+from gpuledger.pipelines.ingest_result import IngestResult
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.store import Store
 
@@ -65,24 +66,31 @@ def collect(
             state = {"settings": digest, "cursor": None, "collected_at": None}
         pull = Pull(name, state["cursor"], folder, home.folder, now, progress.note, progress.warn)
         try:
-            for batch in _batches(home, source, pull):
-                if batch.cursor is not None:
-                    state = {**state, "cursor": batch.cursor}
-                outcome.loaded.add(store_batch(home, batch, progress, {name: state}))
+            batches = _batches(home, source, pull)
+            batch = next(batches, None)
+            while batch:
+                reached = state if batch.cursor is None else {**state, "cursor": batch.cursor}
+                try:
+                    outcome.loaded.add(store_batch(home, batch, progress, {name: reached}))
+                except GpuledgerError as refusal:
+                    batch = batches.throw(refusal)
+                else:
+                    state, batch = reached, next(batches, None)
             store_batch(home, Batch(), progress, {name: {**state, "collected_at": now.isoformat()}})
         except (GpuledgerError, OSError) as error:
             outcome.error = error
-        except Exception as error:  # an SDK may raise anything, and its text may quote a secret
+        except Exception as error:  # its text may quote a secret
             outcome.error = GpuledgerError(f"it failed unexpectedly, with {type(error).__name__}.")
             outcome.error.__cause__ = error
     return outcome
 
 
-def _batches(home: Home, source: Source, pull: Pull) -> Iterator[Batch]:
+def _batches(home: Home, source: Source, pull: Pull) -> Generator[Batch, None, None]:
     if isinstance(source, FileSource):
         options = ReadOptions(
             **source.model_dump(include={each.name for each in fields(ReadOptions)})
         )
-        return iter([Batch(files_under(home, [pull.path(source.path)]), options=options)])
-    (collector,) = (each for each in COLLECTORS if each.settings_type is type(source))
-    return collector.pull(source, pull)
+        yield Batch(files_under(home, [pull.path(source.path)]), options=options)
+    else:
+        (collector,) = (each for each in COLLECTORS if each.settings_type is type(source))
+        yield from collector.pull(source, pull)

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 import pytest
 
 from gpuledger.models.errors import GpuledgerError
-from support.aws import aws_error
+from support.aws import action_of, aws_error, xml
 from support.cloud import stored_rows
 from support.few_views import only_views
 from support.loopback import Reply, page_of
@@ -18,14 +18,6 @@ from support.scenario import iso, moment
 _views = only_views()
 
 ROLE = "arn:aws:iam::222222222222:role/reader"
-
-
-def xml(value):
-    if isinstance(value, dict):
-        return "".join(f"<{name}>{xml(each)}</{name}>" for name, each in value.items())
-    if isinstance(value, list):
-        return "".join(f"<item>{xml(each)}</item>" for each in value)
-    return str(value)
 
 
 def ec2_pages(name, items):
@@ -55,8 +47,7 @@ def answers(relay):
     }
 
     def answer(request):
-        action = request.headers.get("X-Amz-Target", "").rpartition(".")[2]
-        action = action or dict(parse_qsl(request.body.decode()))["Action"]
+        action = action_of(request)
         if faults := scripted.get(f"{action} first"):
             return faults.pop(0)
         return scripted.get(action, relay.forward)(request)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import PurePath
 
-from gpuledger.collectors.billing.manifests import listed_parts, read_content
+from gpuledger.collectors.billing.manifests import listed_parts, read_content, unreadable
 from gpuledger.collectors.buckets import Bucket, ObjectChangedError, StoredObject, open_bucket
 from gpuledger.collectors.collector import Batch, Collector, Pull
 from gpuledger.collectors.failures import Failures
@@ -38,14 +38,13 @@ def _pull(source: AwsBillSource, pull: Pull) -> Iterator[Batch]:
         known = cursor.get(month)
         if month < (source.since or "") or (known and known == export.state(key, known["parts"])):
             continue
-        files: list[InputFile] = []
         with failures.kept():
-            files, cursor[month] = export.fetch(key, known)
-        if files:
+            files, state = export.fetch(key, known)
             if known and month < f"{pull.now:%Y-%m}":
                 pull.note(f"{pull.name}: AWS has delivered {month} again.")
             # The current manifest is the truth, even where it takes usage back.
-            yield Batch(files, cursor=dict(cursor), mode="replace")
+            yield Batch(files, cursor={**cursor, month: state}, mode="replace")
+            cursor[month] = state
         export.drop_downloads()
     failures.raise_any()
 
@@ -107,8 +106,10 @@ class _Export:
         if (manifest := self._objects.get(key)) is None:
             raise self._unfinished(key, "is gone")
         path = self._bucket.fetch(manifest, self._folder)
-        content = read_content(InputFile.at(path, self._bucket.url(key)))
-        parts = [self._locate(listed, key) for listed in listed_parts(content)]
+        file = InputFile.at(path, self._bucket.url(key))
+        if (listed := listed_parts(file, read_content(file))) is None:
+            raise unreadable(file)
+        parts = [self._locate(each, key) for each in listed]
         was_loaded = known and known["manifest"] == manifest.etag
         for part in parts:
             is_recent = self._now - part.modified_at < _LONGEST_DELIVERY

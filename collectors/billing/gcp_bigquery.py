@@ -11,7 +11,10 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from gpuledger.collectors.collector import Batch, Collector, Pull
+from gpuledger.collectors.failures import Failures
 from gpuledger.collectors.files import InputFile
 from gpuledger.collectors.gcp import TIMEOUT_SECONDS, Result, call_google, default_credentials
 from gpuledger.collectors.http import BusyError
@@ -49,6 +52,7 @@ _PERMISSIONS = "roles/bigquery.dataViewer on the dataset and roles/bigquery.jobU
 _BOOKED_AHEAD = timedelta(days=35)
 _RECOUNTED = timedelta(days=7)
 _STREAMING = "streaming"
+_COUNTS = TypeAdapter(list[tuple[str, date | None, int, Any]])
 _PAGE_ROWS = 10_000
 _QUERY_SECONDS = 1800
 
@@ -62,18 +66,22 @@ def _pull(source: GcpBillSource, pull: Pull) -> Iterator[Batch]:
     if not (counted or cursor["months"]):
         pull.warn(f"{pull.name}: {source.table} has no rows yet for the months asked for.")
     path = pull.folder / "month.jsonl.gz"
+    failures = Failures()
     for month, recent in sorted(counted.items(), reverse=True):
         known = cursor["months"].get(month, {})
         if recent.items() <= known.items():
             continue
         counts = {**known, **recent}
-        export.save_month(
-            month, min(counts.keys() - {_STREAMING}, default=cursor["from_day"]), path
-        )
-        cursor = {**cursor, "months": {**cursor["months"], month: counts}}
+        first_day = min(counts.keys() - {_STREAMING}, default=cursor["from_day"])
+        least_rows = sum(int(count.split()[0]) for count in recent.values())
+        export.save_month(month, first_day, least_rows, path)
+        reached = {**cursor, "months": {**cursor["months"], month: counts}}
         file = InputFile.at(path, f"bigquery:{source.table}/{month}.jsonl")
-        yield Batch([file], cursor=cursor, mode="replace")
+        with failures.kept():
+            yield Batch([file], cursor=reached, mode="replace")
+            cursor = reached
         path.unlink()
+    failures.raise_any()
     if days := {day for counts in counted.values() for day in counts} - {_STREAMING}:
         yield Batch(cursor={**cursor, "from_day": str(date.fromisoformat(max(days)) - _RECOUNTED)})
 
@@ -89,18 +97,20 @@ class _Export:
             default_credentials(),
             client_options={"api_endpoint": source.endpoint_url},
         )
-        table = self._call(
-            lambda: self._client.get_table(source.table, retry=None, timeout=TIMEOUT_SECONDS)
-        )
-        self._columns = [field.name for field in table.schema if field.name in _WANTED_COLUMNS]
+        self._columns, self._partition = self._call(self._describe_table)
         if missing := [name for name in _NEEDED_COLUMNS if name not in self._columns]:
             raise GpuledgerError(
                 f"{source.table} is no billing export: it has no column `{missing[0]}`. "
                 "Name the table that starts with gcp_billing_export_resource_v1_."
             )
+
+    def _describe_table(self) -> tuple[list[str], str]:
+        """The columns to read, and the one that says when a row was written."""
+        table = self._client.get_table(self._source.table, retry=None, timeout=TIMEOUT_SECONDS)
+        columns = [field.name for field in table.schema if field.name in _WANTED_COLUMNS]
         # A view or a copy has no partitions by time of writing, but may have by export_time.
         by_ingestion = table.time_partitioning and not table.time_partitioning.field
-        self._partition = "_PARTITIONTIME" if by_ingestion else "export_time"
+        return columns, "_PARTITIONTIME" if by_ingestion else "export_time"
 
     def count_rows(self, first_month: str, first_day: str) -> dict[str, dict[str, str]]:
         """By invoice month and day of writing: how many rows there are, and the newest's time."""
@@ -113,19 +123,25 @@ class _Export:
         """
         job = self._call(lambda: self._run(query, first_month, first_day))
         counts: dict[str, dict[str, str]] = {}
-        for row in self._call(lambda: list(self._rows_of(job))):
-            in_month = counts.setdefault(row.month, {})
-            in_month[str(row.day or _STREAMING)] = f"{row.row_count} {row.exported_at}"
+        rows = self._call(lambda: _COUNTS.validate_python([*map(tuple, _every_row(job))]))
+        for month, day, row_count, exported_at in rows:
+            counts.setdefault(month, {})[str(day or _STREAMING)] = f"{row_count} {exported_at}"
         return counts
 
-    def save_month(self, month: str, first_day: str, path: Path) -> None:
+    def save_month(self, month: str, first_day: str, least_rows: int, path: Path) -> None:
         query = f"""
             select {", ".join(f"`{name}`" for name in self._columns)}
             from `{self._source.table}`
             where invoice.month = @month and {self._partition_filter}
         """
         job = self._call(lambda: self._run(query, month, first_day))
-        self._call(lambda: _write(self._rows_of(job), path))
+        self._call(lambda: self._write(_every_row(job, least_rows), path))
+
+    def _write(self, rows: Iterator[Any], path: Path) -> None:
+        with gzip.open(path, "wt", compresslevel=1, encoding="utf-8") as out:
+            for row in rows:
+                cells = {name: row[name] for name in self._columns}
+                out.write(json.dumps(cells, default=str) + "\n")
 
     @property
     def _partition_filter(self) -> str:
@@ -150,22 +166,24 @@ class _Export:
             ],
         )
         job = self._client.query(query, config, retry=None, job_retry=None, timeout=TIMEOUT_SECONDS)
-        self._rows_of(job)
+        _result_of(job)
         self._bytes_left -= job.total_bytes_billed or 0
         return job
 
-    def _rows_of(self, job: Any) -> Any:
-        return job.result(page_size=_PAGE_ROWS, retry=None, job_retry=None, timeout=_QUERY_SECONDS)
+
+def _result_of(job: Any) -> Any:
+    return job.result(page_size=_PAGE_ROWS, retry=None, job_retry=None, timeout=_QUERY_SECONDS)
 
 
-def _write(rows: Any, path: Path) -> None:
-    count = 0
-    with gzip.open(path, "wt", compresslevel=1, encoding="utf-8") as out:
-        for row in rows:
-            out.write(json.dumps(dict(row.items()), default=str) + "\n")
-            count += 1
-    if count != rows.total_rows:
-        raise BusyError(f"BigQuery sent {count:,} of {rows.total_rows:,} rows. Try again later.")
+def _every_row(job: Any, least_rows: int = 0) -> Iterator[Any]:
+    """A result that is short would pass for a smaller bill."""
+    rows, count = _result_of(job), 0
+    for count, row in enumerate(rows, 1):
+        if count > rows.total_rows:  # its pages go round in a circle
+            break
+        yield row
+    if count != (expected := max(rows.total_rows, least_rows)):
+        raise BusyError(f"BigQuery sent {count:,} of {expected:,} rows. Try again later.")
 
 
 COLLECTORS = (Collector(GcpBillSource, _pull),)

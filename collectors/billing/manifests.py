@@ -12,6 +12,7 @@ from gpuledger.collectors.documents import parse_json
 from gpuledger.collectors.files import READ_ERRORS, InputFile
 from gpuledger.models.errors import GpuledgerError
 
+_LISTS = ("reportKeys", "dataFiles", "blobs")
 _TIME = re.compile(
     r"(\d{4})-?(\d\d)-?(\d\d)T(\d\d)[:_-]?(\d\d)[:_-]?(\d\d)"
     # Azure's folder, which its run's own follows. An AWS account id has twelve digits too.
@@ -42,7 +43,7 @@ def is_manifest(file: InputFile) -> bool:
 def read_manifests(files: Sequence[InputFile]) -> list[Manifest]:
     """The current manifests. The frozen copy inside each delivery's own folder gives way."""
     contents = {file.path: (file, read_content(file)) for file in files if is_manifest(file)}
-    listing = [path for path, (_, content) in contents.items() if listed_parts(content)]
+    listing = [path for path, (file, content) in contents.items() if listed_parts(file, content)]
     return [
         _locate_parts(*contents[path], files)
         for path in listing
@@ -57,24 +58,33 @@ def read_content(file: InputFile) -> dict[str, Any]:
             content = parse_json(stream.read())
     except (ValueError, *READ_ERRORS):
         if file.path.name.endswith("-Manifest.json"):
-            raise GpuledgerError(f"{file} is not a readable manifest. Copy it again.") from None
+            raise unreadable(file) from None
         return {}
     return content if isinstance(content, dict) else {}
 
 
-def listed_parts(content: dict[str, Any]) -> list[str]:
-    entries = content.get("reportKeys") or content.get("dataFiles") or content.get("blobs")
-    if not isinstance(entries, list):
-        return []
+def listed_parts(manifest: InputFile, content: dict[str, Any]) -> list[str] | None:
+    """None where it has no list of files. A list that can be read only in part is refused."""
+    lists = [content[name] for name in _LISTS if isinstance(content.get(name), list)]
+    entries: list[Any] = max(lists, key=bool, default=[])
     keys = (entry.get("blobName") if isinstance(entry, dict) else entry for entry in entries)
-    return [key for key in keys if isinstance(key, str) and key]
+    names = [key for key in keys if isinstance(key, str) and key]
+    if not lists or (entries and not names):
+        return None
+    if len(names) < len(entries):
+        raise unreadable(manifest)
+    return names
 
 
-def _exported_at(content: dict[str, Any]) -> datetime | None:
+def unreadable(manifest: InputFile) -> GpuledgerError:
+    return GpuledgerError(f"{manifest} is not a readable manifest. Copy it again.")
+
+
+def _exported_at(content: dict[str, Any], first_key: str) -> datetime | None:
     """Azure states it, in UTC. Otherwise a delivery's folder may be named for it."""
     run = content.get("runInfo")
     stated = run.get("submittedTime") if isinstance(run, dict) else None
-    for text in (str(stated), str(PurePosixPath(listed_parts(content)[0]).parent)):
+    for text in (str(stated), str(PurePosixPath(first_key).parent)):
         for found in _TIME.finditer(text):
             with suppress(ValueError):
                 return datetime.strptime("".join(found.groups("")).ljust(14, "0"), "%Y%m%d%H%M%S")
@@ -85,7 +95,7 @@ def _locate_parts(
     manifest: InputFile, content: dict[str, Any], files: Sequence[InputFile]
 ) -> Manifest:
     """Keys start at the bucket's root, which a local copy need not have, so match their ends."""
-    keys = listed_parts(content)
+    keys = listed_parts(manifest, content) or []
     folder = manifest.path.parent
     if "metadata" in folder.parts[-3:]:  # CUR 2.0 keeps data/ beside metadata/
         folder = PurePath(*("data" if part == "metadata" else part for part in folder.parts))
@@ -111,4 +121,4 @@ def _locate_parts(
             f"{manifest} lists {len(keys)} files, but only {len(keys) - len(missing)} are present. "
             f"Missing: {missing[0]}. The export may be unfinished. Copy the folder again."
         )
-    return Manifest(manifest, frozenset(parts), folder, _exported_at(content))
+    return Manifest(manifest, frozenset(parts), folder, _exported_at(content, keys[0]))

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from gpuledger.collectors import http
 from gpuledger.collectors.aws import AwsAccount, as_stored_time, aws_errors
 from gpuledger.collectors.collector import Batch, Collector, Pull, Rows
-from gpuledger.collectors.failures import Failures
+from gpuledger.collectors.failures import Failures, well_formed
 from gpuledger.collectors.inventory.ec2_types import gpu_types
 from gpuledger.models.database import Row
 from gpuledger.models.schema import Table
@@ -21,6 +23,7 @@ _PURCHASE_OPTIONS = {"spot": "spot", "capacity-block": "committed"}
 _INTERRUPTED = {"Server.SpotInstanceTermination", "Server.SpotInstanceShutdown"}
 _TRANSITION_TIME = re.compile(r"\((\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) (?:GMT|UTC)\)")
 _GPU_FAMILY = re.compile(r"(p|g|gr)\d")
+_IDS = TypeAdapter(list[str])
 _TRAIL_REACH = timedelta(days=90)
 _TRAIL_DELAY = timedelta(hours=1)
 _TRAIL_PAUSE_SECONDS = 0.5  # it allows two calls a second
@@ -40,10 +43,9 @@ def _pull(source: AwsInventorySource, pull: Pull) -> Iterator[Batch]:
                 place = f"{region} ({access.role_arn or access.profile or 'default credentials'})"
                 ec2 = account.client("ec2", region)
                 with failures.kept():
-                    for owner, instance, gpus in _gpu_instances(ec2, place):
-                        machine = _machine(instance, pull.now)
-                        machines.append({**machine, **gpus, "account": owner, "region": region})
-                        interruptions += _interruption(instance, machine)
+                    listed, taken = _machines_in(ec2, region, place, pull.now)
+                    machines += listed
+                    interruptions += taken
                 with failures.kept():
                     blocks += _capacity_blocks(ec2, place)
                 if source.cloudtrail:
@@ -61,6 +63,17 @@ def _pull(source: AwsInventorySource, pull: Pull) -> Iterator[Batch]:
         rows=Rows("aws_inventory", "AWS inventory", found) if found else None, cursor=cursor
     )
     failures.raise_any()
+
+
+def _machines_in(ec2: Any, region: str, place: str, now: datetime) -> tuple[list[Row], list[Row]]:
+    """The GPU machines, and the interruptions that their states show."""
+    machines, interruptions = [], []
+    with well_formed(f"the instances of {place}"):
+        for owner, instance, gpus in _gpu_instances(ec2, place):
+            machine = _machine(instance, now)
+            machines.append({**machine, **gpus, "account": owner, "region": region})
+            interruptions += _interruption(instance, machine)
+    return machines, interruptions
 
 
 def _gpu_instances(ec2: Any, place: str) -> Iterator[tuple[str, Row, Row]]:
@@ -133,7 +146,8 @@ def _evictions(trail: Any, place: str, read_until: str | None, now: datetime) ->
             for event in page.get("Events", []):
                 details = json.loads(event["CloudTrailEvent"]).get("serviceEventDetails") or {}
                 moment = as_stored_time(event["EventTime"])
-                found += [_taken(each, moment) for each in details.get("instanceIdSet", [])]
+                ids = _IDS.validate_python(details.get("instanceIdSet", []))
+                found += [_taken(each, moment) for each in ids]
             if page.get("NextToken"):
                 http.sleep(_TRAIL_PAUSE_SECONDS)
         return found

@@ -10,7 +10,7 @@ from typing import Any
 
 from gpuledger.collectors.aws import AwsAccount, as_stored_time, aws_errors
 from gpuledger.collectors.collector import Batch, Collector, Pull, Rows
-from gpuledger.collectors.failures import Failures
+from gpuledger.collectors.failures import Failures, well_formed
 from gpuledger.collectors.inventory.ec2_types import gpu_types
 from gpuledger.models.database import Row
 from gpuledger.models.settings.cloud_sources import AwsPriceSource
@@ -36,7 +36,7 @@ def _pull(source: AwsPriceSource, pull: Pull) -> Iterator[Batch]:
     prices: list[Row] = []
     for region in source.regions or [account.region]:
         if cursor.get(region) != today:
-            with failures.kept():
+            with failures.kept(), well_formed(f"the prices of {region}"):
                 prices += _prices_in(account, region, pull)
                 cursor[region] = today
     rows = Rows("aws_prices", "AWS price list", {PRICE_RECORDS: prices}) if prices else None
@@ -83,14 +83,18 @@ def _on_demand(pricing: Any, region: str, currency: str) -> dict[str, Decimal]:
         pages = pricing.get_paginator("get_products").paginate(
             ServiceCode="AmazonEC2", Filters=filters
         )
-        offers = [json.loads(text) for page in pages for text in page.get("PriceList", [])]
+        offers = [
+            json.loads(text, parse_float=Decimal)
+            for page in pages
+            for text in page.get("PriceList", [])
+        ]
     return {
         offer["product"]["attributes"]["instanceType"]: price
         for offer in offers
         for term in offer.get("terms", {}).get("OnDemand", {}).values()
         for dimension in term["priceDimensions"].values()
         # A type that is sold only in Capacity Blocks is listed at 0.
-        if (price := Decimal(dimension["pricePerUnit"].get(currency, 0))) > 0
+        if (price := Decimal(str(dimension["pricePerUnit"].get(currency, 0)))) > 0
     }
 
 
@@ -106,8 +110,9 @@ def _spot(ec2: Any, region: str, names: list[str], now: datetime) -> dict[str, D
             EndTime=now.replace(tzinfo=UTC),
         )
         for change in (each for page in pages for each in page.get("SpotPriceHistory", [])):
-            in_zone = changes[change["InstanceType"], change["AvailabilityZone"]]
-            in_zone[as_stored_time(change["Timestamp"])] = Decimal(change["SpotPrice"])
+            if (price := Decimal(change["SpotPrice"])) > 0:
+                in_zone = changes[change["InstanceType"], change["AvailabilityZone"]]
+                in_zone[as_stored_time(change["Timestamp"])] = price
     zone_means = defaultdict(list)
     for (name, _), prices in changes.items():
         zone_means[name].append(_mean_over_time(prices, start, now))

@@ -8,6 +8,7 @@ from typing import Any
 
 from gpuledger.collectors.collector import Batch, Collector, Pull, Rows
 from gpuledger.collectors.gcp import TIMEOUT_SECONDS, call_google, default_credentials
+from gpuledger.models.errors import TransientError
 from gpuledger.models.settings.cloud_sources import GcpPriceSource
 from gpuledger.models.stored.hosts import PRICE_RECORDS
 
@@ -141,7 +142,7 @@ def _part_prices(source: GcpPriceSource) -> dict[tuple[str, str], dict[str, Deci
         )
         # A free first tier says nothing of what a machine costs.
         price = next(filter(None, rates), None)
-        if price and terms.usage_unit in _HOURS_PER_UNIT:
+        if price and price > 0 and terms.usage_unit in _HOURS_PER_UNIT:
             for region in sku.service_regions:
                 in_region = found.setdefault((region, option), {})
                 in_region[part[1]] = price / _HOURS_PER_UNIT[terms.usage_unit]
@@ -166,6 +167,8 @@ def _skus(source: GcpPriceSource) -> Iterator[Any]:
         yield from page.skus
         if not page.next_page_token:
             return
+        if page.next_page_token == request["page_token"]:
+            raise TransientError("Google's price catalogue gave one page twice. Try again later.")
         request["page_token"] = page.next_page_token
 
 

@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from types import SimpleNamespace
+from urllib.parse import parse_qsl
 
 import pytest
 import requests
@@ -33,8 +34,8 @@ class Aws:
 
 
 @pytest.fixture
-def aws(moto_url, monkeypatch):
-    """An empty account, with made-up keys and none of the developer's own settings."""
+def aws_keys(monkeypatch):
+    """Made-up keys, and none of the developer's own settings. boto3 retries without waiting."""
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
     for name, value in {
@@ -43,17 +44,25 @@ def aws(moto_url, monkeypatch):
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_ENDPOINT_URL": moto_url,
         "NO_PROXY": "127.0.0.1",
     }.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setattr(
+        "botocore.endpoint.time", SimpleNamespace(sleep=lambda seconds: None, time=time.time)
+    )
+
+
+@pytest.fixture
+def aws(moto_url, aws_keys, monkeypatch):
+    """An empty account."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto_url)
     requests.post(f"{moto_url}/moto-api/reset", timeout=30).raise_for_status()
     return Aws(moto_url)
 
 
 @pytest.fixture
-def relay(aws, monkeypatch):
-    """A Loopback that passes on to moto whatever is not scripted. boto3 retries without waiting."""
+def relay(aws):
+    """A Loopback that passes on to moto whatever is not scripted."""
 
     def forward(request):
         reply = requests.request(
@@ -67,13 +76,24 @@ def relay(aws, monkeypatch):
         kept = {name: reply.headers[name] for name in ("ETag",) if name in reply.headers}
         return Reply(reply.content, reply.status_code, kept)
 
-    monkeypatch.setattr(
-        "botocore.endpoint.time", SimpleNamespace(sleep=lambda seconds: None, time=time.time)
-    )
     with Loopback() as server:
         server.forward = forward
         server.route("*", forward)
         yield server
+
+
+def xml(value):
+    """As EC2 writes it."""
+    if isinstance(value, dict):
+        return "".join(f"<{name}>{xml(each)}</{name}>" for name, each in value.items())
+    if isinstance(value, list):
+        return "".join(f"<item>{xml(each)}</item>" for each in value)
+    return "" if value is None else str(value)
+
+
+def action_of(request):
+    action = request.headers.get("X-Amz-Target", "").rpartition(".")[2]
+    return action or dict(parse_qsl(request.body.decode()))["Action"]
 
 
 def aws_error(code, status, service):
