@@ -1,7 +1,9 @@
 """Slurm's accounting records, as `sacct --parsable2` prints them."""
 
+import gc
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from zoneinfo import ZoneInfo
@@ -34,6 +36,19 @@ def is_headerless_output(head: Head) -> bool:
     return has_tres and head.first_line.count("|") >= 3
 
 
+@contextmanager
+def without_cycle_search() -> Iterator[None]:
+    """Jobs hold no cycles, and looking for some among them takes a fifth of a large read."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@without_cycle_search()
 def _read(reading: Reading) -> None:
     timezone = reading.options.timezone
     jobs = SlurmJobs(

@@ -69,13 +69,14 @@ def _join_lines(reading: Reading) -> Iterator[tuple[int, list[str], bool]]:
 
 def _split_lines(reading: Reading) -> Iterator[tuple[int, list[str]]]:
     layout = reading.layout
+    separator, lines_before_rows = layout.separator, layout.lines_before_rows
     with reading.snapshot.path.open(encoding="utf-8") as text:
         for number, line in enumerate(text, start=1):
-            if number <= layout.lines_before_rows:
+            if number <= lines_before_rows:
                 continue
             line = line.rstrip("\n")
-            if len(layout.separator) == 1 and ("|" not in layout.separator or line[:1] == '"'):
-                cells = next(csv.reader([line], delimiter=layout.separator), [])  # a spreadsheet's
+            if len(separator) == 1 and (separator != "|" or line[:1] == '"'):
+                cells = next(csv.reader([line], delimiter=separator), [])  # a spreadsheet's
             else:
-                cells = line.split(layout.separator)
-            yield number, [cell.strip() for cell in cells] or [""]
+                cells = line.split(separator)
+            yield number, list(map(str.strip, cells)) or [""]

@@ -4,9 +4,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import datetime, timedelta
+from functools import partial
 from itertools import product
 from typing import TypeVar
+from zoneinfo import ZoneInfo
 
 from gpuledger.collectors.layouts import Layout
 from gpuledger.collectors.runs import slurm_summaries, slurm_values
@@ -51,6 +53,7 @@ HEADERS = {
 # A job that the controller lost stays RUNNING in the database for years.
 _LONGEST_RUNNING = timedelta(days=90)
 _HOUR = timedelta(hours=1)
+_HAS_NO_ZONE = re.compile(r".*:\d\d:\d\d")
 _WHICH_HOUR = (
     "Give --repeated-hour first or --repeated-hour second, or export with SLURM_TIME_FORMAT=%s"
 )
@@ -93,11 +96,12 @@ class SlurmJobs:
     """Takes the records of one export in order, each job before its steps."""
 
     def __init__(
-        self, layout: Layout, zone: tzinfo | None = None, repeated_hour: str | None = None
+        self, layout: Layout, zone: ZoneInfo | None = None, repeated_hour: str | None = None
     ) -> None:
         self.jobs: list[Job] = []
         self.has_local_times = False
-        self._zone, self._repeated_hour = zone or UTC, repeated_hour
+        self._zone, self._repeated_hour = zone, repeated_hour
+        self._parse_time = partial(slurm_values.parse_time, zone)
         self._oddities: Counter[str] = Counter()
         self._latest_by_id: dict[tuple[str, str], Job] = {}
         self._blank = dict.fromkeys(HEADERS, "")
@@ -114,9 +118,8 @@ class SlurmJobs:
 
     def add(self, place: str, cells: Sequence[str]) -> None:
         named = self._blank.copy()
-        named.update(
-            zip(self._positions, map(cells.__getitem__, self._positions.values()), strict=True)
-        )
+        for name, position in self._positions.items():
+            named[name] = cells[position]
         record = _Record(named, place, self._headers)
         job_id, _, step_name = named["id"].partition(".")
         key = (named["cluster"], job_id)
@@ -146,7 +149,7 @@ class SlurmJobs:
         for job, summary in zip(self.jobs, summaries, strict=True):
             # Where Slurm cannot read the GPUs it stores zeros, as for a job that left them idle.
             cluster = job.row["cluster"]
-            is_measured = (
+            is_measured = summary and (
                 any(summary.values())
                 or (cluster, job.row["partition"]) in measured_partitions
                 or (job.nodes and all((cluster, node) in measured_nodes for node in job.nodes))
@@ -160,9 +163,6 @@ class SlurmJobs:
             clusters[job.row["cluster"]].append(job)
         return clusters
 
-    def _parse_time(self, text: str) -> tuple[datetime, ...]:
-        return slurm_values.parse_time(text, self._zone)
-
     def _parse_job(self, record: _Record) -> Job | None:
         cells, oddities = record.cells, self._oddities
         starts = record.parse("start", self._parse_time)
@@ -173,8 +173,8 @@ class SlurmJobs:
             return None
         if not cells["id"]:
             raise record.refusal("id", "needs a value")
-        if not self.has_local_times and re.fullmatch(r".*:\d\d:\d\d", cells["start"]):
-            self.has_local_times = True
+        if not self.has_local_times and not cells["start"].isdigit():
+            self.has_local_times = bool(_HAS_NO_ZONE.fullmatch(cells["start"]))
         outcome = _OUTCOMES.get(state, "unknown" if ends else "running")
         if state not in _OUTCOMES and state not in ("", "RESIZING"):
             oddities[
@@ -195,23 +195,29 @@ class SlurmJobs:
             if is_stale := ended_at > latest_end:
                 oddities["jobs still run long after their time limit, and were cut short."] += 1
                 ended_at = latest_end
-        row = {
-            "origin": "slurm",
-            "run_id": cells["id"],
-            "name": cells["job_name"] or None,
-            "team": cells["account"] or None,
-            "submitted_at": submits[0] if submits else None,
-            "started_at": started_at,
-            "ended_at": ended_at,
-            "outcome": outcome,
-        }
-        for name in ("cluster", "raw_id", "sluid", "user", "partition", "exit_code"):
-            row[name] = cells[name] or None
         nodes = record.parse("node_list", slurm_values.expand_nodes)
         if cells["node_list"] == "None assigned":  # cancelled in the queue: it held nothing
             gpus = slurm_values.GpuAllocation(0)
         else:
             gpus = record.parse("gpus", slurm_values.parse_gpus)
+        row = {
+            "origin": "slurm",
+            "cluster": cells["cluster"] or None,
+            "run_id": cells["id"],
+            "raw_id": cells["raw_id"] or None,
+            "sluid": cells["sluid"] or None,
+            "name": cells["job_name"] or None,
+            "user": cells["user"] or None,
+            "team": cells["account"] or None,
+            "partition": cells["partition"] or None,
+            "submitted_at": submits[0] if submits else None,
+            "started_at": started_at,
+            "ended_at": ended_at,
+            "outcome": outcome,
+            "exit_code": cells["exit_code"] or None,
+            "gpu_share": gpus.share,
+            "gpu_model": gpus.model,
+        }
         return Job(row, nodes, gpus, is_stale, cells["admin_comment"] if gpus.count else "")
 
     def _rows_by_host(self, job: Job, summary: Row) -> list[Row]:
@@ -231,14 +237,7 @@ class SlurmJobs:
         for host, count, (utils, memory_mib) in zip(hosts, counts, figures, strict=True):
             if not count:
                 continue
-            row = {
-                **job.row,
-                **summary,
-                "host": host,
-                "gpu_count": count,
-                "gpu_share": job.gpus.share,
-                "gpu_model": job.gpus.model,
-            }
+            row = {**job.row, **summary, "host": host, "gpu_count": count}
             if memory_mib:
                 row["peak_gpu_mem_mib"] = memory_mib
             # With a GPU too few or too many, the figures may be those of another attempt.
@@ -290,9 +289,11 @@ def _spans(
     if elapsed_seconds is not None:
         # A suspended job keeps its GPUs, and Elapsed leaves that time out.
         suspended_seconds = record.parse("suspended", slurm_values.parse_duration_seconds) or 0
-        held = timedelta(seconds=elapsed_seconds + suspended_seconds)
+        held = (elapsed_seconds + suspended_seconds) * slurm_values.SECOND
         if not ends:
             return [(start, start + held) for start in starts]
+        if len(spans) == 1 and ends[0] - starts[0] == held:  # nearly every job
+            return spans
         errors = [abs(end - start - held) for start, end in spans]
         spans = [span for span, error in zip(spans, errors, strict=True) if error == min(errors)]
         if min(errors) == _HOUR:

@@ -1,11 +1,12 @@
 """What Slurm's accounting says of a job's use of its GPUs: Jobstats, and `gres/gpuutil`."""
 
 import binascii
-import json
 import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+from pydantic_core import from_json
 
 from gpuledger.models.database import Row
 
@@ -79,13 +80,13 @@ def jobstats_by_host(comment: str) -> dict[str, tuple[list[float], float | None]
         packed = binascii.a2b_base64(comment[4:])
         text = zlib.decompressobj(_GZIP_WINDOW_BITS).decompress(packed, _MAX_JOBSTATS_BYTES)
         summaries = {}
-        for host, node in json.loads(text.decode())["nodes"].items():
-            utils = [float(util) for util in node.get("gpu_utilization", {}).values()]
+        for host, node in from_json(text)["nodes"].items():
+            utils = list(map(float, node.get("gpu_utilization", {}).values()))
             memory_mib = max(map(float, node.get("gpu_used_memory", {}).values()), default=0) / _MIB
             summaries[host.partition(".")[0]] = (
                 utils if all(0 <= util <= 100 for util in utils) else [],
                 memory_mib if 0 < memory_mib < _MAX_GPU_MEMORY_MIB else None,
             )
-    except (zlib.error, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
+    except (zlib.error, KeyError, TypeError, AttributeError, OverflowError):
         raise ValueError("is not a Jobstats summary") from None
     return summaries

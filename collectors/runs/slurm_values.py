@@ -2,14 +2,18 @@
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import datetime, timedelta
 from functools import lru_cache
 from itertools import product
 from math import prod
+from zoneinfo import ZoneInfo
 
 from gpuledger.collectors.limits import FIRST_TIME, LAST_TIME, MAX_NODES
+from gpuledger.collectors.saved_answers import as_utc
 
 _EPOCH = datetime(1970, 1, 1)
+SECOND = timedelta(seconds=1)
+"""Multiplying it is three times as quick as making a timedelta."""
 _NO_VALUE = {"", "unknown", "none", "none assigned", "n/a", "invalid", "(null)"}
 _MIG_PROFILE = re.compile(r"(?:^|[_-])(\d)g\.(\d+)gb")
 
@@ -99,23 +103,23 @@ def parse_duration_seconds(text: str) -> int | None:
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
-def parse_time(text: str, zone: tzinfo) -> tuple[datetime, ...]:
+def parse_time(zone: ZoneInfo | None, text: str) -> tuple[datetime, ...]:
     """The UTC times that the text can mean: none, one, or two in the hour that clocks repeat."""
-    if text.lower() in _NO_VALUE or text == "0":
+    if text == "0" or text.lower() in _NO_VALUE:
         return ()
     try:
         if text.isdigit():
-            moment, zone = _EPOCH + timedelta(seconds=int(text)), UTC
+            moment, zone = _EPOCH + int(text) * SECOND, None
         else:
             moment = datetime.fromisoformat(text.replace("/", "-"))
         if not FIRST_TIME.year <= moment.year < LAST_TIME.year:
             raise ValueError
     except (ValueError, OverflowError, OSError):
         raise ValueError("is not a time, such as 2026-03-30T14:00:00") from None
-    if moment.tzinfo or zone is UTC:
-        return (moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment,)
-    first, second = (
-        moment.replace(tzinfo=zone, fold=fold).astimezone(UTC).replace(tzinfo=None)
-        for fold in (0, 1)
-    )
+    if moment.tzinfo:
+        return (as_utc(moment),)
+    if zone is None:
+        return (moment,)
+    first = moment - (zone.utcoffset(moment) or timedelta())
+    second = moment - (zone.utcoffset(moment.replace(fold=1)) or timedelta())
     return (first, second) if first < second else (first,)
