@@ -8,13 +8,16 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import dagster as dg
 import pytest
 import requests
 import sqlglot
+from dagster._core import remote_origin
+from dagster._core.scheduler import instigation
 
 from gpuledger.models.errors import TransientError
 from gpuledger.models.lineage import all_models
@@ -24,6 +27,7 @@ from gpuledger.pipelines.orchestration import common, source_assets
 from support.loopback import Loopback
 
 ROOT = Path(__file__).resolve().parents[1]
+MODULE = "gpuledger.pipelines.definitions"
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 EXPORTS = '[sources.exports]\ntype = "files"\npath = "../exports"\n'
 
@@ -176,12 +180,40 @@ def test_the_documented_instance_settings_are_the_repositorys():
     assert (ROOT / "dagster.yaml").read_text() in (ROOT / "docs/operations.md").read_text()
 
 
-def test_a_daemon_runs_a_scheduled_tick_through_to_a_report_and_a_webhook(idle_hour, tmp_path):
+@pytest.fixture
+def dagster_home():
+    """In memory, if there is such a folder: on disk, SQLite's syncs take half of a run."""
+    parent = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
+        shutil.copy(ROOT / "dagster.yaml", folder)
+        yield folder
+
+
+def miss_a_tick(dagster_home, schedule, cron):
+    """As if the schedule had been on for a day, so that the test need not wait for a tick."""
+    location = remote_origin.RegisteredCodeLocationOrigin(MODULE)
+    repository = remote_origin.RemoteRepositoryOrigin(location, defs.get_repository_def().name)
+    yesterday = datetime.now(UTC) - timedelta(days=1)
+    state = instigation.InstigatorState(
+        remote_origin.RemoteInstigatorOrigin(repository, schedule),
+        instigation.InstigatorType.SCHEDULE,
+        instigation.InstigatorStatus.DECLARED_IN_CODE,  # off, unless the definition says otherwise
+        instigation.ScheduleInstigatorData(cron, yesterday.timestamp()),
+    )
+    with dg.DagsterInstance.from_config(dagster_home) as instance:
+        instance.add_instigator_state(state)
+
+
+def test_a_daemon_runs_a_scheduled_tick_through_to_a_report_and_a_webhook(
+    idle_hour, dagster_home, tmp_path
+):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    shutil.copy(ROOT / "dagster.yaml", tmp_path)
+    earlier = datetime.now(UTC) - timedelta(hours=1)
+    cron = f"{earlier.minute} {earlier.hour} * * *"
+    miss_a_tick(dagster_home, "every_day", cron)
     command = [Path(sys.executable).with_name("dagster"), "dev", "--host", "127.0.0.1"]
-    command += ["--port", str(port), "-m", "gpuledger.pipelines.definitions"]
+    command += ["--port", str(port), "-m", MODULE]
     query = "{ runsOrError { ... on Runs { results { jobName status tags { key value } } } } }"
 
     def scheduled_statuses():
@@ -195,10 +227,10 @@ def test_a_daemon_runs_a_scheduled_tick_through_to_a_report_and_a_webhook(idle_h
     with Loopback() as hook, (tmp_path / "log").open("w") as log:
         hook.route("*", {})
         idle_hour.settings(
-            f'{EXPORTS}[schedule]\ndaily_cron = "* * * * *"\nwatch_seconds = 3600\n'
+            f'{EXPORTS}[schedule]\ndaily_cron = "{cron}"\nwatch_seconds = 3600\n'
             '[[alerts.routes]]\nurl = "${HOOK}"'
         )
-        environment = {"DAGSTER_HOME": str(tmp_path), "HOOK": hook.url.replace("http", "json")}
+        environment = {"DAGSTER_HOME": dagster_home, "HOOK": hook.url.replace("http", "json")}
         server = subprocess.Popen(
             command,
             cwd=tmp_path,
