@@ -14,8 +14,8 @@ def write_advice(
     home: Home, month: str | None, team: str | None, output_format: str, out: TextIO
 ) -> None:
     with open_warehouse(home) as warehouse:
-        month = _chosen(warehouse, "month", month) if month else _latest_month(warehouse)
-        team = team and _chosen(warehouse, "team", team)
+        month = _latest_month(warehouse) if month is None else _chosen(warehouse, "month", month)
+        team = None if team is None else _chosen(warehouse, "team", team)
         actions, earlier = (_actions(warehouse, month, back, team) for back in (0, 1))
         label = "This is simulated data.\n" * is_simulated(warehouse)
     if output_format == "table":

@@ -10,9 +10,7 @@ from typer.core import TyperGroup
 
 from gpuledger.models.discovery import modules_of
 from gpuledger.models.errors import GpuledgerError
-from gpuledger.pipelines.commands.options import (
-    HomeOption,
-)
+from gpuledger.pipelines.commands.options import HomeOption
 
 _IN_ORDER_OF_NEED = (
     *("analyze", "demo", "init", "ingest", "collect", "build"),

@@ -24,9 +24,9 @@ def write_table(names: Sequence[str], rows: Rows, out: TextIO) -> None:
         any(isinstance(row[position], int | float | Decimal) for row in values)
         for position in range(len(names))
     ]
-    lines = [list(names)] + [
+    lines = [
         ["NULL" if value is None else printable(_text(value)).replace("\n", "\\n") for value in row]
-        for row in values
+        for row in (names, *values)
     ]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
@@ -40,16 +40,18 @@ def write_table(names: Sequence[str], rows: Rows, out: TextIO) -> None:
 
 def write_csv(names: Sequence[str], rows: Rows, out: TextIO) -> None:
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(names)
+    writer.writerow(map(_csv_cell, names))  # a pivot makes headings of users' names
     writer.writerows(map(_csv_cell, row) for row in rows)
 
 
 def write_json(names: Sequence[str], rows: Rows, out: TextIO) -> None:
     # A repeated key would silently lose a column.
-    keys = [
-        name if name not in names[:position] else f"{name}_{position + 1}"
-        for position, name in enumerate(names)
-    ]
+    keys: list[str] = []
+    for number, name in enumerate(names, start=1):
+        key = name
+        while key in keys or (key != name and key in names):
+            key += f"_{number}"
+        keys.append(key)
     separator = "\n"
     out.write("[")
     for row in rows:
@@ -64,7 +66,7 @@ def _text(value: object) -> str:
     if isinstance(value, Decimal):
         digits = f"{value:f}"
         return digits.rstrip("0").rstrip(".") if "." in digits else digits
-    return _json(value) if isinstance(value, list | dict) else str(value)
+    return _json(value) if isinstance(value, list | tuple | dict) else str(value)
 
 
 def _csv_cell(value: object) -> str:

@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import re
 import subprocess
@@ -51,6 +52,25 @@ def test_sql_can_pivot(analysed):
     assert result.stdout == "month,idle,unobserved\n2026-03,1.0,8.0\n"
 
 
+def test_headings_stay_text_and_no_column_is_lost(analysed):
+    pivot = "pivot (select team from ledger union select chr(27)) on team using count(*)"
+    as_csv = analysed.command("sql", pivot, "--format", "csv").stdout
+    assert f"'{TEAM}" in next(csv.reader(as_csv.splitlines()))
+    assert "\x1b" not in analysed.command("sql", pivot).stdout
+    as_json = analysed.command("sql", "select 1 a, 2 a, 3 a_2, 4 a", "--format", "json").stdout
+    assert json.loads(as_json) == [{"a": 1, "a_2_2": 2, "a_2": 3, "a_4": 4}]
+
+
+def test_a_piped_query_must_be_utf8(analysed, monkeypatch):
+    def piped(encoding):
+        query = io.BytesIO("select 'é' as a".encode(encoding))
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(query))
+        return analysed.command("sql", "-", "--format", "csv")
+
+    assert piped("utf-8-sig").stdout == "a\né\n"
+    assert "not UTF-8" in piped("cp1252").stderr
+
+
 @pytest.mark.parametrize(
     "query",
     [
@@ -89,6 +109,9 @@ def test_report_takes_a_month_and_a_folder(analysed):
         (["report", "--out", "exports/notes.txt"], "notes.txt"),
         (["sql", "from ledgr"], ", monthly_by_team, "),
         (["sql", "selec 1"], "syntax error"),
+        (["sql", "select '\udce9'"], "not UTF-8"),
+        (["explain", "\udce9"], "not UTF-8"),
+        (["advise", "--team", ""], "no such team"),
         (["demo"], "holds your own data"),
     ],
 )

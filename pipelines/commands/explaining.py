@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gpuledger.pipelines.commands.options import HomeOption, Month, warn_if_behind
+from gpuledger.pipelines.commands.options import HomeOption, Month, require_utf8, warn_if_behind
 from gpuledger.pipelines.home import Home
 
 app = typer.Typer()
@@ -27,6 +27,6 @@ def explain(
     check_month(month)
     place = Home.at(home or context.obj)
     with open_warehouse(place) as warehouse:
-        text = explanation.explain(warehouse, name, month)
+        text = explanation.explain(warehouse, require_utf8(name, "The id"), month)
     warn_if_behind(place)
     print(text)

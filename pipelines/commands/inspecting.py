@@ -5,10 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gpuledger.pipelines.commands.options import (
-    HomeOption,
-    OutputFormat,
-)
+from gpuledger.pipelines.commands.options import HomeOption, OutputFormat, require_utf8
 from gpuledger.pipelines.home import Home
 
 app = typer.Typer()
@@ -24,8 +21,11 @@ def sql(
     """Query the warehouse, read-only."""
     from gpuledger.pipelines.query import run_query
 
-    text = sys.stdin.read() if query == "-" else query
-    run_query(Home.at(home or context.obj), text, output_format, sys.stdout)
+    if query == "-":
+        query = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
+    run_query(
+        Home.at(home or context.obj), require_utf8(query, "The query"), output_format, sys.stdout
+    )
 
 
 @app.command()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpuledger.models.errors import GpuledgerError
 from gpuledger.pipelines.home import Home
 
 if TYPE_CHECKING:
@@ -32,6 +33,15 @@ Month = Annotated[
 Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The report's folder. Default: HOME/reports.")
 ]
+
+
+def require_utf8(text: str, what: str) -> str:
+    """Python lets other bytes through as surrogates, on which DuckDB fails."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise GpuledgerError(f"{what} is not UTF-8 text. Convert it, and try again.") from None
+    return text
 
 
 def console_progress() -> "ConsoleProgress":

@@ -32,7 +32,6 @@ def report(
     home: HomeOption = None,
 ) -> None:
     """Write report.html, report.pdf, chargeback.csv and the teams' pages."""
-
     place, progress = Home.at(home or context.obj), console_progress()
     warn_if_behind(place)
     report_and_summarise(place, month, out, progress, revision=revision)
