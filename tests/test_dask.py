@@ -2,11 +2,14 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import time
+from datetime import date
 
+import dagster as dg
 import polars as pl
 import pytest
 from distributed import Client
@@ -15,7 +18,7 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings.build import Build
 from gpuledger.models.slicing import SliceRules
 from gpuledger.pipelines import day_parts, slicing_pools
-from gpuledger.pipelines.build import build
+from gpuledger.pipelines.orchestration.model_assets import slices_asset
 from support.scenario import DAY, Messages, Scenario
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -126,6 +129,17 @@ def test_the_setting_gives_the_local_ledger_from_days_split_by_host(cluster, fle
     assert min(tasks_done(cluster).values()) > 0
 
 
+@pytest.mark.filterwarnings("ignore::dagster.BetaWarning")
+def test_dagster_follows_the_setting(cluster, fleet, monkeypatch):
+    monkeypatch.setattr(slicing_pools, "slice_part", None)  # so that nothing can be sliced here
+    monkeypatch.setenv("GPULEDGER_HOME", str(fleet.home.folder))
+    shutil.rmtree(fleet.home.cache / "slices")
+    fleet.settings(f'[build]\nscheduler = "{cluster.address}"')
+    run = dg.materialize([slices_asset(date(2026, 3, 1))], partition_key="2026-03-03")
+    fleet.settings("")
+    assert run.asset_materializations_for_node("daily_slices")[0].metadata["days_sliced"].value
+
+
 def test_workers_with_other_code_are_refused(cluster, monkeypatch):
     monkeypatch.setattr(day_parts, "CODE_DIGEST", "of another release")
     with pytest.raises(GpuledgerError, match="a worker without this version of gpuledger"):
@@ -148,9 +162,10 @@ def test_workers_that_cannot_see_the_home_are_told_of(cluster, tmp_path):
         slice_on(cluster.address, files=(tmp_path / "unmounted" / "day.parquet",))
 
 
-def test_a_worker_that_is_killed_within_a_task_changes_nothing(cluster, fleet, tmp_path):
+def test_the_flag_gives_the_local_ledger_though_a_worker_is_killed(cluster, fleet, tmp_path):
     cluster.client.run(exec, FIRST_TO_SLICE_DIES, {"token": str(tmp_path)})
-    build(fleet.home, fleet.messages, full=True, scheduler=cluster.address)
+    result = fleet.command("build", "--full", "--scheduler", cluster.address)
+    assert result.returncode == 0, result.stderr
     assert sorted(worker.poll() or 0 for worker in cluster.processes[1:]) == [-9, 0]
     assert results(fleet) == fleet.local
 

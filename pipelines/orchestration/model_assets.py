@@ -40,7 +40,7 @@ def slices_asset(first_day: date) -> dg.AssetsDefinition:
         key=SLICES,
         deps=[record_key(name) for name in sorted(tables)],
         group_name="slices",
-        kinds={"polars"},
+        kinds={"numpy"},
         partitions_def=dg.DailyPartitionsDefinition(start_date=str(first_day), end_offset=1),
         backfill_policy=dg.BackfillPolicy.single_run(),
         pool=WRITER_POOL,
