@@ -10,6 +10,8 @@ from gpuledger.models.views.advice import TELLING_DAYS
 from gpuledger.reports import formats
 from gpuledger.reports.query_results import printable
 
+A_MONTH = "a month"
+
 _WIDTH = 100
 _SHOWN_IN_FULL = 10
 
@@ -45,9 +47,14 @@ def _gain(is_cash: bool | None) -> str:
     return "in cash" if is_cash else "of freed capacity"
 
 
-def _period(actions: Sequence[Row]) -> str:
+def period(actions: Sequence[Row]) -> str:
+    """What their savings are for: those of a few days are not scaled to a month."""
     days = max(action["observed_days"] for action in actions)
-    return "a month" if days >= TELLING_DAYS else f"over the {formats.counted(days, 'day')} seen"
+    return A_MONTH if days >= TELLING_DAYS else f"over the {formats.counted(days, 'day')} seen"
+
+
+def is_about_the_same(before: Decimal, after: Decimal) -> bool:
+    return abs(after - before) <= before / 20
 
 
 def _headline(month: str, worth: Sequence[Row]) -> str:
@@ -61,14 +68,14 @@ def _headline(month: str, worth: Sequence[Row]) -> str:
         for (is_cash, currency), total in sorted(totals.items(), key=lambda item: not item[0][0])
     )
     count = formats.counted(len(worth), "action")
-    return f"{formats.month(month)}: {count}, worth {sums} {_period(worth)}."
+    return f"{formats.month(month)}: {count}, worth {sums} {period(worth)}."
 
 
 def _in_full(marker: str, action: Row) -> str:
     facts = [f"Team {action['team']}"]
     if action["monthly_saving"]:
         facts += [
-            f"{_money(action, 'monthly_saving')} {_gain(action['is_cash'])} {_period([action])}",
+            f"{_money(action, 'monthly_saving')} {_gain(action['is_cash'])} {period([action])}",
             f"{action['confidence']} confidence",
         ]
     places = [
@@ -121,7 +128,7 @@ def _results(actions: Sequence[Row]) -> str:
     lines = [f"The waste behind the actions of {formats.month(actions[0]['month'])}, then and now"]
     for action in actions:
         before, after = action["waste_cost"], action["next_month_waste_cost"]
-        is_same = abs(after - before) <= before / 20
+        is_same = is_about_the_same(before, after)
         change = "same" if is_same else "fell" if after < before else "rose"
         lines.append(
             f"{_money(action, 'waste_cost'):>12} {_money(action, 'next_month_waste_cost'):>10}"

@@ -1,14 +1,13 @@
 """chargeback.csv: what each team owes, rounded so that the rows add up to the bill."""
 
 import io
-from collections.abc import Sequence
-from decimal import ROUND_FLOOR, ROUND_HALF_UP, Decimal, localcontext
+from decimal import Decimal
 from itertools import groupby
 
 from gpuledger.models.database import Connection, Row, fetch_rows
+from gpuledger.reports.formats import cents_adding_up
 from gpuledger.reports.query_results import write_csv
 
-_CENT = Decimal("0.01")
 _PARTS = ("direct", "unallocated", "overhead", "non_gpu")
 _COLUMNS = (
     *("team", "currency", "total", "estimated", *_PARTS),
@@ -46,25 +45,15 @@ def chargeback_rows(connection: Connection, month: str | None = None) -> list[Ro
         teams = list(group)
         for column in ("total", "estimated"):
             priced = [row for row in teams if row[column] is not None]
-            for row, cents in zip(priced, to_cents([row[column] for row in priced]), strict=True):
+            for row, cents in zip(
+                priced, cents_adding_up([row[column] for row in priced]), strict=True
+            ):
                 row[column] = cents
     for row in rows:
         if row["total"] is not None:
-            parts = to_cents([row[part] for part in _PARTS], row["total"])
+            parts = cents_adding_up([row[part] for part in _PARTS], row["total"])
             row.update(zip(_PARTS, parts, strict=True))
     return rows
-
-
-def to_cents(amounts: Sequence[Decimal], total: Decimal | None = None) -> list[Decimal]:
-    """Rounds down, then gives the cents that the rounded total needs to the largest remainders."""
-    with localcontext(prec=50):
-        if total is None:
-            total = sum(amounts, Decimal(0)).quantize(_CENT, ROUND_HALF_UP)
-        floors = [amount.quantize(_CENT, ROUND_FLOOR) for amount in amounts]
-        by_remainder = sorted(range(len(amounts)), key=lambda at: floors[at] - amounts[at])
-        for position in by_remainder[: int((total - sum(floors)) / _CENT)]:
-            floors[position] += _CENT
-    return floors
 
 
 def _cell(value: object) -> object:

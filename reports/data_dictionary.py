@@ -8,7 +8,7 @@ def data_dictionary() -> str:
         "# Data dictionary",
         "",
         "The views of `warehouse.duckdb`. Times are UTC, and NULL means unknown.",
-        "`make docs` writes this page from `models/views.py`.",
+        "`make docs` writes this page from `models/views/`.",
     ]
     for view in VIEWS:
         lines += ["", f"## {view.name}", "", f"{view.description}.", ""]

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from gpuledger.models.database import Connection, Row, fetch_rows
-from gpuledger.reports.chargeback import chargeback_rows, to_cents
+from gpuledger.reports.chargeback import chargeback_rows
 from gpuledger.reports.figures import IN_MONTH, Figures
-from gpuledger.reports.formats import Unit
+from gpuledger.reports.formats import Unit, cents_adding_up
 
 _TREND_MONTHS = 13
 
@@ -134,5 +134,5 @@ def _read_charges(connection: Connection, month: str | None) -> list[Row]:
         row["shared"] = row["unallocated"] + row["overhead"]
         # In a currency with no bill, it is the estimate that is split.
         if parts := unbilled.get((row["team"], row["currency"])):
-            row["direct"], row["shared"] = to_cents(parts, row["estimated"])
+            row["direct"], row["shared"] = cents_adding_up(parts, row["estimated"])
     return sorted(rows, key=lambda row: -row["total"] - row["estimated"])

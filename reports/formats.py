@@ -1,11 +1,14 @@
 """Numbers as people read them. Money is rounded here, for display, and nowhere earlier."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
-from decimal import ROUND_HALF_UP, Decimal
+from decimal import ROUND_FLOOR, ROUND_HALF_UP, Decimal, localcontext
 
 MINUS = "\N{MINUS SIGN}"
 
+_CENT = Decimal("0.01")
 _SYMBOLS = {"USD": "$", "EUR": "€", "GBP": "£"}
 
 
@@ -55,7 +58,19 @@ class Unit:
 
 
 def to_cents(amount: Decimal) -> Decimal:
-    return amount.quantize(Decimal("0.01"), ROUND_HALF_UP)
+    return amount.quantize(_CENT, ROUND_HALF_UP)
+
+
+def cents_adding_up(amounts: Sequence[Decimal], total: Decimal | None = None) -> list[Decimal]:
+    """Rounds down, then gives the cents that the rounded total needs to the largest remainders."""
+    with localcontext(prec=50):
+        if total is None:
+            total = to_cents(sum(amounts, Decimal(0)))
+        floors = [amount.quantize(_CENT, ROUND_FLOOR) for amount in amounts]
+        by_remainder = sorted(range(len(amounts)), key=lambda at: floors[at] - amounts[at])
+        for position in by_remainder[: int((total - sum(floors)) / _CENT)]:
+            floors[position] += _CENT
+    return floors
 
 
 def hours(amount: Decimal | float) -> str:
@@ -91,6 +106,11 @@ def month_before(text: str) -> str:
 def sentence_case(text: str) -> str:
     """Unlike `str.capitalize`, it leaves GPU in capitals."""
     return text[:1].upper() + text[1:]
+
+
+def toml_string(text: str) -> str:
+    """For a line that users paste into their settings."""
+    return json.dumps(text, ensure_ascii=False)
 
 
 def counted(number: int, noun: str) -> str:

@@ -3,12 +3,18 @@
 import io
 import json
 import math
+from datetime import date
 from decimal import Decimal
 
 import pytest
 
 from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.settings import Settings
 from gpuledger.pipelines.advise import write_advice
+from gpuledger.pipelines.alerts.digest import digests
+from gpuledger.pipelines.alerts.situation import Situation
+from gpuledger.pipelines.warehouse import open_warehouse
+from gpuledger.reports.pages import actions
 from support.scenario import DAY, Scenario, cur_line
 
 APRIL = 30 * DAY
@@ -170,6 +176,24 @@ def test_scaling_prices_the_time_saved_and_one_day_is_not_made_a_month(action):
     assert (row["monthly_saving"], row["run_id"], row["example_run_id"]) == (120, "wide", "narrow")
     assert "Each hour saved costs 0.5 GPU-hours ($30.00)" in row["evidence"]
     assert "too few to scale" in row["evidence"]
+
+
+def test_the_report_does_not_call_one_days_saving_a_months(action):
+    brief, whole = (
+        row | {"monthly_saving": Decimal(120)}
+        for row in (action("scaling", "scaling"), action("oom", "repeated_oom"))
+    )
+    assert actions.finding([brief]) == "1 action would save $120.00 in cash over the 1 day seen"
+    assert actions.finding([whole]) == "1 action would save $120.00 in cash a month"
+    assert [actions.saving(row).note for row in (brief, whole)] == ["cash, in 1 day", "cash"]
+
+
+def test_a_digest_does_not_list_what_spot_saved_as_an_action(fleet):
+    with open_warehouse(fleet.home) as warehouse:
+        now = Situation(warehouse, Settings(), date(2026, 3, 3))
+        (body,) = (message.body for message in digests(now, []) if message.team == "spot")
+    assert "1. Checkpoint spot runs" in body
+    assert "$0.00 a month" not in body
 
 
 def test_a_missing_input_is_named_and_not_guessed(fleet, action):

@@ -147,6 +147,7 @@ def test_a_digest_goes_once_a_week_to_the_routes_that_ask(built, hook):
     (message,) = [each.json for each in hook.requests]
     assert message["title"] == "vision: GPUs in the week to 3 Mar 2026"
     assert "Used $5,760, against $0.00 the week before. Waste: $2,880 (50%)." in message["message"]
+    assert "(saves $2,880 over the 3 days seen)" in message["message"]
     assert deliver(built.home, date(2026, 3, 9)).messages_sent == 1
 
 

@@ -13,7 +13,8 @@ from gpuledger.models.database import fetch_rows
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings import load_settings
 from gpuledger.pipelines.warehouse import open_warehouse
-from gpuledger.reports.chargeback import chargeback_csv, to_cents
+from gpuledger.reports.chargeback import chargeback_csv
+from gpuledger.reports.formats import cents_adding_up
 from support.scenario import DAY, Scenario, cur_line, iso
 
 FEBRUARY, MARCH, APRIL = -29, -1, 30  # the day numbers of their first days
@@ -365,7 +366,7 @@ def test_job_records_alone_give_hours_and_no_money_and_a_team_can_be_renamed_at_
 
 @given(st.lists(st.decimals(-(10**12), 10**12, places=12), max_size=30))
 def test_rounded_rows_add_up_and_each_stays_within_a_cent(amounts):
-    rounded = to_cents(amounts)
+    rounded = cents_adding_up(amounts)
     assert sum(rounded) == sum(amounts, Decimal(0)).quantize(Decimal("0.01"), ROUND_HALF_UP)
     assert all(abs(a - b) < Decimal("0.01") for a, b in zip(amounts, rounded, strict=True))
 

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import tomllib
 from contextlib import contextmanager
 from decimal import ROUND_HALF_UP, Decimal
 
@@ -16,6 +17,7 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.pipelines.closing import close_month
 from gpuledger.pipelines.report import write_report
 from gpuledger.reports.categories import outcome_label, reason_label
+from gpuledger.reports.pages.teams import as_rule
 from gpuledger.reports.team_files import team_file_stem
 from support.scenario import DAY, Messages, Scenario, cur_line
 
@@ -231,6 +233,11 @@ def test_the_summary_gives_the_three_largest_savings(fleet, page):
     for (team, saving), line in zip(best, lines, strict=True):
         assert team in line
         assert dollars(saving) in line
+
+
+def test_a_suggested_rule_can_be_pasted_into_the_settings():
+    rule = as_rule({"condition": "tag", "pattern": 'project="é"'})
+    assert tomllib.loads(rule) == {"tag": 'project="é"'}
 
 
 def test_a_reason_or_outcome_that_is_new_reads_as_its_name():

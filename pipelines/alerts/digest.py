@@ -5,9 +5,10 @@ from datetime import date
 
 from gpuledger.models.alert import Alert
 from gpuledger.models.database import Row
+from gpuledger.models.views.advice import TELLING_DAYS
 from gpuledger.pipelines.alerts.situation import Situation, in_cents
 from gpuledger.pipelines.alerts.state import Message
-from gpuledger.reports import formats
+from gpuledger.reports import advice, formats
 from gpuledger.reports.formats import Unit
 
 _WEEKS = """
@@ -23,11 +24,11 @@ _WEEKS = """
     )
     group by all having total > 0 order by team, is_priced desc, currency
 """
-_ACTIONS = """
-    select title, fix, monthly_saving, currency, is_cash from recommendations
-    where team = $team and month between strftime($last_day - 31, '%Y-%m')
-        and strftime($last_day, '%Y-%m')
-    qualify month = max(month) over ()
+_ACTIONS = f"""
+    from recommendations
+    where team = $team and realised_saving is null
+        and month between strftime($last_day - 31, '%Y-%m') and strftime($last_day, '%Y-%m')
+    qualify month = arg_max(month, (least(observed_days, {TELLING_DAYS}), month)) over ()
     order by monthly_saving desc nulls last, title limit 3
 """
 
@@ -63,5 +64,6 @@ def _actions(now: Situation, team: str, last_day: date) -> Iterator[str]:
         worth = ""
         if row["monthly_saving"] is not None:
             saving = Unit(True, row["currency"]).phrase(in_cents(row["monthly_saving"]))
-            worth = f" ({'saves' if row['is_cash'] else 'frees capacity worth'} {saving} a month)"
+            gain = "saves" if row["is_cash"] else "frees capacity worth"
+            worth = f" ({gain} {saving} {advice.period([row])})"
         yield f"{number}. {row['title']}{worth}. {row['fix']}"

@@ -1,6 +1,5 @@
 """Explains a run, attempt by attempt."""
 
-import json
 from collections import defaultdict
 from datetime import timedelta
 from decimal import Decimal
@@ -10,7 +9,7 @@ from gpuledger.reports.explanation import charges
 from gpuledger.reports.explanation.layout import duration, money, paragraph, span, table
 from gpuledger.reports.explanation.rules import Rules
 from gpuledger.reports.explanation.timeline import timeline
-from gpuledger.reports.formats import counted, hours, listed
+from gpuledger.reports.formats import counted, hours, listed, toml_string
 
 _MAX_LISTED = 30
 _MAX_DETAILED = 3
@@ -115,7 +114,7 @@ def _how_to_object(attempt: Row) -> list[str]:
         "",
         "To object, add this to gpuledger.toml and run `gpuledger build`:",
         "  [[overrides]]",
-        f"  run_id = [{json.dumps(attempt['attempt_key'], ensure_ascii=False)}]",
+        f"  run_id = [{toml_string(attempt['attempt_key'])}]",
         '  category = "productive"',
         '  reason = "why the verdict is wrong"',
         '  author = "who says so"',

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpuledger.models.database import Row
-from gpuledger.reports import formats
+from gpuledger.reports import advice, formats
 from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
 from gpuledger.reports.figures import Figures
 from gpuledger.reports.finance_figures import in_unit, total_of
@@ -18,12 +18,12 @@ def section(figures: Figures) -> Section:
     shown = figures.actions[:_ACTIONS_SHOWN]
     blocks: list[Block] = [why_none(figures)]
     if shown:
-        rest = len(figures.actions) - len(shown)
-        more = f" `gpuledger advise` lists {rest:,} more." if rest else ""
+        month, rest = shown[0]["month"], len(figures.actions) - len(shown)
+        more = f" `gpuledger advise --month {month}` lists {rest:,} more." if rest else ""
         blocks = [
             table(shown, has_detail=True),
             Text(
-                f"Based on {formats.month(shown[0]['month'])}. The savings do not overlap. Cash "
+                f"Based on {formats.month(month)}. The savings do not overlap. Cash "
                 f"lowers a bill; capacity is already paid for, and is freed for other work.{more}",
                 "note",
             ),
@@ -46,7 +46,8 @@ def finding(actions: Sequence[Row]) -> str:
     if not gains:
         return f"{opening} would cut waste, by an amount not yet known"
     has_others = any(row["monthly_saving"] and row["currency"] != currency for row in actions)
-    return f"{opening} would {' and '.join(gains)} a month" + (
+    period = advice.period([row for row in comparable if row["monthly_saving"]])
+    return f"{opening} would {' and '.join(gains)} {period}" + (
         ", and more in other currencies" if has_others else ""
     )
 
@@ -71,13 +72,19 @@ def table(actions: Sequence[Row], has_detail: bool = False) -> Table:
         put.words("Action", 5.5),
         put.words("Owner"),
         Column("Confidence", is_number=False, is_minor=True),
-        Column("Saving a month"),
+        saving_column(actions),
     ]
     return Table(columns, lines, is_sortable=has_detail)
 
 
+def saving_column(actions: Sequence[Row]) -> Column:
+    return Column("Saving a month" if advice.period(actions) == advice.A_MONTH else "Saving")
+
+
 def saving(action: Row) -> Cell:
     kind = "cash" if action["is_cash"] else "capacity"
+    if advice.period([action]) != advice.A_MONTH:
+        kind += f", in {formats.counted(action['observed_days'], 'day')}"
     unit = Unit(True, action["currency"])
     return put.amount(unit, action["monthly_saving"], put.absent("not priced"), kind)
 
@@ -91,7 +98,8 @@ def _spot(results: list[Row]) -> Iterator[Block]:
         f"After lost work, spot machines cost {unit.phrase(abs(saved))} "
         f"{'less' if saved >= 0 else 'more'} than on demand"
     )
-    yield Text("This is in the bill already. `gpuledger advise` gives it by team.", "note")
+    command = f"gpuledger advise --month {results[0]['month']}"
+    yield Text(f"This is in the bill already. `{command}` gives it by team.", "note")
 
 
 def _follow_up(earlier: Sequence[Row]) -> Iterator[Block]:
@@ -108,7 +116,7 @@ def _follow_up(earlier: Sequence[Row]) -> Iterator[Block]:
         if after is None:
             later, result = put.absent("not known yet"), put.BLANK
         else:
-            is_same = abs(after - before) < before / 100
+            is_same = advice.is_about_the_same(before, after)
             results.append(after < before and not is_same)
             later = put.amount(unit, after, put.absent("none found"))
             change = "about the same" if is_same else movement.change(after, before)

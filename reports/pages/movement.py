@@ -6,7 +6,6 @@ from decimal import Decimal
 from gpuledger.models.database import Row
 from gpuledger.reports import charts, findings, formats
 from gpuledger.reports.categories import PLAIN
-from gpuledger.reports.chargeback import to_cents
 from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
 from gpuledger.reports.figures import Part
 from gpuledger.reports.formats import Unit
@@ -66,7 +65,9 @@ def _bridge(unit: Unit, row: Row) -> Iterator[Block]:
     before = formats.short_month(formats.month_before(row["month"]))
     now = formats.short_month(row["month"])
     previous, current = formats.to_cents(row["previous_cost"]), formats.to_cents(row["cost"])
-    cents = to_cents([row[effect] or Decimal(0) for effect in _EFFECTS], current - previous)
+    cents = formats.cents_adding_up(
+        [row[effect] or Decimal(0) for effect in _EFFECTS], current - previous
+    )
     labels = [label for label, *_ in _EFFECTS.values()]
     effects = [(label, amount) for label, amount in zip(labels, cents, strict=True) if amount]
     if not effects:

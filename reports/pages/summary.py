@@ -6,7 +6,6 @@ from dataclasses import replace
 from gpuledger.models.database import Row
 from gpuledger.reports import charts, findings, formats
 from gpuledger.reports.categories import CATEGORIES, outcome_label
-from gpuledger.reports.chargeback import to_cents
 from gpuledger.reports.document import Block, Bullets, Heading, Section, Text, Tile, Tiles
 from gpuledger.reports.figures import Figures, Part, Split
 from gpuledger.reports.finance_figures import Books, in_unit
@@ -78,7 +77,7 @@ def _waste_split(part: Part) -> str:
     found = part.waste_by_kind
     if len(found) == 1:
         return f"all of it is {kinds[next(iter(found))]}"
-    cents = to_cents([split.total for split in found.values()])
+    cents = formats.cents_adding_up([split.total for split in found.values()])
     amounts = dict(zip(found, map(part.unit.cell, cents), strict=True))
     return "; ".join(f"{amounts[kind]} is {kinds[kind]}" for kind in kinds if kind in amounts)
 

@@ -109,7 +109,7 @@ def _actions(figures: Figures, team: TeamPart) -> Iterator[Block]:
         title = row["title"] + (f" (see {subject})" if subject else "")
         fix = [row["fix"]] if row["fix"] else []
         lines.append(Line([Cell(title, prose=fix, is_strong=True), actions.saving(row)]))
-    yield Table([put.words("Action"), Column("Saving a month")], lines, is_sortable=False)
+    yield Table([put.words("Action"), actions.saving_column(own)], lines, is_sortable=False)
 
 
 def _runs(figures: Figures, team: TeamPart) -> Iterator[Block]:

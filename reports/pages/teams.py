@@ -112,4 +112,4 @@ def best_rules(books: Books, unit: Unit) -> list[Row]:
 
 
 def as_rule(row: Row) -> str:
-    return f'{row["condition"]} = "{row["pattern"]}"'
+    return f"{row['condition']} = {formats.toml_string(row['pattern'])}"
