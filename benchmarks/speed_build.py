@@ -42,6 +42,12 @@ def new_day(bench: Bench) -> Iterator[Comparison]:
     yield Comparison("a new day after 13 months", long[1], "after 1 month", short[1], 2)
 
 
+def year_of_runs(bench: Bench) -> Iterator[Comparison]:
+    """It fails if a step over all months outgrows the default memory limit."""
+    short, long = (_with_a_week_of_samples(bench, bench.fleet(days=days)) for days in (30, 395))
+    yield Comparison("build of 13 months of runs and bills", long, "1 month", short)
+
+
 def ten_times(bench: Bench) -> Iterator[Comparison]:
     small = bench.fleet(256, 3)
     few, many = (
@@ -79,6 +85,14 @@ def _after_a_new_day(bench: Bench, fleet: Fleet) -> tuple[Cost, Cost]:
     return full, gpuledger("build", "--home", home)
 
 
+def _with_a_week_of_samples(bench: Bench, fleet: Fleet) -> Cost:
+    exports, home = bench.new_folder(), bench.new_folder()
+    fleet.write(exports, from_day=fleet.days - 7)
+    fleet.write(exports, with_samples=False)
+    gpuledger("ingest", exports, "--home", home)
+    return gpuledger("build", "--home", home)
+
+
 def _bill_alone(bench: Bench, fleet: Fleet) -> Cost:
     folder = bench.new_folder()
     fleet.costs(f"{FIRST_DAY:%Y-%m}").write_csv(folder / "costs.csv")
@@ -86,4 +100,4 @@ def _bill_alone(bench: Bench, fleet: Fleet) -> Cost:
     return gpuledger("build", "--home", folder / "home")
 
 
-CASES = (build_month, build_week, new_day, ten_times, start_up)
+CASES = (build_month, build_week, new_day, year_of_runs, ten_times, start_up)

@@ -41,12 +41,13 @@ reclaimed as (
     where start_ms < interrupted_ms
         and end_ms - interrupted_ms between -3 * minute_ms() and 10 * minute_ms()
 ),
+-- Not from `merged`: a second reader would make DuckDB hold all its wide rows in memory.
 inferred_kinds as (
     select attempt_id, arg_min(rule.kind, position) as inferred_kind
-    from merged
-    join kind_rules as rule on fits(merged.name, rule.job_name)
-        and fits(merged."user", rule."user") and fits(merged.team, rule.run_team)
-    where stated_kind is null
+    from stg_attempts as own
+    join kind_rules as rule on fits(own.name, rule.job_name)
+        and fits(own."user", rule."user") and fits(own.team, rule.run_team)
+    where own.kind is null
     group by attempt_id
 )
 select
