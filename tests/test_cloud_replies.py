@@ -144,7 +144,7 @@ def test_a_part_that_comes_empty_is_not_taken_for_an_emptied_one(serve, scenario
         ("gcp_bills", "count", ("rows",), [], "sent 0 of 1 rows"),
         ("gcp_bills", "t", ("schema",), None, r"for p\.d\.t is not in"),
         ("gcp_bills", "count", ("rows", 0, "f", 2, "v"), "3", "sent 2 of 3 rows"),
-        ("gcp_prices", "skus", ("nextPageToken",), "again", "one page twice"),
+        ("gcp_prices", "skus", ("nextPageToken",), "again", "same page twice"),
     ],
 )
 def test_what_cannot_be_whole_is_not_stored(serve, scenario, source, name, path, value, message):

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpuledger.collectors.collector import Batch, Collector, Pull, Rows
 from gpuledger.collectors.gcp import TIMEOUT_SECONDS, call_google, default_credentials
-from gpuledger.models.errors import TransientError
+from gpuledger.collectors.http import paged
 from gpuledger.models.settings.cloud_sources import GcpPriceSource
 from gpuledger.models.stored.hosts import PRICE_RECORDS
 
@@ -157,19 +157,18 @@ def _skus(source: GcpPriceSource) -> Iterator[Any]:
         transport="rest",
         client_options={"api_endpoint": source.endpoint_url},
     )
-    request = {"parent": _COMPUTE_ENGINE, "currency_code": source.currency, "page_token": ""}
-    while True:  # a page at a time, so that a retry does not start over
+
+    # A page at a time, so that a retry does not start over.
+    def page_after(token: str | None) -> tuple[Any, str]:
+        request = {"parent": _COMPUTE_ENGINE, "currency_code": source.currency, "page_token": token}
         page = call_google(
             lambda: client.list_skus(request, retry=None, timeout=TIMEOUT_SECONDS),
             "the price catalogue",
             "the Cloud Billing API to be enabled in the credentials' project",
         )
-        yield from page.skus
-        if not page.next_page_token:
-            return
-        if page.next_page_token == request["page_token"]:
-            raise TransientError("Google's price catalogue gave one page twice. Try again later.")
-        request["page_token"] = page.next_page_token
+        return page.skus, page.next_page_token
+
+    return paged("Google's price catalogue", page_after)
 
 
 COLLECTORS = (Collector(GcpPriceSource, _pull),)
