@@ -181,10 +181,8 @@ def test_spoilt_replies_are_refused_or_read(scenario):
     ],
 )
 def test_a_reply_of_another_shape_stores_nothing(scenario, reply, path, value, complaint):
-    spoilt = live_replies.changed(scenario, live_replies.kubernetes, reply, path, value)
-    with spoilt, pytest.raises(GpuledgerError, match=complaint):
-        scenario.collect("live", live_replies.NOW)
-    assert scenario.stored_state() == {}
+    with live_replies.changed(scenario, live_replies.kubernetes, reply, path, value):
+        live_replies.assert_refused_whole(scenario, complaint)
 
 
 def test_a_pod_with_no_name_is_skipped(scenario):

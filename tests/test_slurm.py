@@ -276,9 +276,7 @@ def test_spoilt_replies_are_refused_or_read(scenario):
 def test_half_a_job_is_not_passed_over(scenario, ending, complaint):
     replies = live_replies.slurm(scenario, None)
     replies["jobs"] = replies["jobs"].as_bytes().rsplit(b"\x1f", 6)[0] + ending
-    with pytest.raises(GpuledgerError, match=complaint):
-        scenario.collect("live", live_replies.NOW)
-    assert scenario.stored_state() == {}
+    live_replies.assert_refused_whole(scenario, complaint)
 
 
 @pytest.mark.parametrize(("raw_id", "asked_again"), [("2", ["2"]), ("", []), ("2 x", [])])

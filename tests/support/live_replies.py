@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from random import Random
 from unittest import mock
 
+import pytest
+
 from gpuledger.collectors.collector import Pull
 from gpuledger.collectors.registry import COLLECTORS
 from gpuledger.models.errors import GpuledgerError
@@ -37,6 +39,12 @@ def first_batch(scenario):
     pull = Pull("live", None, scenario.folder, scenario.home.folder, NOW, print, print)
     first, *_ = [*collector.pull(source, pull), None]
     return first
+
+
+def assert_refused_whole(scenario, complaint):
+    with pytest.raises(GpuledgerError, match=complaint):
+        scenario.collect("live", NOW)
+    assert scenario.stored_state() == {}
 
 
 def pull_spoilt(scenario, set_up):
