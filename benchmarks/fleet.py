@@ -40,12 +40,12 @@ class Fleet:
     def hosts(self) -> list[str]:
         return [f"node{number:05}" for number in range(self.gpus // _GPUS_PER_HOST)]
 
-    def write(self, folder: Path, from_day: int = 0, with_samples: bool = True) -> None:
+    def write(self, folder: Path, from_day: int = 0, first_sampled_day: int = 0) -> None:
         """Writes samples/DAY.parquet, runs/DAY.csv, and costs/MONTH.csv up to the last day."""
         for part in ("samples", "runs", "costs"):
             (folder / part).mkdir(parents=True, exist_ok=True)
         for day in range(from_day, self.days):
-            if with_samples:
+            if day >= first_sampled_day:
                 self.samples(day).write_parquet(folder / "samples" / f"{_date(day)}.parquet")
             self.runs(day).write_csv(folder / "runs" / f"{_date(day)}.csv")
         for month in {f"{_date(day):%Y-%m}" for day in range(from_day, self.days)}:

@@ -87,8 +87,7 @@ def _after_a_new_day(bench: Bench, fleet: Fleet) -> tuple[Cost, Cost]:
 
 def _with_a_week_of_samples(bench: Bench, fleet: Fleet) -> Cost:
     exports, home = bench.new_folder(), bench.new_folder()
-    fleet.write(exports, from_day=fleet.days - 7)
-    fleet.write(exports, with_samples=False)
+    fleet.write(exports, first_sampled_day=fleet.days - 7)
     gpuledger("ingest", exports, "--home", home)
     return gpuledger("build", "--home", home)
 
