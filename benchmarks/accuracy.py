@@ -8,15 +8,15 @@ import tempfile
 from datetime import datetime
 from pathlib import Path
 
-from gpuledger.collectors.reader import ReadOptions
-from gpuledger.pipelines.build import build
+from gpuledger.collectors.parsing.reader import ReadOptions
 from gpuledger.pipelines.demo.exports import write_exports
 from gpuledger.pipelines.demo.story import tell_story
 from gpuledger.pipelines.demo.truth import score_ledger, true_costs
-from gpuledger.pipelines.home import Home
-from gpuledger.pipelines.ingest import ingest
+from gpuledger.pipelines.ingest.load import ingest
 from gpuledger.pipelines.progress import Progress
-from gpuledger.pipelines.warehouse import open_warehouse
+from gpuledger.pipelines.storage.home import Home
+from gpuledger.pipelines.storage.warehouse import open_warehouse
+from gpuledger.pipelines.transform.build import build
 
 INTERVALS_SECONDS = (10, 15, 30, 60)
 

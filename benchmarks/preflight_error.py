@@ -8,10 +8,10 @@ import statistics
 import sys
 from pathlib import Path
 
-from gpuledger.models.preflight.architecture import from_config
-from gpuledger.models.preflight.job import Attention, Job, Method, Precision, Sharding
-from gpuledger.models.preflight.verdict import judge
 from gpuledger.models.settings.prices import Catalogue
+from gpuledger.models.sizing.preflight.architecture import from_config
+from gpuledger.models.sizing.preflight.job import Attention, Job, Method, Precision, Sharding
+from gpuledger.models.sizing.preflight.verdict import judge
 
 
 def config_of(model):

@@ -15,10 +15,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
-from gpuledger.models.settings.cluster_sources import PrometheusSource
-from gpuledger.pipelines.collect import collect
-from gpuledger.pipelines.home import Home
+from gpuledger.models.settings.sources import PrometheusSource
+from gpuledger.pipelines.ingest.collect import collect
 from gpuledger.pipelines.progress import Progress
+from gpuledger.pipelines.storage.home import Home
 
 INTERVAL_SECONDS = 30
 DEFAULT_METRICS = {

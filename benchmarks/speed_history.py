@@ -12,9 +12,9 @@ from harness import Bench, Comparison, Cost, gpuledger
 
 from gpuledger.collectors.collector import Batch, Rows
 from gpuledger.models.stored import STORED_TABLES
-from gpuledger.pipelines.home import Home
-from gpuledger.pipelines.ingest import store_batch
+from gpuledger.pipelines.ingest.load import store_batch
 from gpuledger.pipelines.progress import Progress
+from gpuledger.pipelines.storage.home import Home
 
 Tables = dict[str, pl.DataFrame]
 _START = datetime.combine(FIRST_DAY, time())

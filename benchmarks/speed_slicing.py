@@ -7,8 +7,8 @@ from harness import Bench, Comparison, Cost, bare_scan, measure
 
 _SLICE = """
 import sys
-from gpuledger.pipelines.build import slice_days
-from gpuledger.pipelines.home import Home
+from gpuledger.pipelines.transform.build import slice_days
+from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.progress import Progress
 slice_days(Home.at(sys.argv[1]), None, Progress())
 """

@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 
 import pyarrow
 
-from gpuledger.collectors.files import InputFile
-from gpuledger.collectors.reader import LoadMode, ReadOptions
+from gpuledger.collectors.parsing.files import InputFile
+from gpuledger.collectors.parsing.reader import LoadMode, ReadOptions
 from gpuledger.models.database import Row
 from gpuledger.models.schema import Table
 from gpuledger.models.settings.base import Source

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuledger.collectors.collector import Collector
-from gpuledger.collectors.layouts import Head, Layout
-from gpuledger.collectors.reader import Reader, ReadOptions
+from gpuledger.collectors.parsing.layouts import Head, Layout
+from gpuledger.collectors.parsing.reader import Reader, ReadOptions
 from gpuledger.collectors.runs import job_logs, sacct
 from gpuledger.collectors.telemetry import nvidia_smi
 from gpuledger.models.discovery import declared_in

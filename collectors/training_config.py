@@ -11,12 +11,12 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from gpuledger.collectors.documents import parse_json, yaml_documents
-from gpuledger.collectors.text import decode_head
+from gpuledger.collectors.parsing.documents import parse_json, yaml_documents
+from gpuledger.collectors.parsing.text import decode_head
 from gpuledger.models.errors import GpuledgerError
-from gpuledger.models.preflight import architecture
-from gpuledger.models.preflight.architecture import Architecture
-from gpuledger.models.preflight.job import MAX_COUNT, Job
+from gpuledger.models.sizing.preflight import architecture
+from gpuledger.models.sizing.preflight.architecture import Architecture
+from gpuledger.models.sizing.preflight.job import MAX_COUNT, Job
 
 _LARGEST_CONFIG_BYTES = 10**7
 _MODEL_KEYS = ("base_model", "model_name_or_path", "checkpointer.checkpoint_dir", "model")

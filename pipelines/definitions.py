@@ -8,10 +8,10 @@ import dagster as dg
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings import load_settings
 from gpuledger.models.settings.base import Source
-from gpuledger.models.settings.schedule import Schedule
-from gpuledger.pipelines.collect import sources_of
-from gpuledger.pipelines.home import Home
+from gpuledger.models.settings.operations import Schedule
+from gpuledger.pipelines.ingest.collect import sources_of
 from gpuledger.pipelines.orchestration import automation, model_assets, output_assets, source_assets
+from gpuledger.pipelines.storage.home import Home
 
 
 def definitions_for(home: Home) -> dg.Definitions:

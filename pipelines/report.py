@@ -10,19 +10,19 @@ import duckdb
 
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings import load_settings
-from gpuledger.pipelines.closed_books import use_closed_books
-from gpuledger.pipelines.freshness import is_up_to_date
-from gpuledger.pipelines.home import Home, move_into_place
-from gpuledger.pipelines.months import check_month
+from gpuledger.models.settings.base import check_month
+from gpuledger.pipelines.close.snapshots import use_closed_books
 from gpuledger.pipelines.progress import Progress
-from gpuledger.pipelines.warehouse import is_simulated, open_warehouse
-from gpuledger.reports.chargeback import chargeback_csv
-from gpuledger.reports.compose import compose
+from gpuledger.pipelines.storage.fingerprint import is_up_to_date
+from gpuledger.pipelines.storage.home import Home, move_into_place
+from gpuledger.pipelines.storage.warehouse import is_simulated, open_warehouse
 from gpuledger.reports.document import Document
-from gpuledger.reports.figures import Figures, read_figures
-from gpuledger.reports.html import render_html
-from gpuledger.reports.pdf import PdfWriter
-from gpuledger.reports.team_files import TEAM_FOLDER, is_team_file
+from gpuledger.reports.pages.compose import compose
+from gpuledger.reports.pages.team_files import TEAM_FOLDER, is_team_file
+from gpuledger.reports.queries.chargeback import chargeback_csv
+from gpuledger.reports.queries.figures import Figures, read_figures
+from gpuledger.reports.render.html import render_html
+from gpuledger.reports.render.pdf import PdfWriter
 
 
 @dataclass(frozen=True)

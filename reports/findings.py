@@ -5,8 +5,8 @@ from decimal import Decimal
 
 from gpuledger.reports import formats
 from gpuledger.reports.categories import CATEGORIES
-from gpuledger.reports.figures import UNOWNED, Figures, Part, Split
 from gpuledger.reports.formats import Unit
+from gpuledger.reports.queries.figures import UNOWNED, Figures, Part, Split
 
 
 def period(figures: Figures) -> str:

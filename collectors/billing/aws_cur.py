@@ -10,9 +10,9 @@ from gpuledger.collectors.billing.common import (
     is_rerated,
     warn_of_gaps,
 )
-from gpuledger.collectors.cells import ENDS_BEFORE_START, Cells, Field, RowRule
-from gpuledger.collectors.conversions import to_json_object, to_time
-from gpuledger.collectors.reader import Reader, Reading
+from gpuledger.collectors.parsing.cells import ENDS_BEFORE_START, Cells, Field, RowRule
+from gpuledger.collectors.parsing.conversions import to_json_object, to_time
+from gpuledger.collectors.parsing.reader import Reader, Reading
 from gpuledger.models.database import literal
 from gpuledger.models.stored.bills import BILL_LINES
 

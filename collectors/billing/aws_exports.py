@@ -10,13 +10,18 @@ from datetime import timedelta
 from pathlib import PurePath
 
 from gpuledger.collectors.billing.manifests import listed_parts, read_content, unreadable
-from gpuledger.collectors.buckets import Bucket, ObjectChangedError, StoredObject, open_bucket
+from gpuledger.collectors.clients.buckets import (
+    Bucket,
+    ObjectChangedError,
+    StoredObject,
+    open_bucket,
+)
+from gpuledger.collectors.clients.failures import Failures
 from gpuledger.collectors.collector import Batch, Collector, Pull
-from gpuledger.collectors.failures import Failures
-from gpuledger.collectors.files import InputFile, find_files
+from gpuledger.collectors.parsing.files import InputFile, find_files
 from gpuledger.models.database import Row
 from gpuledger.models.errors import GpuledgerError, TransientError
-from gpuledger.models.settings.cloud_sources import AwsBillSource
+from gpuledger.models.settings.sources import AwsBillSource
 
 # The frozen copy in each delivery's own folder lies one level deeper, and does not match.
 _MONTHS_MANIFEST = re.compile(

@@ -9,11 +9,11 @@ from gpuledger.collectors.billing.common import (
     is_rerated,
     warn_of_gaps,
 )
-from gpuledger.collectors.cells import Cells, Field
-from gpuledger.collectors.conversions import to_json_object
-from gpuledger.collectors.documents import parse_json
-from gpuledger.collectors.files import READ_ERRORS
-from gpuledger.collectors.reader import Reader, Reading
+from gpuledger.collectors.parsing.cells import Cells, Field
+from gpuledger.collectors.parsing.conversions import to_json_object
+from gpuledger.collectors.parsing.documents import parse_json
+from gpuledger.collectors.parsing.files import READ_ERRORS
+from gpuledger.collectors.parsing.reader import Reader, Reading
 from gpuledger.models.stored.bills import BILL_LINES
 
 _FIELDS = (

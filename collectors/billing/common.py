@@ -1,8 +1,8 @@
 """What the readers of bills share."""
 
-from gpuledger.collectors.cells import Cells, RowRule
-from gpuledger.collectors.conversions import is_rounded_id, to_json_object
-from gpuledger.collectors.reader import Reading
+from gpuledger.collectors.parsing.cells import Cells, RowRule
+from gpuledger.collectors.parsing.conversions import is_rounded_id, to_json_object
+from gpuledger.collectors.parsing.reader import Reading
 
 # A pod's or task's share of a machine, which AWS lists on top of the machine's own line.
 IS_SPLIT_COST = "coalesce(operation in ('EKSPod-EC2', 'ECSTask-EC2'), false)"

@@ -8,9 +8,9 @@ from gpuledger.collectors.billing.common import (
     provider_name,
     warn_of_gaps,
 )
-from gpuledger.collectors.cells import ENDS_BEFORE_START, Cells, Field
-from gpuledger.collectors.conversions import to_json_object
-from gpuledger.collectors.reader import Reader, Reading
+from gpuledger.collectors.parsing.cells import ENDS_BEFORE_START, Cells, Field
+from gpuledger.collectors.parsing.conversions import to_json_object
+from gpuledger.collectors.parsing.reader import Reader, Reading
 from gpuledger.models.database import fetch_rows
 from gpuledger.models.stored.bills import BILL_LINES
 

@@ -13,13 +13,18 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from gpuledger.collectors.clients.failures import Failures
+from gpuledger.collectors.clients.gcp import (
+    TIMEOUT_SECONDS,
+    Result,
+    call_google,
+    default_credentials,
+)
+from gpuledger.collectors.clients.http import BusyError
 from gpuledger.collectors.collector import Batch, Collector, Pull
-from gpuledger.collectors.failures import Failures
-from gpuledger.collectors.files import InputFile
-from gpuledger.collectors.gcp import TIMEOUT_SECONDS, Result, call_google, default_credentials
-from gpuledger.collectors.http import BusyError
+from gpuledger.collectors.parsing.files import InputFile
 from gpuledger.models.errors import GpuledgerError
-from gpuledger.models.settings.cloud_sources import GcpBillSource
+from gpuledger.models.settings.sources import GcpBillSource
 
 # BigQuery charges by the columns that are read.
 _WANTED_COLUMNS = frozenset(

@@ -5,10 +5,10 @@ import re
 from dataclasses import replace
 
 from gpuledger.collectors.billing.common import CURRENCY_IS_NO_CODE, warn_of_gaps
-from gpuledger.collectors.cells import ENDS_BEFORE_START, Cells, Field, RowRule
-from gpuledger.collectors.conversions import to_json_object
-from gpuledger.collectors.layouts import Head, Layout
-from gpuledger.collectors.reader import Reader, Reading
+from gpuledger.collectors.parsing.cells import ENDS_BEFORE_START, Cells, Field, RowRule
+from gpuledger.collectors.parsing.conversions import to_json_object
+from gpuledger.collectors.parsing.layouts import Head, Layout
+from gpuledger.collectors.parsing.reader import Reader, Reading
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import MONEY
 from gpuledger.models.stored.bills import BILL_LINES

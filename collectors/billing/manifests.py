@@ -8,8 +8,8 @@ from datetime import datetime
 from pathlib import PurePath, PurePosixPath
 from typing import Any
 
-from gpuledger.collectors.documents import parse_json
-from gpuledger.collectors.files import READ_ERRORS, InputFile
+from gpuledger.collectors.parsing.documents import parse_json
+from gpuledger.collectors.parsing.files import READ_ERRORS, InputFile
 from gpuledger.models.errors import GpuledgerError
 
 _LISTS = ("reportKeys", "dataFiles", "blobs")

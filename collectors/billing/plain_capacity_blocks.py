@@ -1,8 +1,8 @@
 """A list of AWS Capacity Blocks, with the sizes and dates that the bill leaves out."""
 
 from gpuledger.collectors.billing.common import capacity_reservation_id
-from gpuledger.collectors.cells import Cells, Field, RowRule, signature_of
-from gpuledger.collectors.reader import Reader, Reading
+from gpuledger.collectors.parsing.cells import Cells, Field, RowRule, signature_of
+from gpuledger.collectors.parsing.reader import Reader, Reading
 from gpuledger.models.stored.capacity_blocks import CAPACITY_BLOCKS
 
 _FIELDS = (

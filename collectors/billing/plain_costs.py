@@ -5,14 +5,14 @@ from gpuledger.collectors.billing.common import (
     MAX_GPUS_PER_MACHINE,
     provider_name,
 )
-from gpuledger.collectors.cells import (
+from gpuledger.collectors.parsing.cells import (
     ENDS_BEFORE_START,
     Cells,
     Field,
     not_rounded,
     signature_of,
 )
-from gpuledger.collectors.reader import Reader, Reading
+from gpuledger.collectors.parsing.reader import Reader, Reading
 from gpuledger.models.stored.bills import BILL_LINES
 
 _FIELDS = (

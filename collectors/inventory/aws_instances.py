@@ -8,14 +8,14 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from gpuledger.collectors import http
-from gpuledger.collectors.aws import AwsAccount, as_stored_time, aws_errors
+from gpuledger.collectors.clients import http
+from gpuledger.collectors.clients.aws import AwsAccount, as_stored_time, aws_errors
+from gpuledger.collectors.clients.failures import Failures, well_formed
 from gpuledger.collectors.collector import Batch, Collector, Pull, Rows
-from gpuledger.collectors.failures import Failures, well_formed
 from gpuledger.collectors.inventory.ec2_types import gpu_types
 from gpuledger.models.database import Row
 from gpuledger.models.schema import Table
-from gpuledger.models.settings.cloud_sources import AwsInventorySource
+from gpuledger.models.settings.sources import AwsInventorySource
 from gpuledger.models.stored.capacity_blocks import CAPACITY_BLOCKS
 from gpuledger.models.stored.hosts import INSTANCE_RECORDS, SPOT_INTERRUPTIONS
 

@@ -8,12 +8,12 @@ from decimal import Decimal
 from statistics import mean
 from typing import Any
 
-from gpuledger.collectors.aws import AwsAccount, as_stored_time, aws_errors
+from gpuledger.collectors.clients.aws import AwsAccount, as_stored_time, aws_errors
+from gpuledger.collectors.clients.failures import Failures, well_formed
 from gpuledger.collectors.collector import Batch, Collector, Pull, Rows
-from gpuledger.collectors.failures import Failures, well_formed
 from gpuledger.collectors.inventory.ec2_types import gpu_types
 from gpuledger.models.database import Row
-from gpuledger.models.settings.cloud_sources import AwsPriceSource
+from gpuledger.models.settings.sources import AwsPriceSource
 from gpuledger.models.stored.hosts import PRICE_RECORDS
 
 _PLAIN_LINUX = {

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpuledger.collectors.aws import aws_errors
+from gpuledger.collectors.clients.aws import aws_errors
 from gpuledger.models.database import Row
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from gpuledger.collectors.clients.gcp import TIMEOUT_SECONDS, call_google, default_credentials
+from gpuledger.collectors.clients.http import paged
 from gpuledger.collectors.collector import Batch, Collector, Pull, Rows
-from gpuledger.collectors.gcp import TIMEOUT_SECONDS, call_google, default_credentials
-from gpuledger.collectors.http import paged
-from gpuledger.models.settings.cloud_sources import GcpPriceSource
+from gpuledger.models.settings.sources import GcpPriceSource
 from gpuledger.models.stored.hosts import PRICE_RECORDS
 
 _COMPUTE_ENGINE = "services/6F81-5844-456A"

@@ -1,7 +1,7 @@
 """The plain hosts format, which ties a host name to its billed resource."""
 
-from gpuledger.collectors.cells import Cells, Field, RowRule, signature_of
-from gpuledger.collectors.reader import Reader, Reading
+from gpuledger.collectors.parsing.cells import Cells, Field, RowRule, signature_of
+from gpuledger.collectors.parsing.reader import Reader, Reading
 from gpuledger.models.stored.hosts import HOST_RECORDS
 
 _FIELDS = (

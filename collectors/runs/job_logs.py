@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import TextIO
 
-from gpuledger.collectors.files import InputFile
-from gpuledger.collectors.limits import MAX_LINE_BYTES
 from gpuledger.collectors.node.failure_signatures import find_signature
-from gpuledger.collectors.reader import Reader, Reading, ReadOptions
+from gpuledger.collectors.parsing.files import InputFile
+from gpuledger.collectors.parsing.limits import MAX_LINE_BYTES
+from gpuledger.collectors.parsing.reader import Reader, Reading, ReadOptions
 from gpuledger.collectors.runs.wandb_folders import is_wandb_log
 from gpuledger.models.stored.runs import LOG_SIGNATURES
 

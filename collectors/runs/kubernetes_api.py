@@ -9,9 +9,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
-from gpuledger.collectors.collector import Batch, Collector, Pull, Rows
-from gpuledger.collectors.documents import parse_json
-from gpuledger.collectors.http import (
+from gpuledger.collectors.clients.http import (
     CONNECT_SECONDS,
     BusyError,
     RefusedError,
@@ -20,11 +18,13 @@ from gpuledger.collectors.http import (
     public_url,
     with_retries,
 )
+from gpuledger.collectors.collector import Batch, Collector, Pull, Rows
+from gpuledger.collectors.parsing.documents import parse_json
 from gpuledger.collectors.runs.kubernetes_listing import FORMAT, LABEL, Listing
 from gpuledger.collectors.runs.kubernetes_pods import Failure
 from gpuledger.collectors.runs.kubernetes_values import Object
 from gpuledger.models.errors import GpuledgerError, TransientError
-from gpuledger.models.settings.cluster_sources import KubernetesSource
+from gpuledger.models.settings.sources import KubernetesSource
 from gpuledger.models.stored.kubernetes import POD_SIGHTINGS
 from gpuledger.models.stored.runs import SCHEDULER_WINDOWS
 

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+from gpuledger.collectors.parsing.gpu_shares import share_of
 from gpuledger.collectors.runs.kubernetes_values import Object, gpu_resources, parse_quantity, part
-from gpuledger.collectors.runs.slurm_values import share_of
 
 _PERCENT_RESOURCES = (
     "nvidia.com/gpucores",

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from gpuledger.collectors.documents import json_documents, yaml_documents
-from gpuledger.collectors.files import InputFile
-from gpuledger.collectors.layouts import Head
-from gpuledger.collectors.reader import Reader, Reading, ReadOptions
+from gpuledger.collectors.parsing.documents import json_documents, yaml_documents
+from gpuledger.collectors.parsing.files import InputFile
+from gpuledger.collectors.parsing.layouts import Head
+from gpuledger.collectors.parsing.reader import Reader, Reading, ReadOptions
+from gpuledger.collectors.parsing.saved_answers import take_time_in_name, time_in_name
 from gpuledger.collectors.runs.kubernetes_gpus import gpus_of_node, has_unread_request
 from gpuledger.collectors.runs.kubernetes_pods import LogReader, sight_pod
 from gpuledger.collectors.runs.kubernetes_values import (
@@ -20,7 +21,6 @@ from gpuledger.collectors.runs.kubernetes_values import (
     parse_time,
     part,
 )
-from gpuledger.collectors.saved_answers import take_time_in_name, time_in_name
 from gpuledger.models.database import Row
 from gpuledger.models.schema import Table
 from gpuledger.models.stored.hosts import HOST_RECORDS

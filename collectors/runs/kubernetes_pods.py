@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from gpuledger.collectors.node.failure_signatures import find_signature
+from gpuledger.collectors.parsing.gpu_shares import RESERVATION_NAMESPACES
 from gpuledger.collectors.runs.kubernetes_gpus import gpus_of_container, is_sidecar, request_of
 from gpuledger.collectors.runs.kubernetes_values import (
     Object,
@@ -15,9 +16,6 @@ from gpuledger.collectors.runs.kubernetes_values import (
     part,
 )
 from gpuledger.models.database import Row
-
-# These pods hold a GPU only on behalf of the pods that share it.
-RESERVATION_NAMESPACES = ("runai-reservation", "kai-resource-reservation")
 
 _MAX_RESTARTS = 10**9
 _STOP_REASONS = {

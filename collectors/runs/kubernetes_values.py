@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from gpuledger.collectors.saved_answers import as_utc
+from gpuledger.collectors.parsing.saved_answers import as_utc
 
 Object = Mapping[str, Any]
 

@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from gpuledger.collectors.clients.http import BUSY_STATUSES, paged, public_url
 from gpuledger.collectors.collector import Batch, Collector, Pull
-from gpuledger.collectors.http import BUSY_STATUSES, paged, public_url
 from gpuledger.collectors.runs import tracker_runs
 from gpuledger.collectors.runs.tracker_runs import MIB, TrackerRun, from_epoch
 from gpuledger.models.errors import GpuledgerError, TransientError
-from gpuledger.models.settings.job_sources import MlflowSource
+from gpuledger.models.settings.sources import MlflowSource
 
 _GPU_KEY = re.compile(
     r"system/(?:(.+)/)?gpu_(\d{1,4})_"

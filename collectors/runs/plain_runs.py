@@ -1,8 +1,8 @@
 """The plain runs format: one row per attempt and host."""
 
-from gpuledger.collectors.cells import ENDS_BEFORE_START, Cells, Field, RowRule, not_rounded
-from gpuledger.collectors.limits import MAX_GPUS_PER_RECORD
-from gpuledger.collectors.reader import Reader, Reading
+from gpuledger.collectors.parsing.cells import ENDS_BEFORE_START, Cells, Field, RowRule, not_rounded
+from gpuledger.collectors.parsing.limits import MAX_GPUS_PER_RECORD
+from gpuledger.collectors.parsing.reader import Reader, Reading
 from gpuledger.models.database import literal
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS, KINDS, OUTCOMES
 

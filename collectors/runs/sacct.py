@@ -8,9 +8,9 @@ from dataclasses import replace
 from itertools import islice
 from zoneinfo import ZoneInfo
 
-from gpuledger.collectors.cell_times import iso_spellings
-from gpuledger.collectors.layouts import Head
-from gpuledger.collectors.reader import Reader, Reading
+from gpuledger.collectors.parsing.cell_times import iso_spellings
+from gpuledger.collectors.parsing.layouts import Head
+from gpuledger.collectors.parsing.reader import Reader, Reading
 from gpuledger.collectors.runs.sacct_records import split_records
 from gpuledger.collectors.runs.slurm_jobs import HEADERS, SlurmJobs
 from gpuledger.models.database import Row

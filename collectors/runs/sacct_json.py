@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gpuledger.collectors.documents import storable_json
-from gpuledger.collectors.layouts import Head, Layout
-from gpuledger.collectors.reader import Reader, Reading
+from gpuledger.collectors.parsing.documents import storable_json
+from gpuledger.collectors.parsing.layouts import Head, Layout
+from gpuledger.collectors.parsing.reader import Reader, Reading
 from gpuledger.collectors.runs.sacct import keep_jobs
 from gpuledger.collectors.runs.slurm_jobs import SlurmJobs
 from gpuledger.models.errors import GpuledgerError

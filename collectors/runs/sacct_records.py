@@ -3,8 +3,8 @@
 import csv
 from collections.abc import Iterator
 
-from gpuledger.collectors.layouts import header_key
-from gpuledger.collectors.reader import Reading
+from gpuledger.collectors.parsing.layouts import header_key
+from gpuledger.collectors.parsing.reader import Reading
 from gpuledger.models.errors import GpuledgerError
 
 _FREE_TEXT = ("SubmitLine", "JobName", "Comment", "AdminComment", "Constraints", "WorkDir")

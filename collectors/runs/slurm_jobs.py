@@ -10,7 +10,7 @@ from itertools import product
 from typing import TypeVar
 from zoneinfo import ZoneInfo
 
-from gpuledger.collectors.layouts import Layout
+from gpuledger.collectors.parsing.layouts import Layout
 from gpuledger.collectors.runs import slurm_summaries, slurm_values
 from gpuledger.models.database import Row
 from gpuledger.models.errors import GpuledgerError

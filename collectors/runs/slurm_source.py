@@ -8,12 +8,12 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from gpuledger.collectors.collector import Batch, Collector, Pull, Rows
-from gpuledger.collectors.layouts import Layout
+from gpuledger.collectors.parsing.layouts import Layout
 from gpuledger.collectors.runs.sacct import NO_GPUS_WARNING
 from gpuledger.collectors.runs.slurm_jobs import SlurmJobs
 from gpuledger.models.database import Row
 from gpuledger.models.errors import GpuledgerError, TransientError
-from gpuledger.models.settings.job_sources import SlurmSource
+from gpuledger.models.settings.sources import SlurmSource
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS, SCHEDULER_WINDOWS
 
 # Free text goes last, where a line break in it does no harm.

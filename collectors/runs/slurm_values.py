@@ -8,14 +8,14 @@ from itertools import product
 from math import prod
 from zoneinfo import ZoneInfo
 
-from gpuledger.collectors.limits import FIRST_TIME, LAST_TIME, MAX_NODES
-from gpuledger.collectors.saved_answers import as_utc
+from gpuledger.collectors.parsing.gpu_shares import share_of
+from gpuledger.collectors.parsing.limits import FIRST_TIME, LAST_TIME, MAX_NODES
+from gpuledger.collectors.parsing.saved_answers import as_utc
 
 _EPOCH = datetime(1970, 1, 1)
 SECOND = timedelta(seconds=1)
 """Multiplying it is three times as quick as making a timedelta."""
 _NO_VALUE = {"", "unknown", "none", "none assigned", "n/a", "invalid", "(null)"}
-_MIG_PROFILE = re.compile(r"(?:^|[_-])(\d)g\.(\d+)gb")
 
 
 @dataclass(frozen=True)
@@ -77,16 +77,6 @@ def parse_gpus(resources: str) -> GpuAllocation:
         return GpuAllocation(count)
     share = sum(share_of(model) * number for model, number in typed.items()) / sum(typed.values())
     return GpuAllocation(count, max(typed, key=lambda model: typed[model]), share)
-
-
-def share_of(gpu_type: str) -> float:
-    """A MIG slice costs its part of the card's compute units: seven, or four on an A30."""
-    profile = _MIG_PROFILE.search(gpu_type.lower())
-    if profile is None:
-        return 1.0
-    units, memory_gb = int(profile[1]), int(profile[2])
-    is_a30 = "a30" in gpu_type.lower() or memory_gb == 6 * units
-    return min(1.0, units / (4 if is_a30 else 7))
 
 
 @lru_cache(maxsize=4096)

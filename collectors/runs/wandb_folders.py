@@ -6,9 +6,9 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path, PurePath
 
-from gpuledger.collectors.files import InputFile
-from gpuledger.collectors.layouts import Head
-from gpuledger.collectors.reader import Reader, Reading, ReadOptions
+from gpuledger.collectors.parsing.files import InputFile
+from gpuledger.collectors.parsing.layouts import Head
+from gpuledger.collectors.parsing.reader import Reader, Reading, ReadOptions
 from gpuledger.collectors.runs import wandb_values
 from gpuledger.collectors.runs.tracker_runs import (
     TrackerRun,

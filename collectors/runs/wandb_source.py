@@ -7,14 +7,20 @@ from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
 
+from gpuledger.collectors.clients.http import (
+    QUOTED_CHARACTERS,
+    Client,
+    RefusedError,
+    paged,
+    secret_from,
+)
 from gpuledger.collectors.collector import Batch, Collector, Pull
-from gpuledger.collectors.http import QUOTED_CHARACTERS, Client, RefusedError, paged, secret_from
 from gpuledger.collectors.runs import tracker_runs, wandb_values
 from gpuledger.collectors.runs.tracker_runs import TrackerRun, from_iso
 from gpuledger.collectors.runs.wandb_values import LOG_TAIL_BYTES, json_object
 from gpuledger.models.database import Row
 from gpuledger.models.errors import GpuledgerError
-from gpuledger.models.settings.job_sources import WandbSource
+from gpuledger.models.settings.sources import WandbSource
 
 Value = TypeVar("Value")
 

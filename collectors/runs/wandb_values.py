@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
-from gpuledger.collectors.documents import parse_json
 from gpuledger.collectors.node.failure_signatures import find_signature
+from gpuledger.collectors.parsing.documents import parse_json
 from gpuledger.collectors.runs.tracker_gpus import GpuKey
 from gpuledger.collectors.runs.tracker_runs import MIB, TrackerRun, from_epoch, from_iso
 from gpuledger.collectors.telemetry.common import MEMORY_LIMITS_MIB

@@ -14,9 +14,9 @@ import pyarrow.csv
 import pyarrow.parquet
 from pyarrow import compute
 
-from gpuledger.collectors.cells import Field
-from gpuledger.collectors.limits import FIRST_TIME, LAST_TIME
-from gpuledger.collectors.reader import NotCleanError, Reading
+from gpuledger.collectors.parsing.cells import Field
+from gpuledger.collectors.parsing.limits import FIRST_TIME, LAST_TIME
+from gpuledger.collectors.parsing.reader import NotCleanError, Reading
 from gpuledger.collectors.telemetry.common import NON_VALUES, drop_torn_line
 
 _CHUNK_BYTES = 16 << 20

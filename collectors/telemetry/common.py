@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from datetime import UTC
 
-from gpuledger.collectors.cells import Cells, Field
-from gpuledger.collectors.limits import FIRST_TIME, LAST_TIME
-from gpuledger.collectors.reader import Reading
+from gpuledger.collectors.parsing.cells import Cells, Field
+from gpuledger.collectors.parsing.limits import FIRST_TIME, LAST_TIME
+from gpuledger.collectors.parsing.reader import Reading
 from gpuledger.models.errors import GpuledgerError
 
 MAX_GPU_INDEX = 1023

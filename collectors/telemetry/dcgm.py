@@ -14,7 +14,7 @@ from gpuledger.collectors.telemetry.dcgm_labels import (
     holder_of,
     names_an_exporter,
 )
-from gpuledger.models.readings import HOLD_INTERVALS, LONGEST_HOLD_MS
+from gpuledger.models.algorithms.readings import HOLD_INTERVALS, LONGEST_HOLD_MS
 
 FORMAT = "dcgm"
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import polars as pl
 
-from gpuledger.collectors.files import InputFile
-from gpuledger.collectors.layouts import Head
-from gpuledger.collectors.reader import Reader, Reading, ReadOptions
-from gpuledger.collectors.saved_answers import take_time_in_name, time_in_name
+from gpuledger.collectors.parsing.files import InputFile
+from gpuledger.collectors.parsing.layouts import Head
+from gpuledger.collectors.parsing.reader import Reader, Reading, ReadOptions
+from gpuledger.collectors.parsing.saved_answers import take_time_in_name, time_in_name
 from gpuledger.collectors.telemetry.dcgm import (
     FORMAT,
     METRICS,

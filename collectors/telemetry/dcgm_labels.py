@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gpuledger.collectors.runs.kubernetes_pods import RESERVATION_NAMESPACES
+from gpuledger.collectors.parsing.gpu_shares import RESERVATION_NAMESPACES
 from gpuledger.collectors.telemetry.common import MAX_GPU_INDEX
 from gpuledger.models.database import Row
 

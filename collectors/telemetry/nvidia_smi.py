@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import polars as pl
 
-from gpuledger.collectors.cells import Cells, Field
-from gpuledger.collectors.files import InputFile
-from gpuledger.collectors.layouts import Head, Layout, split_line
-from gpuledger.collectors.reader import Reader, Reading, ReadOptions
+from gpuledger.collectors.parsing.cells import Cells, Field
+from gpuledger.collectors.parsing.files import InputFile
+from gpuledger.collectors.parsing.layouts import Head, Layout, split_line
+from gpuledger.collectors.parsing.reader import Reader, Reading, ReadOptions
 from gpuledger.collectors.telemetry.clean_samples import clean_batches
 from gpuledger.collectors.telemetry.common import (
     MAX_GPU_INDEX,

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from gpuledger.collectors.cells import Field, signature_of
-from gpuledger.collectors.reader import NotCleanError, Reader, Reading
+from gpuledger.collectors.parsing.cells import Field, signature_of
+from gpuledger.collectors.parsing.reader import NotCleanError, Reader, Reading
 from gpuledger.collectors.telemetry.clean_samples import clean_batches
 from gpuledger.collectors.telemetry.common import (
     MAX_GPU_INDEX,

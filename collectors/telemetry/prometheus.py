@@ -9,8 +9,8 @@ from datetime import UTC
 
 import polars as pl
 
+from gpuledger.collectors.clients.http import BusyError, Client, RefusedError, public_url
 from gpuledger.collectors.collector import Batch, Collector, Pull, Rows
-from gpuledger.collectors.http import BusyError, Client, RefusedError, public_url
 from gpuledger.collectors.telemetry.dcgm import (
     FORMAT,
     METRICS,
@@ -22,7 +22,7 @@ from gpuledger.collectors.telemetry.dcgm import (
 from gpuledger.collectors.telemetry.dcgm_labels import Hosts, names_an_exporter
 from gpuledger.collectors.telemetry.prometheus_answers import parse_answers
 from gpuledger.models.errors import GpuledgerError
-from gpuledger.models.settings.cluster_sources import PrometheusSource
+from gpuledger.models.settings.sources import PrometheusSource
 from gpuledger.models.stored.samples import GPU_USES, SAMPLES
 
 # Remote write delivers samples late, and what lies behind the cursor is never asked for again.

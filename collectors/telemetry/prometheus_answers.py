@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from gpuledger.collectors.documents import json_documents
+from gpuledger.collectors.parsing.documents import json_documents
 from gpuledger.collectors.telemetry.common import FIRST_SECOND, LAST_SECOND
 from gpuledger.collectors.telemetry.dcgm import POINT_SCHEMA, Series
 from gpuledger.models.errors import GpuledgerError

@@ -8,12 +8,17 @@ from functools import lru_cache
 from pathlib import Path, PurePath, PurePosixPath
 from tempfile import TemporaryDirectory
 
-from gpuledger.collectors.buckets import Bucket, ObjectChangedError, StoredObject, open_bucket
+from gpuledger.collectors.clients.buckets import (
+    Bucket,
+    ObjectChangedError,
+    StoredObject,
+    open_bucket,
+)
 from gpuledger.collectors.collector import Batch, Collector, Pull, Rows
-from gpuledger.collectors.files import READ_ERRORS
-from gpuledger.collectors.layouts import Head
 from gpuledger.collectors.node.spool import SEGMENT_NAME, VERSION_KEY
-from gpuledger.collectors.reader import Reader, Reading
+from gpuledger.collectors.parsing.files import READ_ERRORS
+from gpuledger.collectors.parsing.layouts import Head
+from gpuledger.collectors.parsing.reader import Reader, Reading
 from gpuledger.collectors.telemetry.spool_segments import (
     FORMAT,
     LABEL,
@@ -23,7 +28,7 @@ from gpuledger.collectors.telemetry.spool_segments import (
 )
 from gpuledger.models.database import connect
 from gpuledger.models.errors import GpuledgerError
-from gpuledger.models.settings.spool_sources import SpoolSource
+from gpuledger.models.settings.sources import SpoolSource
 from gpuledger.models.stored.samples import SAMPLES
 
 _BATCH_BYTES = 32 << 20

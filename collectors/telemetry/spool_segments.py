@@ -9,7 +9,7 @@ import pyarrow
 from gpuledger.collectors.node.messages import NodeError
 from gpuledger.collectors.node.readings import Process
 from gpuledger.collectors.node.spool import parse_header
-from gpuledger.collectors.runs.slurm_values import share_of
+from gpuledger.collectors.parsing.gpu_shares import share_of
 from gpuledger.collectors.telemetry.common import MAX_GPU_INDEX, MEMORY_LIMITS_MIB, POWER_LIMITS_W
 from gpuledger.models.database import Connection, Row, fetch_rows, fetch_value, literal
 from gpuledger.models.errors import GpuledgerError

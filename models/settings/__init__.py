@@ -14,26 +14,15 @@ from pydantic import (
     ValidationError,
 )
 
-from gpuledger.models.discovery import declared_in
 from gpuledger.models.errors import GpuledgerError
-from gpuledger.models.settings.advice import Advice
 from gpuledger.models.settings.alerts import Alerts
+from gpuledger.models.settings.attribution import KindRule, Override, Teams
 from gpuledger.models.settings.base import Currency, Section, Source, written_as
-from gpuledger.models.settings.build import Build
 from gpuledger.models.settings.finance import Finance
-from gpuledger.models.settings.kinds import KindRule
-from gpuledger.models.settings.overrides import Override
+from gpuledger.models.settings.operations import Advice, Build, Quality, Report, Schedule
 from gpuledger.models.settings.prices import Catalogue, RateCardEntry
-from gpuledger.models.settings.quality import Quality
-from gpuledger.models.settings.report import Report
-from gpuledger.models.settings.schedule import Schedule
-from gpuledger.models.settings.teams import Teams
+from gpuledger.models.settings.sources import SOURCE_TYPES
 from gpuledger.models.settings.thresholds import Thresholds
-
-SOURCE_TYPES: dict[str, type[Source]] = {
-    get_args(kind.model_fields["type"].annotation)[0]: kind
-    for kind in declared_in(__name__, "SOURCES")
-}
 
 
 def _as_its_type(values: object) -> Source:

@@ -15,6 +15,8 @@ from pydantic import (
     model_validator,
 )
 
+from gpuledger.models.errors import GpuledgerError
+
 
 def written_as(pattern: str, how: str) -> AfterValidator:
     """Its message never quotes the text, which may hold a secret."""
@@ -79,3 +81,8 @@ class Dated(Section):
 
 class Source(Section):
     """Where `collect` pulls from. Each kind has a `type` of its own."""
+
+
+def check_month(month: str | None) -> None:
+    if month is not None and not is_month(month):
+        raise GpuledgerError(f"{month} is not a month. Write it as YYYY-MM.")

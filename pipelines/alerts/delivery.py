@@ -25,11 +25,11 @@ from gpuledger.pipelines.alerts.state import (
     save_state,
     sole_sender,
 )
-from gpuledger.pipelines.home import Home
-from gpuledger.pipelines.store import Store
-from gpuledger.pipelines.warehouse import open_warehouse
-from gpuledger.reports import alert_messages
+from gpuledger.pipelines.storage.home import Home
+from gpuledger.pipelines.storage.store import Store
+from gpuledger.pipelines.storage.warehouse import open_warehouse
 from gpuledger.reports.formats import counted
+from gpuledger.reports.text import alerts as alert_messages
 
 
 @dataclass(frozen=True)

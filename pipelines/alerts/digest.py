@@ -8,8 +8,9 @@ from gpuledger.models.database import Row
 from gpuledger.models.views.advice import TELLING_DAYS
 from gpuledger.pipelines.alerts.situation import Situation, in_cents
 from gpuledger.pipelines.alerts.state import Message
-from gpuledger.reports import advice, formats
+from gpuledger.reports import formats
 from gpuledger.reports.formats import Unit
+from gpuledger.reports.text import advice
 
 _WEEKS = """
     select team, cost is not null as is_priced, currency,

@@ -10,9 +10,9 @@ from gpuledger.models.settings.alerts import Alerts
 from gpuledger.pipelines.alerts.situation import Situation, amount_fields, in_cents
 from gpuledger.pipelines.alerts.variation import BASELINE, WEEK, Comparison, compare
 from gpuledger.reports import formats
-from gpuledger.reports.alert_messages import explain_command
 from gpuledger.reports.categories import CATEGORIES
 from gpuledger.reports.formats import Unit
+from gpuledger.reports.text.alerts import explain_command
 
 _NEXT_STEPS = {
     "idle": "Release GPUs that are held with no work, and look for hangs and slow data loading.",

@@ -14,8 +14,8 @@ from gpuledger.pipelines.alerts.situation import (
     in_cents,
 )
 from gpuledger.reports import formats
-from gpuledger.reports.alert_messages import moment
 from gpuledger.reports.formats import Unit
+from gpuledger.reports.text.alerts import moment
 
 # One that is this far behind the others was given up, not forgotten.
 _RETIRED = timedelta(days=35)

@@ -15,8 +15,8 @@ from pydantic import BaseModel
 from gpuledger.models.alert import Alert
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings.alerts import Rule
-from gpuledger.pipelines.home import Home, move_into_place
-from gpuledger.pipelines.store import Store
+from gpuledger.pipelines.storage.home import Home, move_into_place
+from gpuledger.pipelines.storage.store import Store
 
 _FORMAT_VERSION = 1
 

@@ -13,8 +13,8 @@ from gpuledger.pipelines.alerts.situation import (
     amount_fields,
     in_cents,
 )
-from gpuledger.reports.alert_messages import explain_command, moment
 from gpuledger.reports.formats import Unit, counted, listed
+from gpuledger.reports.text.alerts import explain_command, moment
 
 # A host that fell silent this long before the others has probably been stopped.
 _SILENCE = timedelta(hours=6)

@@ -11,9 +11,9 @@ from gpuledger.pipelines.demo.sample_export import write_samples
 from gpuledger.pipelines.demo.settings_export import demo_settings
 from gpuledger.pipelines.demo.story import tell_story
 from gpuledger.pipelines.demo.world import Fleet
-from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.progress import Progress
-from gpuledger.pipelines.store import Store
+from gpuledger.pipelines.storage.home import Home
+from gpuledger.pipelines.storage.store import Store
 
 _DEMO_INTERVAL_SECONDS = 120
 

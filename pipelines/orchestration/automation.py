@@ -7,13 +7,13 @@ from datetime import timedelta
 import dagster as dg
 
 from gpuledger.models.settings.base import Source
-from gpuledger.models.settings.schedule import Schedule
-from gpuledger.pipelines.freshness import is_up_to_date
-from gpuledger.pipelines.home import Home
+from gpuledger.models.settings.operations import Schedule
 from gpuledger.pipelines.orchestration.common import LoggedProgress
 from gpuledger.pipelines.orchestration.model_assets import WAREHOUSE
 from gpuledger.pipelines.orchestration.output_assets import FAILED_RUN_TAG
 from gpuledger.pipelines.orchestration.source_assets import forgets_quickly, source_key
+from gpuledger.pipelines.storage.fingerprint import is_up_to_date
+from gpuledger.pipelines.storage.home import Home
 
 _BUILD = dg.AssetSelection.groups("staging", "core", "marts") | dg.AssetSelection.assets(WAREHOUSE)
 _ANALYZE = (

@@ -8,19 +8,19 @@ from typing import Any
 import dagster as dg
 
 from gpuledger.models.database import fetch_rows, fetch_value
-from gpuledger.models.lineage import Model, all_models, needed_for
+from gpuledger.models.engine.graph import Model, all_models, needed_for
 from gpuledger.models.settings import Settings
 from gpuledger.models.stored import STORED_TABLES
 from gpuledger.models.stored.samples import SAMPLES
 from gpuledger.models.views import MARTS
-from gpuledger.pipelines.build import slice_days
-from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.orchestration.common import WRITER_POOL, LoggedProgress, plain_failures
 from gpuledger.pipelines.orchestration.source_assets import record_key
 from gpuledger.pipelines.quality.check import Outcome
-from gpuledger.pipelines.quality.gate import build_if_sound
 from gpuledger.pipelines.quality.suites import all_checks
-from gpuledger.pipelines.warehouse import open_warehouse
+from gpuledger.pipelines.storage.home import Home
+from gpuledger.pipelines.storage.warehouse import open_warehouse
+from gpuledger.pipelines.transform.build import slice_days
+from gpuledger.pipelines.transform.gate import build_if_sound
 
 SLICES, WAREHOUSE = dg.AssetKey("daily_slices"), dg.AssetKey("warehouse")
 _STORED = {table.name for table in STORED_TABLES}

@@ -5,14 +5,14 @@ from datetime import date
 import dagster as dg
 
 from gpuledger.models.database import fetch_value
-from gpuledger.pipelines.home import Home
 from gpuledger.pipelines.orchestration.common import (
     LoggedProgress,
     plain_failures,
     retry_if_any_left,
 )
 from gpuledger.pipelines.orchestration.model_assets import WAREHOUSE
-from gpuledger.pipelines.warehouse import open_warehouse
+from gpuledger.pipelines.storage.home import Home
+from gpuledger.pipelines.storage.warehouse import open_warehouse
 
 FAILED_RUN_TAG = "gpuledger/failed_run"
 

@@ -6,17 +6,17 @@ import dagster as dg
 
 from gpuledger.models.database import connect, fetch_value
 from gpuledger.models.errors import GpuledgerError, TransientError
-from gpuledger.models.settings import SOURCE_TYPES
 from gpuledger.models.settings.base import Source
+from gpuledger.models.settings.sources import SOURCE_TYPES
 from gpuledger.models.stored import STORED_TABLES
-from gpuledger.pipelines.collect import collect, sources_of
-from gpuledger.pipelines.home import Home
+from gpuledger.pipelines.ingest.collect import collect, sources_of
 from gpuledger.pipelines.orchestration.common import (
     LoggedProgress,
     plain_failures,
     retry_if_any_left,
 )
-from gpuledger.pipelines.store import Store
+from gpuledger.pipelines.storage.home import Home
+from gpuledger.pipelines.storage.store import Store
 
 _TYPE_NAMES = {kind: name for name, kind in SOURCE_TYPES.items()}
 

@@ -5,17 +5,16 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from gpuledger.collectors.buckets import open_bucket
+from gpuledger.collectors.clients.buckets import open_bucket
 from gpuledger.collectors.collector import Pull
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings.base import Source
-from gpuledger.models.settings.cloud_sources import AwsBillSource
-from gpuledger.models.settings.file_sources import FileSource
-from gpuledger.pipelines.collect import sources_of
-from gpuledger.pipelines.home import Home
-from gpuledger.pipelines.ingest import files_under
+from gpuledger.models.settings.sources import AwsBillSource, FileSource
+from gpuledger.pipelines.ingest.collect import sources_of
+from gpuledger.pipelines.ingest.load import files_under
 from gpuledger.pipelines.progress import Progress
-from gpuledger.pipelines.warehouse import open_warehouse
+from gpuledger.pipelines.storage.home import Home
+from gpuledger.pipelines.storage.warehouse import open_warehouse
 
 
 def file_digests(home: Home, progress: Progress) -> Iterator[tuple[str, str]]:

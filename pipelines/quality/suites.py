@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import date
 from importlib.resources import files
 
-from gpuledger.models.lineage import tables_read
+from gpuledger.models.engine.graph import tables_read
 from gpuledger.models.settings import Settings
 from gpuledger.models.views import MARTS
 from gpuledger.pipelines.quality.check import Check, between

@@ -4,7 +4,7 @@ from gpuledger.models.database import Connection, fetch_rows
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.reports.explanation.machines import explain_machine
 from gpuledger.reports.explanation.runs import explain_runs
-from gpuledger.reports.query_results import printable
+from gpuledger.reports.render.tables import printable
 
 
 def explain(warehouse: Connection, name: str, month: str | None = None) -> str:

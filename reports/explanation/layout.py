@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 
 from gpuledger.reports.formats import Unit
-from gpuledger.reports.query_results import write_table
+from gpuledger.reports.render.tables import write_table
 
 WIDTH = 100
 

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from gpuledger.models.database import Row
-from gpuledger.reports import advice, formats
+from gpuledger.reports import formats
 from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
-from gpuledger.reports.figures import Figures
-from gpuledger.reports.finance_figures import in_unit, total_of
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.pages import elements as put
 from gpuledger.reports.pages import movement
+from gpuledger.reports.queries.figures import Figures
+from gpuledger.reports.queries.finance_figures import in_unit, total_of
+from gpuledger.reports.text import advice
 
 _ACTIONS_SHOWN = 10
 

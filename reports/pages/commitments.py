@@ -5,9 +5,9 @@ from datetime import date, timedelta
 from gpuledger.models.database import Row
 from gpuledger.reports import formats
 from gpuledger.reports.document import Block, Cell, Column, Line, Section, Table, Text
-from gpuledger.reports.figures import Part
-from gpuledger.reports.finance_figures import total_of
 from gpuledger.reports.pages import elements as put
+from gpuledger.reports.queries.figures import Part
+from gpuledger.reports.queries.finance_figures import total_of
 
 _SHOWN = 15
 _SOON = timedelta(days=90)

@@ -9,8 +9,8 @@ from itertools import compress
 from gpuledger.reports import formats
 from gpuledger.reports.categories import CATEGORIES, Category
 from gpuledger.reports.document import Cell, Column, Line, Table
-from gpuledger.reports.figures import UNKNOWN_MODEL, Figures, Split
 from gpuledger.reports.formats import Unit
+from gpuledger.reports.queries.figures import UNKNOWN_MODEL, Figures, Split
 
 DASH = Cell("\N{EN DASH}")
 BLANK = Cell()

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from decimal import Decimal
 
-from gpuledger.reports import charts, findings, formats
+from gpuledger.reports import findings, formats
 from gpuledger.reports.categories import CATEGORIES, PLAIN
 from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
-from gpuledger.reports.figures import Figures
-from gpuledger.reports.finance_figures import Books
 from gpuledger.reports.formats import Unit
+from gpuledger.reports.pages import charts
 from gpuledger.reports.pages import elements as put
-from gpuledger.reports.privacy import Withhold
+from gpuledger.reports.pages.privacy import Withhold
+from gpuledger.reports.queries.figures import Figures
+from gpuledger.reports.queries.finance_figures import Books
 
 _NOTICES_SHOWN = 12
 # Any other subject may be a host, machine or file, and so be named after a person.

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from gpuledger.models.database import Row
-from gpuledger.reports import charts, findings, formats
+from gpuledger.reports import findings, formats
 from gpuledger.reports.categories import PLAIN
 from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
-from gpuledger.reports.figures import Part
 from gpuledger.reports.formats import Unit
+from gpuledger.reports.pages import charts
 from gpuledger.reports.pages import elements as put
+from gpuledger.reports.queries.figures import Part
 
 # Each effect's label, and how it reads as the cause of a rise and of a fall.
 _EFFECTS = {

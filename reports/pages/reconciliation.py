@@ -7,10 +7,10 @@ from decimal import Decimal
 from gpuledger.models.database import Row
 from gpuledger.reports import formats
 from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
-from gpuledger.reports.figures import Part
-from gpuledger.reports.finance_figures import total_of
 from gpuledger.reports.formats import Unit, to_cents
 from gpuledger.reports.pages import elements as put
+from gpuledger.reports.queries.figures import Part
+from gpuledger.reports.queries.finance_figures import total_of
 
 _PROVIDERS = {"aws": "AWS", "gcp": "Google Cloud", "azure": "Azure", "oracle": "Oracle"}
 _STATUSES = {

@@ -7,10 +7,10 @@ from gpuledger.models.database import Row
 from gpuledger.reports import formats
 from gpuledger.reports.categories import CATEGORIES
 from gpuledger.reports.document import Cell, Column, Line, Section, Table, Text
-from gpuledger.reports.figures import Figures
-from gpuledger.reports.finance_figures import Books, total_of
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.pages import elements as put
+from gpuledger.reports.queries.figures import Figures
+from gpuledger.reports.queries.finance_figures import Books, total_of
 
 _TOPIC = "Restatements"
 _CHANGES_SHOWN = 25

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuledger.models.database import Row
-from gpuledger.reports import charts, findings, formats
+from gpuledger.reports import findings, formats
 from gpuledger.reports.categories import CATEGORIES, outcome_label
 from gpuledger.reports.document import Block, Bullets, Heading, Section, Text, Tile, Tiles
-from gpuledger.reports.figures import Figures, Part, Split
-from gpuledger.reports.finance_figures import Books, in_unit
 from gpuledger.reports.formats import Unit
-from gpuledger.reports.pages import actions, budgets, movement, reconciliation, restatements
+from gpuledger.reports.pages import actions, budgets, charts, movement, reconciliation, restatements
+from gpuledger.reports.queries.figures import Figures, Part, Split
+from gpuledger.reports.queries.finance_figures import Books, in_unit
 
 _ACTIONS_SHOWN = 3
 _STEPS_SHOWN = 3

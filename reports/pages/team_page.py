@@ -19,12 +19,12 @@ from gpuledger.reports.document import (
     Tile,
     Tiles,
 )
-from gpuledger.reports.figures import UNOWNED, Figures
-from gpuledger.reports.finance_figures import Books, total_of
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.pages import actions, budgets, summary, teams
 from gpuledger.reports.pages import elements as put
-from gpuledger.reports.team_figures import TeamPart
+from gpuledger.reports.queries.figures import UNOWNED, Figures
+from gpuledger.reports.queries.finance_figures import Books, total_of
+from gpuledger.reports.queries.team_figures import TeamPart
 
 _ACTIONS_SHOWN = 3
 _RUNS_SHOWN = 8

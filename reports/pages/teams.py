@@ -5,13 +5,14 @@ from decimal import Decimal
 from functools import partial
 
 from gpuledger.models.database import Row
-from gpuledger.reports import charts, findings, formats
+from gpuledger.reports import findings, formats
 from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
-from gpuledger.reports.figures import UNOWNED, Part
-from gpuledger.reports.finance_figures import Books, in_unit, total_of
 from gpuledger.reports.formats import Unit
+from gpuledger.reports.pages import charts
 from gpuledger.reports.pages import elements as put
-from gpuledger.reports.privacy import Withhold
+from gpuledger.reports.pages.privacy import Withhold
+from gpuledger.reports.queries.figures import UNOWNED, Part
+from gpuledger.reports.queries.finance_figures import Books, in_unit, total_of
 
 _RULES_SHOWN = 5
 _CONDITIONS = {

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
 
-from gpuledger.reports import charts, findings, formats
+from gpuledger.reports import findings, formats
 from gpuledger.reports.categories import CATEGORIES, Category, outcome_label, reason_label
 from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
-from gpuledger.reports.figures import UNKNOWN_MODEL, Figures, Part, Split
+from gpuledger.reports.pages import charts
 from gpuledger.reports.pages import elements as put
-from gpuledger.reports.privacy import is_impersonal
+from gpuledger.reports.pages.privacy import is_impersonal
+from gpuledger.reports.queries.figures import UNKNOWN_MODEL, Figures, Part, Split
 
 _MODELS_SHOWN = 12
 

@@ -2,7 +2,7 @@
 
 from gpuledger.models.database import connect
 from gpuledger.models.stored import STORED_TABLES
-from gpuledger.pipelines.store import Store
+from gpuledger.pipelines.storage.store import Store
 
 
 def stored_rows(scenario, query):

@@ -4,7 +4,7 @@ import json
 from datetime import UTC
 
 from gpuledger.models.database import connect
-from gpuledger.pipelines.store import Store
+from gpuledger.pipelines.storage.store import Store
 from support.scenario import iso, moment
 
 

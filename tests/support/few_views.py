@@ -4,10 +4,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from gpuledger.models import ledger, running
-from gpuledger.models.lineage import all_models, needed_for
+from gpuledger.models.engine import runner
+from gpuledger.models.engine.graph import all_models, needed_for
 from gpuledger.models.views import MARTS
-from gpuledger.pipelines import warehouse
+from gpuledger.pipelines.storage import warehouse
 
 _CHECKED = ("ledger", "runs", "billing_lines", "chargeback", "core_span_totals")
 _GATHER_NOTICES = {"all_notices", "notices"}
@@ -30,17 +30,19 @@ def only_views(*names):
 
 @contextmanager
 def building_only(*names):
-    notices = {n for n in all_models() if n.endswith("_notices")} - {"core_finance_notices"}
-    wanted = {*names, *ledger._PLANS, *_CHECKED, *(notices - _GATHER_NOTICES), "loaded_files"}
+    notices = {n for n in all_models() if n.endswith("_notices")} - {"status_finance_notices"}
+    wanted = {*names, *runner._PLANS, *_CHECKED, *(notices - _GATHER_NOTICES), "loaded_files"}
     made = {model.name for model in needed_for(wanted)} | _GATHER_NOTICES
+
+    real_create = runner.create
 
     def create(connection, model, kind="table"):
         if model.name in made:
-            running.create(connection, model, kind)
+            real_create(connection, model, kind)
         else:
-            running.create_empty(connection, model, "table")
+            runner.create_empty(connection, model, "table")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ledger, "create", create)
+        patch.setattr(runner, "create", create)
         patch.setattr(warehouse, "MARTS", [mart for mart in MARTS if mart.name in made])
         yield

@@ -5,15 +5,14 @@ import re
 import shutil
 import tomllib
 from datetime import date
-from pathlib import Path
 
 from gpuledger.collectors.training_config import read_model, read_training_config
 from gpuledger.models.errors import GpuledgerError
-from gpuledger.models.preflight.job import Job
-from gpuledger.models.preflight.verdict import judge
 from gpuledger.models.settings.prices import Catalogue
-from gpuledger.pipelines import init
-from gpuledger.reports import preflight
+from gpuledger.models.sizing.preflight.job import Job
+from gpuledger.models.sizing.preflight.verdict import judge
+from gpuledger.pipelines.cli import init
+from gpuledger.reports.text import preflight
 from support.mutation import Document
 
 
@@ -65,8 +64,7 @@ def _toml_value(value):
 
 def example_settings():
     """Every example that `init` writes, with its # taken off."""
-    parts = sorted((Path(init.__file__).parent / "settings_template").glob("*.toml"))
-    text = re.sub(r"(?m)^#(?! |$)", "", "\n".join(part.read_text() for part in parts))
+    text = re.sub(r"(?m)^#(?! |$)", "", init.settings_template())
     return Document(
         tomllib.loads(text) | {"thresholds": {"idle_minutes": 15, "lost_work_minutes": 60}},
         lambda tree: "".join(f"{key} = {_toml_value(value)}\n" for key, value in tree.items()),

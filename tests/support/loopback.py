@@ -18,7 +18,7 @@ from typing import Any
 from unittest import mock
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from gpuledger.collectors import http
+from gpuledger.collectors.clients import http
 
 
 @dataclass

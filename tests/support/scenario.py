@@ -16,16 +16,16 @@ from unittest.mock import patch
 import pytest
 
 from gpuledger.collectors.collector import Batch, Rows
-from gpuledger.collectors.reader import ReadOptions
+from gpuledger.collectors.parsing.reader import ReadOptions
 from gpuledger.models.settings import load_settings
 from gpuledger.models.stored import STORED_TABLES
-from gpuledger.pipelines.build import build
 from gpuledger.pipelines.cli import main
-from gpuledger.pipelines.collect import collect
-from gpuledger.pipelines.home import Home
-from gpuledger.pipelines.ingest import ingest, store_batch
+from gpuledger.pipelines.ingest.collect import collect
+from gpuledger.pipelines.ingest.load import ingest, store_batch
 from gpuledger.pipelines.progress import Progress
-from gpuledger.pipelines.warehouse import open_warehouse
+from gpuledger.pipelines.storage.home import Home
+from gpuledger.pipelines.storage.warehouse import open_warehouse
+from gpuledger.pipelines.transform.build import build
 
 DAY = 24 * 60
 

@@ -14,7 +14,7 @@ import re
 import pytest
 
 from gpuledger.models.database import identifier
-from gpuledger.pipelines.warehouse import open_warehouse
+from gpuledger.pipelines.storage.warehouse import open_warehouse
 from support.scenario import Inputs, Queries, Scenario
 
 _VIEWS = ("ledger", "runs", "billing_lines", "samples")

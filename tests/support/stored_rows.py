@@ -1,7 +1,7 @@
 """Reads what a scenario has stored, without a build."""
 
 from gpuledger.models.database import connect
-from gpuledger.pipelines.store import Store
+from gpuledger.pipelines.storage.store import Store
 
 
 def stored(scenario, table, columns, rest="order by all"):

@@ -12,7 +12,7 @@ import pytest
 
 from gpuledger.collectors.node.spool import read_ticks
 from gpuledger.models.database import connect
-from gpuledger.pipelines.store import Store
+from gpuledger.pipelines.storage.store import Store
 
 H100 = "NVIDIA H100 80GB HBM3"
 NODE = [sys.executable, "-m", "gpuledger.collectors.node"]

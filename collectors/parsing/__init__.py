@@ -1,0 +1,1 @@
+"""Bytes to typed cells: what the readers of all formats share."""

@@ -1,0 +1,1 @@
+"""The steps of a build that are written in Python, not SQL."""

@@ -1,0 +1,296 @@
+"""Cuts one day of samples into slices of GPU time.
+
+A slice never crosses an hour or a run's edge, and has one `signal`:
+
+    blank     the GPU was read, but gave no utilisation
+    quiet     in a streak under the idle threshold that is long, or borders on missing data
+    spinning  in a long streak of full utilisation at near-idle power
+    low       the 15-minute mean, leaving out quiet time, is under the stall threshold
+    busy      anything else
+
+A signal is no verdict. The SQL models check how long it lasted under one holder, over all days.
+
+Time is first cut into pieces, at every 5 minutes, edge and streak. A measure is summed between cuts
+in exact integers, the pieces are judged, and those that are alike are joined.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from gpuledger.models.algorithms.readings import (
+    BLANK,
+    DAY_MS,
+    FORMATS_BEST_FIRST,
+    HOUR_MS,
+    KEYS_PER_SERIES,
+    LONGEST_HOLD_MS,
+    MINUTE_MS,
+    QUIET,
+    SPINNING,
+    WORKING,
+    Array,
+    Holds,
+    Track,
+    changes,
+    holds_of,
+    readings_of,
+)
+from gpuledger.models.settings.thresholds import Thresholds
+
+# A MIG slice is one more series of its host, numbered as by the macro `mig_series_index`.
+GPUS_PER_LANE = 1024
+
+_SIGNALS = pl.Series(["blank", "quiet", "spinning", "busy", "low"])
+_GRID = np.arange(DAY_MS, 2 * DAY_MS + 1, 5 * MINUTE_MS)
+# Few enough to stay in the processor's cache, and enough to spread the cost of each NumPy call.
+_READINGS_PER_BATCH = 250_000
+
+SLICE_SCHEMA = pl.Schema(
+    {
+        "host": pl.String(),
+        "gpu_index": pl.Int32(),
+        "start_ms": pl.Int64(),
+        "end_ms": pl.Int64(),
+        "signal": pl.String(),
+        # Utilisation in hundredths of a percent, times milliseconds.
+        "busy_bp_ms": pl.Int64(),
+        "quiet_ms": pl.Int64(),
+        "memory_mib_ms": pl.Int64(),
+        "peak_5min_bp": pl.Int64(),
+        # 0 where no reading gave it.
+        "peak_memory_mib": pl.Int64(),
+        # Set where the reading was taken before the edge that starts the slice. It then holds
+        # only for a GPU that did not change hands at that edge.
+        "read_at_ms": pl.Int64(),
+        # The last reading before a gap still holds, but no longer shows that the machine is up.
+        "is_tail": pl.Boolean(),
+    }
+)
+
+SUMMED_MEASURES = ("busy_bp_ms", "quiet_ms", "memory_mib_ms")
+
+
+@dataclass(frozen=True)
+class SliceRules:
+    idle_util_bp: int
+    quiet_streak_ms: int
+    hung_util_bp: int
+    hung_streak_ms: int
+    stalled_util_bp: int
+
+    @classmethod
+    def of(cls, thresholds: Thresholds) -> Self:
+        return cls(
+            round(thresholds.idle_util_pct * 100),
+            round(min(thresholds.idle_minutes, thresholds.work_gap_minutes) * MINUTE_MS),
+            round(thresholds.hung_util_pct * 100),
+            round(thresholds.hung_minutes * MINUTE_MS),
+            round(thresholds.stalled_util_pct * 100),
+        )
+
+    @property
+    def margin_ms(self) -> int:
+        """How far into each neighbouring day a streak must be followed to know it is long.
+
+        Beyond that lie the reading that holds into it, and those that give that one's interval.
+        """
+        return max(self.quiet_streak_ms, self.hung_streak_ms) + 2 * LONGEST_HOLD_MS
+
+    def window_ms(self, day_start_ms: int) -> tuple[int, int]:
+        return day_start_ms - self.margin_ms, day_start_ms + DAY_MS + self.margin_ms
+
+
+def format_rank() -> pl.Expr:
+    """Lower is better, where two formats cover one GPU."""
+    ranks = {name: rank for rank, name in enumerate(FORMATS_BEST_FIRST)}
+    return pl.col("format").replace_strict(ranks, default=len(ranks), return_dtype=pl.Int8)
+
+
+def edge_keys_of(series: pl.DataFrame, edges: pl.DataFrame, day_start_ms: int) -> Array:
+    """The sorted keys at which each series is cut. One lies before all its readings.
+
+    `series` has `host` and `gpu_index`, and a series' number is its row there. `edges` has `host`,
+    `gpu_index` (NULL for all of the host's series) and `at_ms`.
+    """
+    bases = np.arange(len(series)) * KEYS_PER_SERIES
+    if edges.is_empty():
+        return bases
+    numbered = series.with_columns(base=bases)
+    matched = (
+        edges.join(numbered, on=["host", "gpu_index"]),
+        edges.filter(pl.col("gpu_index").is_null()).join(numbered, on="host"),
+    )
+    keys = (found["base"].to_numpy() + found["at_ms"].to_numpy() for found in matched)
+    return sorted_set(bases, *(key - (day_start_ms - DAY_MS) for key in keys))
+
+
+def slice_day(
+    tracks: Sequence[Track],
+    series: pl.DataFrame,
+    edge_keys: Array,
+    day_start_ms: int,
+    rules: SliceRules,
+) -> pl.DataFrame:
+    """`tracks` cover the day and its margins. No series bears on another's slices."""
+    origin_ms = day_start_ms - DAY_MS
+    # Once glibc has freed a large block it keeps its heap, and stops mapping it anew per batch.
+    np.empty(31 << 20, np.uint8)
+    batches = [_slice_batch(batch, edge_keys, origin_ms, rules) for batch in _batches(tracks)]
+    if not batches:
+        return SLICE_SCHEMA.to_frame()
+    slices = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+    number = slices["start"] // KEYS_PER_SERIES
+    shift_ms = origin_ms - number * KEYS_PER_SERIES
+    read_at_ms = pl.Series(slices["read_at"] + shift_ms)
+    columns = {
+        **slices,
+        "host": series["host"].gather(number),
+        "gpu_index": series["gpu_index"].gather(number),
+        "start_ms": slices["start"] + shift_ms,
+        "end_ms": slices["end"] + shift_ms,
+        "signal": _SIGNALS.gather(slices["signal"]),
+        "read_at_ms": read_at_ms.scatter(np.flatnonzero(slices["read_at"] == 0), None),
+    }
+    return pl.DataFrame({name: columns[name] for name in SLICE_SCHEMA}, SLICE_SCHEMA)
+
+
+def _batches(tracks: Sequence[Track]) -> Iterator[list[Track]]:
+    batch: list[Track] = []
+    size = 0
+    for track in sorted(tracks, key=itemgetter(0, 1)):
+        if not batch or track.series != batch[-1].series:
+            if size >= _READINGS_PER_BATCH:
+                yield batch
+                batch, size = [], 0
+            size += len(_GRID)
+        batch.append(track)
+        size += track.rows.stop - track.rows.start
+    if batch:
+        yield batch
+
+
+def _slice_batch(
+    tracks: list[Track], edge_keys: Array, origin_ms: int, rules: SliceRules
+) -> dict[str, Array]:
+    bases = np.array(sorted({track.series for track in tracks})) * KEYS_PER_SERIES
+    first, last = np.searchsorted(edge_keys, [bases[0], bases[-1] + KEYS_PER_SERIES])
+    edge_keys = edge_keys[first:last]
+    readings = readings_of(tracks, origin_ms, rules.idle_util_bp, rules.hung_util_bp)
+    holds = holds_of(readings.key, edge_keys)
+    starts, ends, states = _streaks(holds, readings.state, rules)
+    cuts = np.concatenate([edge_keys, starts, ends, holds.starts_after_edges, holds.tails])
+    is_in_day = cuts % KEYS_PER_SERIES // DAY_MS == 1
+    cuts = sorted_set((bases[:, None] + _GRID).ravel(), np.sort(cuts[is_in_day]))
+
+    # A piece lies between two neighbouring cuts, where a reading holds.
+    row = np.maximum(np.searchsorted(holds.start, cuts, side="right") - 1, 0)
+    since_ms, row_ms = cuts - holds.start[row], holds.length_ms[row]
+    into_ms = np.minimum(np.maximum(since_ms, 0), row_ms)
+    # The day's last cut is followed by another series' first, more than a day later.
+    piece = np.flatnonzero(((since_ms >= 0) & (since_ms < row_ms))[:-1] & (np.diff(cuts) < DAY_MS))
+    start, end = cuts[piece], cuts[piece + 1]
+    busy = _between(readings.util_bp, holds, row, into_ms)[piece]
+    segment = _latest(edge_keys, start)
+    signal, mean_5min_bp = _judge(start, end, segment, states[_latest(starts, start)], busy, rules)
+    read_at = readings.key[row[piece]]
+    read_at *= read_at < edge_keys[segment]
+    is_tail = _latest(holds.tails, start) & 1 == 0
+
+    firsts, lasts = unbroken(start, end, start // HOUR_MS, segment, signal, read_at, is_tail)
+    # Each slice's two cuts in turn, so every second span between them is a slice.
+    bounds = np.column_stack([piece[firsts], piece[lasts] + 1]).ravel()
+    row, into_ms, memory_mib = row[bounds], into_ms[bounds], readings.memory_mib
+    return {
+        "start": start[firsts],
+        "end": end[lasts],
+        "signal": signal[firsts],
+        "read_at": read_at[firsts],
+        "is_tail": is_tail[firsts],
+        "busy_bp_ms": np.add.reduceat(busy, firsts),
+        "quiet_ms": _between(readings.state == QUIET, holds, row, into_ms)[::2],
+        "memory_mib_ms": _between(memory_mib, holds, row, into_ms)[::2],
+        "peak_5min_bp": np.maximum.reduceat(mean_5min_bp, firsts),
+        # The reading at a slice's end counts if it began to hold before then.
+        "peak_memory_mib": np.maximum(
+            np.maximum.reduceat(memory_mib, row)[::2], (memory_mib[row] * (into_ms > 0))[1::2]
+        ),
+    }
+
+
+def sorted_set(*keys: Array) -> Array:
+    merged = np.sort(np.concatenate(keys), kind="stable")
+    distinct: Array = merged[changes(merged)]
+    return distinct
+
+
+def _latest(marks: Array, keys: Array) -> Array:
+    """For each of many sorted keys, the last of a few sorted marks that is not after it."""
+    passed = np.bincount(np.searchsorted(keys, marks), minlength=len(keys) + 1)
+    passed[0] -= 1
+    return np.cumsum(passed[:-1])
+
+
+def _streaks(holds: Holds, state: Array, rules: SliceRules) -> tuple[Array, Array, Array]:
+    """Unbroken spans of one state. Those too short to matter are merged into `WORKING`."""
+    is_first = changes(state)
+    is_first[holds.rows_before_gaps[:-1] + 1] = True
+    firsts = np.flatnonzero(is_first)
+    lasts = np.append(firsts[1:], len(state)) - 1
+    start, state = holds.start[firsts], state[firsts]
+    end = holds.start[lasts] + holds.length_ms[lasts]
+    touches_next = end[:-1] == start[1:]
+    is_enclosed = np.zeros(len(start), bool)
+    is_enclosed[1:-1] = (touches_next & (state[:-1] != BLANK))[:-1]
+    is_enclosed[:-1] &= touches_next & (state[1:] != BLANK)
+    matters = (
+        (state == BLANK)
+        | ((state == QUIET) & ((end - start >= rules.quiet_streak_ms) | ~is_enclosed))
+        | ((state == SPINNING) & (end - start >= rules.hung_streak_ms))
+    )
+    state = np.where(matters, state, WORKING)
+    firsts, lasts = unbroken(start, end, state)
+    return start[firsts], end[lasts], state[firsts]
+
+
+def unbroken(start: Array, end: Array, *alike: Array) -> tuple[Array, Array]:
+    """The first and last rows of each series of spans that touch and are alike."""
+    is_first = changes(*alike)
+    is_first[1:] |= start[1:] != end[:-1]
+    firsts = np.flatnonzero(is_first)
+    return firsts, firsts + np.diff(firsts, append=len(start)) - 1
+
+
+def _between(rate: Array, holds: Holds, row: Array, into_ms: Array) -> Array:
+    """The rate times milliseconds from each cut to the next. A cut lies `into_ms` into its row."""
+    whole_rows = np.add.reduceat(rate * holds.length_ms, row)[:-1] * (row[1:] != row[:-1])
+    totals: Array = whole_rows + np.diff(rate[row] * into_ms)
+    return totals
+
+
+def _judge(
+    start: Array, end: Array, segment: Array, state: Array, busy: Array, rules: SliceRules
+) -> tuple[Array, Array]:
+    """Each piece's signal, and the 5-minute mean of its side of any edge."""
+    length_ms = end - start
+    starts_cell, starts_quarter = (changes(start // (n * MINUTE_MS)) for n in (5, 15))
+    starts_segment = changes(segment)
+    shortfall = (busy - length_ms * rules.stalled_util_bp) * (state >= SPINNING)
+    # A run's edge leaves a short, noisy part of a window, so either mean may call it low.
+    is_low = _totals(shortfall, starts_quarter) < 0
+    is_low |= _totals(shortfall, starts_quarter | starts_segment) < 0
+    observed_ms = np.maximum(_totals(length_ms * (state != BLANK), starts_cell), 1)
+    mean_5min_bp = _totals(busy, starts_cell | starts_segment) // observed_ms
+    return state + (is_low & (state == WORKING)), mean_5min_bp
+
+
+def _totals(values: Array, is_first: Array) -> Array:
+    """For each row, the sum over its group."""
+    group = np.cumsum(is_first)
+    totals = np.zeros(len(values) + 1, np.int64)
+    np.add.at(totals, group, values)
+    return totals.take(group)

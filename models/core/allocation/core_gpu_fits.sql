@@ -1,0 +1,20 @@
+-- Grain: one row per claim that gives only a count and sampled GPU of its host.
+-- `activity` is how much the GPU did during the claim. `contrast` is how far it rose at the
+-- claim's start and fell at its end, which tells a job's own GPU from a neighbour's.
+-- Empty without: core_request_activity
+with levels as (
+    select
+        request_id, gpu_index,
+        sum(during_work) / nullif(sum(during_ms), 0) as during,
+        sum(first_work) / nullif(sum(first_ms), 0) as at_first,
+        sum(last_work) / nullif(sum(last_ms), 0) as at_last,
+        least(sum(before_work) / nullif(sum(before_ms), 0), min(level_just_before)) as earlier,
+        least(sum(after_work) / nullif(sum(after_ms), 0), min(level_just_after)) as later
+    from core_request_activity group by all
+)
+select
+    request_id, gpu_index,
+    during / 1000 as activity,
+    (greatest(0, at_first - earlier) + greatest(0, at_last - later)) / 1000 as contrast
+from levels
+where during is not null

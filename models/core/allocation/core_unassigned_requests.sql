@@ -1,0 +1,14 @@
+-- Grain: one row per claim that gives only a count, and sampled day that it touches.
+-- Empty without: core_gpu_requests or core_sampled_hosts
+with claims as (
+    select
+        request_id, host_id, start_ms, end_ms,
+        start_ms - 5 * minute_ms() as earliest_ms,
+        least(end_ms, start_ms + 15 * minute_ms()) as opening_end_ms,
+        greatest(start_ms, end_ms - 15 * minute_ms()) as closing_start_ms,
+        end_ms + 5 * minute_ms() as latest_ms
+    from core_gpu_requests
+    where gpu_indices is null
+)
+from (select *, unnest(days_of(earliest_ms, latest_ms)) as day from claims)
+semi join core_sampled_hosts using (host_id, day)

@@ -1,6 +1,0 @@
--- Grain: one row per span of lost work and day on which its allocation held a GPU.
--- Empty without: core_lost_work
-select day, holder_id, lost.* exclude (attempt_id)
-from core_lost_work as lost
-join (select distinct holder_id, day from core_daily_holds) on holder_id = attempt_id
-where ms_in_day(start_ms, end_ms, day) > 0

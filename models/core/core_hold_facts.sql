@@ -1,9 +1,0 @@
--- Grain: one row per day, holder and GPU, with what its verdicts need to know of the whole run.
--- Empty without: core_daily_profiles
-select
-    day, holder_id, gpu_id, is_in_sweep, is_job_mean, is_unused,
-    if(is_job_mean, mean_util_pct, null) as mean_util_pct,
-    long_enough(length_ms) as length_ms
-from core_daily_profiles
-join core_gpu_profiles using (holder_id, gpu_id)
-join core_holders using (holder_id)

@@ -1,7 +1,0 @@
--- Grain: one row per attempt that bears cost, or stretch of work.
-select attempt_id as holder_id, end_ms - start_ms as length_ms, kind = 'inference' as is_service,
-    sweep is not null as is_in_sweep
-from core_attempts where allocation_id is null
-union all
-select distinct holder_id, end_ms - start_ms, is_endpoint, false
-from core_holds join core_hosts using (host_id) where holder_id < 0

@@ -1,0 +1,130 @@
+-- Grain: one row per host and span of one day in which nothing about its price or state changes.
+-- Only time that belongs in the ledger is kept: time that is billed, or in which the host is known
+-- to have been there.
+with billed as (
+    select host_id, period_id, start_ms, end_ms, gpu_count
+    from core_period_hosts join core_hosts using (host)
+),
+signs_of_life as (
+    select host_id as key, start_ms, end_ms from core_sampled_spans
+    union all select host_id, start_ms, end_ms from core_gpu_requests
+),
+up as (from join_spans(signs_of_life, 0)),
+-- A node that ran nothing is not in that day's export, so the export speaks for its whole cluster.
+-- Where clusters have no name, nodes that are named alike are taken as one cluster.
+export_families as (
+    select distinct source_id, regexp_replace(lower(host), '\d+', '', 'g') as family
+    from stg_attempt_records
+),
+cluster_windows as (
+    select cluster as key, epoch_ms(started_at) as start_ms, epoch_ms(ended_at) as end_ms
+    from scheduler_windows where cluster is not null
+),
+export_windows as (
+    select host_id as key, epoch_ms(export.started_at) as start_ms,
+        epoch_ms(export.ended_at) as end_ms
+    from core_hosts as host
+    join export_families on family = regexp_replace(lower(host.host), '\d+', '', 'g')
+    join scheduler_windows as export using (source_id)
+    where is_scheduled and export.cluster is null
+    union all
+    select host_id, start_ms, end_ms
+    from core_hosts join (from join_spans(cluster_windows, 0)) on key = cluster
+    where is_scheduled
+),
+covered as (from join_spans(export_windows, 0) where end_ms > start_ms),
+-- Owned GPUs cost money between signs of life too. And where a logger is the only source, a gap
+-- of up to a day is more likely its outage than the machine's absence.
+logger_spans as (
+    select key, start_ms, end_ms from up
+    join core_hosts on host_id = key left join core_owned_hosts using (host_id)
+    where not has_runs and owned_gpus is null
+),
+present as (
+    from join_spans(logger_spans, day_ms())
+    union all
+    select key, min(start_ms), max(end_ms) from up join core_owned_hosts on host_id = key
+    group by key
+),
+polled as (
+    select host_id, polled_id, unbilled_ms, start_ms, end_ms, may_still_run,
+        ceil(gpu_count)::integer as gpu_count
+    from core_polled_spans join core_hosts using (host)
+),
+-- Up to where the bills reach, they know better than a cluster when a rented node was there.
+node_spans as (
+    select host_id as key, end_ms, greatest(start_ms, if(
+        is_rented, coalesce((select max(end_ms) from core_billed_periods), never_ms()), 0
+    )) as start_ms
+    from stg_node_spans join core_hosts using (host)
+    union all
+    select host_id, end_ms, start_ms from polled
+),
+proper_node_spans as (from node_spans where end_ms > start_ms),
+listed as (from join_spans(proper_node_spans, 0)),
+all_spans as (
+    select host_id, start_ms, end_ms from billed
+    union all select host_id, unbilled_ms, end_ms from polled
+    union all from listed
+    union all from up union all from covered union all from present
+),
+cuts as (
+    select host_id, unnest([start_ms, end_ms]) as at_ms from all_spans
+    union
+    select host_id, unnest(days_of(start_ms, end_ms)[2:]) * day_ms() from all_spans
+    union
+    select host_id, start_ms from polled
+    union
+    select host_id, unnest([start_ms, end_ms])
+    from core_unmatched_spans,
+        (select distinct host_id from core_host_rates where not names_the_host)
+),
+spans as (
+    select host_id, at_ms as start_ms,
+        lead(at_ms) over (partition by host_id order by at_ms) as end_ms
+    from cuts
+),
+flagged as (
+    select
+        spans.*,
+        if(billed.end_ms > spans.start_ms, billed.period_id, null) as period_id,
+        coalesce(billed.period_id, later.period_id) as nearest_period_id,
+        -- A machine that was up at the last poll is still the host, until the bill shows another.
+        if(
+            not coalesce(billed.end_ms > spans.start_ms, false) and (
+                polled.end_ms > spans.start_ms
+                or may_still_run and coalesce(billed.end_ms <= polled.end_ms, true)
+            ),
+            polled.polled_id, null
+        ) as unbilled_polled_id,
+        if(unbilled_polled_id is null, ceil(coalesce(billed.gpu_count, later.gpu_count))::integer,
+            polled.gpu_count) as billed_gpus,
+        coalesce(listed.end_ms > spans.start_ms, false) as is_listed,
+        coalesce(up.end_ms > spans.start_ms, false) as is_up,
+        coalesce(covered.end_ms > spans.start_ms, false) as is_covered,
+        coalesce(present.end_ms > spans.start_ms, false) as is_present
+    from spans
+    asof left join billed on billed.host_id = spans.host_id and billed.start_ms <= spans.start_ms
+    asof left join billed as later on later.host_id = spans.host_id
+        and later.start_ms > spans.start_ms
+    asof left join polled on polled.host_id = spans.host_id and unbilled_ms <= spans.start_ms
+    asof left join listed on listed.key = spans.host_id and listed.start_ms <= spans.start_ms
+    asof left join up on up.key = spans.host_id and up.start_ms <= spans.start_ms
+    asof left join covered on covered.key = spans.host_id and covered.start_ms <= spans.start_ms
+    asof left join present on present.key = spans.host_id and present.start_ms <= spans.start_ms
+    where spans.end_ms is not null
+)
+select
+    row_number() over (order by start_ms, host_id) as span_id,
+    host_id, start_ms, end_ms, start_ms // day_ms() as day, period_id, nearest_period_id, is_up,
+    unbilled_polled_id as polled_id,
+    coalesce(range(coalesce(billed_gpus, owned_gpus))::integer[], sampled_gpus) as known_gpus,
+    -- A host's GPU count is never guessed from jobs, so without one nothing is known to be free.
+    is_covered and len(known_gpus) > 0 as is_covered,
+    -- A billed machine of unknown size still needs one GPU to carry its cost.
+    if(len(known_gpus) = 0 and flagged.period_id is not null, [0], known_gpus) as gpu_pool
+from flagged join core_hosts using (host_id) left join core_owned_hosts using (host_id)
+where period_id is not null or is_up or is_listed
+    or (flagged.is_covered or is_present) and not is_rented and (
+        not may_come_and_go or host_id in (select host_id from core_host_rates where gpu_count > 0)
+    )

@@ -1,0 +1,47 @@
+-- Grain: one row per cost-bearing attempt and host, with the GPUs where the record names them, or
+-- its processes were seen on as many as it held. `used_gpus` are those that they were seen on.
+-- Empty without: stg_attempt_hosts
+with used as (
+    select attempt_id, host, list(gpu_index order by use_rank) as used_gpus,
+        flatten(list(repeat([gpu_index], greatest(1, mig_slices)) order by use_rank)) as used_slots
+    from core_used_gpus group by all
+),
+tracked_gpus as (
+    select allocation_id, host, start_ms, end_ms, unnest(gpu_indices) as gpu_index
+    from stg_attempt_hosts join core_nested_runs using (attempt_id)
+    where sample_host is null
+),
+daily as (select *, unnest(days_of(start_ms, end_ms)) as day from tracked_gpus),
+contested as (
+    select own.* from daily as own
+    semi join daily as rival on rival.host = own.host and rival.gpu_index = own.gpu_index
+        and rival.day = own.day and rival.allocation_id <> own.allocation_id
+        and overlap_ms(own.start_ms, own.end_ms, rival.start_ms, rival.end_ms) > clock_skew_ms()
+),
+-- The runs inside an allocation point to its GPUs, unless another's point to the same.
+tracked as (
+    select allocation_id as attempt_id, host, list_sort(list(distinct gpu_index)) as pointed_gpus
+    from tracked_gpus anti join contested using (allocation_id, host, gpu_index, start_ms, end_ms)
+    group by all
+)
+select
+    row_number() over (order by start_ms, host_id, attempt_id) as request_id,
+    attempt_id, host_id, origin, start_ms, end_ms, gpu_count, gpu_share, has_one_tenant,
+    mean_util_pct, gpu_mean_util_pcts, peak_gpu_mem_mib,
+    coalesce(used_gpus[:gpu_count], if(len(pointed_gpus) <= gpu_count, pointed_gpus, null), [])
+        as used_gpus,
+    -- A run's own numbering says nothing of the host's.
+    if(sample_host is null or host.host is null, gpu_indices, null) as stated_gpus,
+    coalesce(len(used_slots) >= gpu_count, false)
+        and (stated_gpus is null or coalesce(are_gpus_inferred, false)) as is_pinned,
+    case when has_one_tenant then null when is_pinned then list_sort(used_slots[:gpu_count])
+        else stated_gpus end as gpu_indices,
+    coalesce(are_gpus_inferred, false) and not is_pinned and not has_one_tenant as are_gpus_inferred
+from stg_attempt_hosts as held
+anti join core_nested_runs using (attempt_id)
+left join used using (attempt_id, host)
+left join tracked using (attempt_id, host)
+join core_hosts as host
+    on coalesce('host ' || host.host, only_attempt_id::varchar)
+        = coalesce('host ' || held.host, attempt_id::varchar)
+where end_ms > start_ms and gpu_count > 0

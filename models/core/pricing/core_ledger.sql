@@ -1,0 +1,98 @@
+-- Grain: that of the `ledger` view. Adds the team, the overrides, and how the GPUs were bought.
+-- Hours that the bill has not reached are taken to be bought like the machine's latest ones.
+with latest_terms as (
+    select provider, resource_id, 'estimate' as cost_basis,
+        arg_max_null(columns('^(instance_type|gpu_model|purchase_option)$'),
+            (day, gpu_us, purchase_option, instance_type))
+    from core_billed_usage
+    group by all
+),
+unbilled as (
+    select usage.*, instance_type, coalesce(terms.gpu_model, hosts.gpu_model) as gpu_model,
+        if(cost_basis = 'rate_card', 'owned', purchase_option) as purchase_option
+    from core_unbilled_usage as usage
+    left join latest_terms as terms using (provider, resource_id, cost_basis)
+    left join core_hosts as hosts using (host)
+),
+unowned_rows as (
+    select row_number() over () as row_id, *
+    from (
+        select *, 'bill' as cost_basis from core_billed_usage
+        union all by name
+        select *, 'bill' as cost_basis, 0 as gpu_us, false as is_estimated from core_non_usage_costs
+        union all by name
+        from unbilled
+    )
+),
+described as (
+    select
+        unowned_rows.*, attempt_key, run_id, outcome, experiment, "user", name, team as run_team,
+        tag_pairs,
+        coalesce(team, team_tag, owner) as default_team,
+        case
+            when team is not null then 'run'
+            when team_tag is not null then 'tag'
+            when owner is not null then 'rate_card'
+            else 'none'
+        end as default_rule
+    from unowned_rows left join core_attempts using (attempt_id)
+    left join stg_tag_sets using (tag_set_id)
+),
+matched_rules as (
+    select row_id, arg_min(rule.team, position) as rule_team, min(position) as rule_number
+    from described as entry
+    left join team_aliases as alias on alias.spelling = lower(default_team)
+    join team_rules as rule on is_valid_on(date_of(day), valid_from, valid_to)
+        and (default_team is null or not only_if_unowned)
+        and fits(entry."user", rule."user") and fits(entry.run_team, rule.run_team)
+        and fits(entry.name, rule.job_name) and fits(entry.experiment, rule.experiment)
+        and fits(entry.host, rule.host) and fits(entry.resource_id, rule.resource_id)
+        and fits(entry.account, rule.account)
+        and fits(coalesce(alias.team, default_team), rule.from_team)
+        and (tag is null or list_bool_or([
+            lower(pair) glob tag_key(split_part(tag, '=', 1)) || lower(tag[strpos(tag, '='):])
+            for pair in tag_pairs
+        ]))
+    group by row_id
+),
+owned as (
+    select
+        described.*,
+        coalesce(alias.team, rule_team, default_team, 'unowned') as team,
+        coalesce('teams.rules[' || rule_number || ']', default_rule) as team_rule
+    from described
+    left join matched_rules using (row_id)
+    left join team_aliases as alias on alias.spelling = lower(coalesce(rule_team, default_team))
+),
+matched_overrides as (
+    select row_id, min(position) as override_number,
+        arg_min(rule.category, position) as new_category
+    from owned as entry join override_rules as rule on is_overridden(entry, rule)
+    group by row_id
+),
+overridden as (
+    select
+        * replace (
+            coalesce(new_category, category) as category,
+            if(override_number is null, reason, 'override') as reason,
+            override_number is null and is_estimated as is_estimated
+        ),
+        if(override_number is null, null, category) as found_category
+    from owned left join matched_overrides using (row_id)
+)
+select
+    month, date_of(day) as day, provider, account, resource_id, host, attempt_id, attempt_key,
+    run_id, outcome, experiment, team, category, reason, is_waste(category) as is_waste,
+    if(is_estimated, 'estimated', 'measured') as confidence, cost_basis, currency,
+    coalesce(outcome = 'running', false) or cost_basis = 'estimate' as is_provisional,
+    override_number, found_category, instance_type, gpu_model, purchase_option,
+    -- A bill that names no purchase option is taken as on demand.
+    if(cost_basis = 'none', null, coalesce(found_category, category) <> 'unused_commitment'
+        and coalesce(purchase_option not in ('committed', 'owned'), true)) as is_cash,
+    min(team_rule) as team_rule,
+    min(tag_set_id) as tag_set_id,
+    sum(gpu_us) as gpu_us,
+    sum(gpu_us) / hour_us() as gpu_hours,
+    from_units(sum(cost_units)) as cost
+from overridden
+group by all

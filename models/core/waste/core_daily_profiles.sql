@@ -1,0 +1,13 @@
+-- Grain: one row per day, holder and GPU: how much it was used while held.
+-- Runs: by day
+-- Empty without: core_assigned_intervals
+select
+    day, workload_id, gpu_id,
+    sum(end_ms - start_ms)::bigint as held_ms,
+    sum(if(signal is null, 0, end_ms - start_ms))::bigint as sampled_ms,
+    -- In whole millionths, so that the sum does not depend on its order.
+    sum(if(signal is null, null, round(busy_share * 1e6)::bigint * (end_ms - start_ms)))::bigint
+        as busy_ppm_ms,
+    max(if(signal is null, null, peak_5min_pct)) as peak_5min_pct,
+    max(peak_memory_mib) as peak_memory_mib
+from core_assigned_intervals group by all

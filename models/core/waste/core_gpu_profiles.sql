@@ -1,0 +1,41 @@
+-- Grain: one row per holder and GPU: how much it was used while held.
+-- On a host where the holder has no samples, the job's own summary stands in for them.
+-- Empty without: core_daily_profiles
+with sampled as (
+    select
+        workload_id, gpu_id,
+        sum(columns('^(held|sampled)_ms$'))::bigint,
+        sum(busy_ppm_ms) / sum(sampled_ms) / 1e4 as sampled_mean_pct,
+        max(peak_5min_pct) as peak_5min_pct,
+        max(peak_memory_mib) as sampled_peak_mib
+    from core_daily_profiles group by workload_id, gpu_id
+),
+summarised as (
+    select
+        sampled.*, hold.host_id, gpu_index, share, length_ms, peak_gpu_mem_mib,
+        if(len(gpu_mean_util_pcts) = count(*) over on_host,
+            gpu_mean_util_pcts[row_number() over (on_host order by gpu_id)], null) as own_mean_pct,
+        coalesce(own_mean_pct, claim.mean_util_pct, list_avg(gpu_mean_util_pcts)) as job_mean_pct,
+        max(sampled_ms) over on_host = 0 as lacks_samples
+    from sampled
+    join core_gpu_assignments as hold using (workload_id, gpu_id)
+    join core_workloads using (workload_id)
+    left join core_attempt_hosts as claim on attempt_id = workload_id and claim.host_id = hold.host_id
+    window on_host as (partition by workload_id, hold.host_id)
+),
+measured as (
+    select
+        *,
+        lacks_samples and job_mean_pct is not null as is_job_mean,
+        coalesce(peak_5min_pct, if(is_job_mean, own_mean_pct, null)) >= getvariable('idle_util_pct')
+            as does_work
+    from summarised
+)
+select
+    workload_id, gpu_id, host_id, gpu_index, share, held_ms, is_job_mean, peak_5min_pct,
+    if(is_job_mean, held_ms, sampled_ms) as observed_ms,
+    if(is_job_mean, job_mean_pct, sampled_mean_pct) as mean_util_pct,
+    coalesce(sampled_peak_mib, peak_gpu_mem_mib)::double as peak_memory_mib,
+    coalesce(not does_work and bool_or(does_work) over (partition by workload_id)
+        and length_ms >= getvariable('unused_gpu_ms'), false) as is_unused
+from measured

@@ -1,0 +1,24 @@
+-- Grain: that of `core_classified_usage`, after rule 10.
+-- Promise: each GPU-second that the ledger knows of is here exactly once.
+with moved as (
+    select usage.*, is_service, is_job_mean, round(gpu_us * saved_share)::bigint as saved_us
+    from core_classified_usage as usage join core_oversized using (workload_id)
+    where reason = 'no_waste_found' and saved_share > 0
+),
+parts as (
+    from core_classified_usage
+    union all by name
+    select * exclude (is_service, is_job_mean, saved_us) replace (-saved_us as gpu_us) from moved
+    union all by name
+    select * exclude (is_service, is_job_mean, saved_us) replace (
+        if(is_service, 'headroom', 'over_provisioning') as category,
+        if(is_job_mean, 'low_job_mean', 'oversized_gpu') as reason,
+        true as is_estimated,
+        saved_us as gpu_us
+    )
+    from moved
+)
+select * exclude (gpu_us), sum(gpu_us)::bigint as gpu_us
+from parts
+group by all
+having sum(gpu_us) > 0

@@ -1,0 +1,63 @@
+-- Grain: one row per piece and holder, with its verdict. The first rule that fits decides.
+-- `verdict_share` of the piece gets the verdict, and the rest `default_category`.
+-- Runs: by day
+-- Empty without: core_assigned_intervals
+with judged as (
+    select
+        piece.*, is_in_sweep, lost.is_assumed, is_job_mean, mean_util_pct, streak_ms,
+        is_job_mean and mean_util_pct < getvariable('idle_util_pct') as is_idle_by_mean,
+        is_service and is_dormant is null
+            and not (is_job_mean and mean_util_pct = 0 and not is_unused
+                and length_ms >= getvariable('dormant_service_ms'))
+            as keeps_headroom,
+        lost.category as lost_category,
+        case
+            when lost.category is not null then lost.reason
+            when signal is null and not is_job_mean then 'no_telemetry'
+            when is_unused then 'unused_gpu'
+            when is_idle_by_mean and length_ms >= getvariable('idle_ms')
+                or is_job_mean and mean_util_pct < getvariable('stalled_util_pct')
+                    and length_ms >= getvariable('stalled_ms')
+                then 'low_job_mean'
+            when signal = 'quiet' and streak_ms >= getvariable('idle_ms') then 'held_idle'
+            when signal = 'spinning' and streak_ms >= getvariable('hung_ms') then 'hung'
+            when signal in ('quiet', 'low') and slow_ms >= getvariable('stalled_ms') then 'stalled'
+        end as reason
+    from core_assigned_intervals as piece
+    join core_assignment_facts using (day, workload_id, gpu_id)
+    left join core_dormant_intervals using (day, workload_id, gpu_id, start_ms)
+    left join core_streaks as streak on streak.day = piece.day
+        and streak.workload_id = piece.workload_id and streak.gpu_id = piece.gpu_id
+        and streak.start_ms <= piece.start_ms and piece.start_ms < streak.end_ms
+    left join core_daily_lost_work as lost on lost.day = piece.day
+        and lost.workload_id = piece.workload_id
+        and lost.start_ms <= piece.start_ms and piece.start_ms < lost.end_ms
+)
+select
+    day, span_id, workload_id, gpu_id, start_ms, end_ms, share, is_inferred,
+    if(is_job_mean, 'job_mean', signal) as signal,
+    if(is_job_mean, mean_util_pct / 100, busy_share) as busy_share,
+    quiet_share, peak_5min_pct, peak_memory_mib, streak_ms, keeps_headroom,
+    (end_ms - start_ms) * 1000 * share as gpu_us,
+    reason,
+    case
+        when lost_category is not null then lost_category
+        when reason = 'no_telemetry' then 'unobserved'
+        when keeps_headroom then 'headroom'
+        when reason = 'unused_gpu' then 'over_provisioning'
+        else 'idle'
+    end as category,
+    case
+        when reason is null then 0
+        when reason = 'stalled' then 1 - judged.busy_share
+        when reason = 'low_job_mean' and not is_idle_by_mean then 1 - mean_util_pct / 100
+        else 1
+    end as verdict_share,
+    case
+        when lost_category is not null then is_assumed
+        when reason = 'no_telemetry' then false
+        else is_inferred or is_job_mean or reason in ('hung', 'stalled')
+    end as is_estimated,
+    if(is_in_sweep, 'exploration', 'productive') as default_category,
+    is_inferred or is_job_mean as is_default_estimated
+from judged

@@ -1,0 +1,13 @@
+-- Grain: one row per day, holder, GPU and unbroken span of one signal other than `busy`.
+-- Runs: by day
+-- Empty without: core_assigned_intervals
+with marked as (
+    -- Pieces that follow each other with no gap differ from their running length by a constant.
+    select day, workload_id, gpu_id, signal, start_ms, end_ms,
+        end_ms - sum(end_ms - start_ms)
+            over (partition by workload_id, gpu_id, signal order by start_ms) as streak
+    from core_assigned_intervals
+    where signal in ('quiet', 'low', 'spinning')
+)
+select day, workload_id, gpu_id, signal, min(start_ms) as start_ms, max(end_ms) as end_ms
+from marked group by day, workload_id, gpu_id, signal, streak

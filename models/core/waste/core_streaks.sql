@@ -1,0 +1,20 @@
+-- Grain: that of `core_slow_spans`, with the length over all days of the streak of its signal, and
+-- of the streak of quiet and low together.
+-- Empty without: core_slow_spans
+with marked as (
+    select
+        *,
+        end_ms - start_ms as length_ms,
+        end_ms - sum(length_ms) over (partition by workload_id, gpu_id, signal order by start_ms)
+            as streak,
+        end_ms - sum(length_ms)
+            over (partition by workload_id, gpu_id, signal = 'spinning' order by start_ms)
+            as slow_streak
+    from core_slow_spans
+)
+select
+    day, workload_id, gpu_id, start_ms, end_ms,
+    long_enough(sum(length_ms) over (partition by workload_id, gpu_id, signal, streak)) as streak_ms,
+    long_enough(sum(length_ms)
+        over (partition by workload_id, gpu_id, signal = 'spinning', slow_streak)) as slow_ms
+from marked

@@ -1,0 +1,1 @@
+"""Finds the SQL models, gives them their parameters and runs them."""

@@ -1,0 +1,56 @@
+"""The rate card, and the rules for teams and kinds."""
+
+from gpuledger.models.database import Connection, create_table
+from gpuledger.models.engine.parameters.rows import DATED, PATTERNS, numbered
+from gpuledger.models.schema import MONEY, TEXT
+from gpuledger.models.settings import Settings
+from gpuledger.models.settings.attribution import BUILT_IN_KIND_RULES
+
+
+def _load_rules(connection: Connection, settings: Settings) -> None:
+    create_table(
+        connection,
+        "rate_card",
+        {
+            **DATED,
+            "per_gpu_hour": MONEY,
+            "hosts": PATTERNS,
+            "gpu_count": "INTEGER",
+            **dict.fromkeys(["currency", "cluster", "gpu_model", "team"], TEXT),
+        },
+        numbered(settings.rate_card),
+    )
+    run_patterns = dict.fromkeys(["user", "run_team", "job_name"], PATTERNS)
+    create_table(
+        connection,
+        "team_rules",
+        {
+            **DATED,
+            **run_patterns,
+            **dict.fromkeys(
+                ["from_team", "experiment", "host", "resource_id", "account"], PATTERNS
+            ),
+            "team": TEXT,
+            "tag": TEXT,
+            "only_if_unowned": "BOOLEAN",
+        },
+        numbered(settings.teams.rules),
+    )
+    create_table(
+        connection,
+        "team_aliases",
+        {"spelling": TEXT, "team": TEXT},
+        [
+            {"spelling": spelling, "team": team}
+            for spelling, team in settings.teams.by_lower_case_alias.items()
+        ],
+    )
+    create_table(
+        connection,
+        "kind_rules",
+        {"position": "INTEGER", "kind": TEXT, **run_patterns},
+        numbered([*settings.kind_rules, *BUILT_IN_KIND_RULES]),
+    )
+
+
+LOADERS = (_load_rules,)

@@ -1,0 +1,33 @@
+-- Identifying GPUs and hosts, and matching rules against names.
+
+-- One integer for a GPU, since joins and sorts on it are the bulk of a build.
+create macro gpu_id_of(host_id, gpu_index) as host_id::bigint * 1048576 + gpu_index;
+
+-- A MIG slice is sliced as if it were one more GPU of its host, with this index.
+create macro mig_series_index(gpu_index, mig_slice) as
+    gpu_index::integer + 1024 * (1 + try_cast(mig_slice as utinyint)::integer);
+create macro is_mig_series(gpu_index) as gpu_index >= 1024;
+
+-- A scheduler's record is an allocation, which bears the cost of the runs inside it.
+create macro is_scheduler(origin) as origin in ('slurm', 'kubernetes');
+
+-- No patterns means no condition.
+create macro fits(value, patterns) as
+    len(patterns) = 0
+    or coalesce(list_bool_or([lower(value) glob lower(pattern) for pattern in patterns]), false);
+
+create macro is_overridden(entry, rule) as
+    is_valid_on(date_of(entry.day), rule.valid_from, rule.expires)
+    and entry.category not in ('overhead', 'non_gpu') and fits(entry.category, rule.only_categories)
+    and (fits(entry.run_id, rule.run_id) or list_contains(rule.run_id, entry.attempt_key))
+    and fits(entry.name, rule.job_name) and fits(entry.experiment, rule.experiment)
+    and fits(entry."user", rule."user") and fits(entry.team, rule.team)
+    and fits(entry.host, rule.host) and fits(entry.resource_id, rule.resource_id);
+
+create macro words(text) as trim(regexp_replace(lower(text), '[^a-z0-9]+', ' ', 'g'));
+
+create macro tag_key(key) as regexp_replace(lower(trim(key)), '[^\pL\pN]+', '_', 'g');
+
+-- A host name without its domain. An IP address stays whole.
+create macro short_name(name) as
+    if(regexp_full_match(name, '[\d.]+'), name, split_part(lower(name), '.', 1));

@@ -1,0 +1,38 @@
+-- Exact sums and splits of money and of GPU shares.
+
+-- DuckDB divides decimals as floats, so money is split as whole units of 1e-12.
+create macro to_units(amount) as (amount * 1000000000000)::hugeint;
+create macro from_units(units) as (units::decimal(38, 0) * 0.000000000001)::decimal(38, 12);
+
+-- A row's part of `total`. Rounding the running total, not each part, leaves no remainder.
+create macro part_of(total, weight, running_weight, total_weight) as
+    total::hugeint * running_weight // total_weight
+    - total::hugeint * (running_weight - weight) // total_weight;
+
+-- Shares of a GPU are added as whole parts, since a sum of floats depends on its order.
+-- Sevenths, quarters and percents all divide this evenly.
+create macro parts_per_gpu() as 840000;
+create macro to_parts(share) as round(share * parts_per_gpu())::bigint;
+
+create macro is_waste(category) as category in (
+    'oom_retry', 'over_provisioning', 'idle', 'ablation_tax', 'interrupted', 'unused_commitment'
+);
+
+-- What every monthly mart reports. Waste is NULL, not 0, where nothing could be judged.
+create macro monthly_totals(category, is_waste, cost_basis, gpu_us, cost) as {
+    'gpu_hours': sum(gpu_us) / hour_us(),
+    'waste_gpu_hours': if(bool_or(category not in ('unobserved', 'overhead')),
+        coalesce(sum(gpu_us) filter (is_waste), 0) / hour_us(), null),
+    'cost': sum(cost),
+    'estimated_cost': sum(if(cost_basis = 'bill', 0, cost)),
+    'waste_cost': if(bool_or(category not in ('unobserved', 'overhead')),
+        sum(if(is_waste, 1, 0) * cost), null),
+    'unobserved_cost': sum(if(category = 'unobserved', 1, 0) * cost)
+};
+
+-- Stands in for the id of a savings plan that the bill does not name.
+create macro all_plans_of(provider, kind) as if(kind = 'savings_plan', 'plans of ' || provider, null);
+
+-- A decimal times a float would be a float. An absurd factor must not stop a build.
+create macro times(amount, factor) as
+    try((amount::decimal(28, 12) * factor::decimal(10, 6))::decimal(38, 12));

@@ -1,0 +1,55 @@
+-- Times are epoch milliseconds, and spans exclude their end.
+
+create macro minute_ms() as 60000;
+create macro hour_ms() as 3600000;
+create macro day_ms() as 86400000;
+create macro never_ms() as 1000000000000000;
+create macro hour_us() as 3600000000;
+
+-- Two machines' clocks may disagree by this much without it meaning anything.
+create macro clock_skew_ms() as 60000;
+
+-- The numbers of the UTC days that a span touches. An empty span touches its own day.
+create macro days_of(start_ms, end_ms) as
+    generate_series(start_ms // day_ms(), greatest(start_ms, end_ms - 1) // day_ms());
+
+create macro date_of(day_number) as date '1970-01-01' + day_number::integer;
+
+create macro overlap_ms(a_start, a_end, b_start, b_end) as
+    greatest(0, least(a_end, b_end) - greatest(a_start, b_start));
+
+create macro ms_in_day(start_ms, end_ms, day_number) as
+    overlap_ms(start_ms, end_ms, day_number * day_ms(), (day_number + 1) * day_ms());
+
+-- A sample never counts across the edge of a run on its own GPU.
+create macro crosses_handover(read_at_ms, handover_ms) as coalesce(read_at_ms < handover_ms, false);
+
+-- A length up to where it no longer changes a verdict, so that the days of a long one settle.
+create macro long_enough(length_ms) as least(length_ms, greatest(
+    2 * getvariable('idle_ms'), getvariable('hung_ms'), getvariable('stalled_ms'),
+    getvariable('dormant_service_ms')
+))::bigint;
+
+create macro is_valid_on(day, valid_from, valid_to) as
+    coalesce(day >= valid_from, true) and coalesce(day < valid_to, true);
+
+-- Joins the spans of each key that overlap or lie at most `gap_ms` apart.
+create macro join_spans(spans, gap_ms) as table
+    with longest as (
+        select key, start_ms, max(end_ms) as end_ms from query_table(spans) group by key, start_ms
+    ),
+    marked as (
+        select *, start_ms > gap_ms + max(end_ms) over (
+            partition by key order by start_ms
+            rows between unbounded preceding and 1 preceding
+        ) as is_break
+        from longest
+    ),
+    numbered as (
+        select *, count(*) filter (is_break) over (partition by key order by start_ms) as island
+        from marked
+    )
+    select key, min(start_ms) as start_ms, max(end_ms) as end_ms from numbered group by key, island;
+
+create macro ms_in_month(start_ms, end_ms, month) as overlap_ms(start_ms, end_ms,
+    epoch_ms((month || '-01')::timestamp), epoch_ms((month || '-01')::timestamp + interval 1 month));

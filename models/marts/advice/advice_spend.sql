@@ -1,0 +1,72 @@
+-- Grain: the ledger's GPU spend by month, with the one action, if any, that may claim each row.
+-- Promise: a row has one `kind` at most, and that is why savings never overlap.
+with spend as (
+    select
+        month, provider, resource_id, host, attempt_id, run_id, team, category, reason, cost_basis,
+        currency, is_cash, purchase_option, instance_type, gpu_model,
+        min(day) as first_day, max(day) as last_day,
+        sum(gpu_us) as gpu_us, sum(cost) as cost
+    from core_ledger where category <> 'non_gpu'
+    group by all
+),
+lifetimes as (
+    select (provider, coalesce(host, resource_id)) as same_machine,
+        max(last_day) - min(first_day) as machine_days
+    from spend group by all
+),
+sizes as (
+    select *, has_cheaper_machine and (has_machine_to_itself or saved_share > 0) as is_moved
+    from core_oversized where held_gpus > working_gpus or saved_share > 0
+),
+-- A machine with no run records must suit the most demanding of its stretches of work.
+host_sizes as (
+    select * from sizes where workload_id < 0
+    qualify row_number() over (
+        partition by host order by is_moved, new_per_hour desc, peak_memory_mib desc, workload_id
+    ) = 1
+),
+described as (
+    select
+        spend.*, attempt.kind as run_kind, place.region,
+        coalesce(is_scheduled, false) as is_scheduled,
+        coalesce(spend.host, spend.resource_id) as machine,
+        coalesce(spend.instance_type, spend.gpu_model, 'GPU') as machine_type,
+        place.gpu_count as machine_gpus,
+        if(spend.attempt_id is null, host_sizes, sizes) as size,
+        failures, last_failure
+    from spend
+    left join core_attempts as attempt using (attempt_id)
+    left join advice_oom_chains using (attempt_id)
+    left join core_hosts using (host)
+    left join sizes on sizes.workload_id = spend.attempt_id
+    left join host_sizes on host_sizes.host = spend.host
+    left join core_machine_regions as place on place.provider = spend.provider
+        and place.resource_id is not distinct from spend.resource_id
+        and place.instance_type is not distinct from spend.instance_type
+)
+select
+    described.*,
+    case
+        when reason = 'override' then null
+        when category = 'over_provisioning' then 'right_size'
+        when reason = 'unallocated' then 'idle_machine'
+        when category = 'idle' and run_kind = 'interactive' then 'idle_notebook'
+        when category = 'idle' and reason = 'hung' then 'hung_run'
+        when category = 'idle' and reason = 'held_idle' then 'idle_run'
+        when category = 'idle' then 'starved_input'
+        when category = 'oom_retry' and failures > 0 then 'repeated_oom'
+        when reason in ('preemption', 'node_failure') then 'checkpoint_interval'
+        when category = 'unused_commitment' then 'unused_commitment'
+        when category = 'overhead' then 'storage_and_transfer'
+    end as kind,
+    -- What tells a team's actions of one kind apart, and finds each again next month.
+    case kind
+        when 'right_size' then concat(machine_type, '>', size.has_machine_to_itself,
+            if(size.is_moved, size.new_instance_type, null))
+        -- A cluster's nodes, and machines that come and go, are advised on together.
+        when 'idle_machine' then if(is_scheduled or machine_days < 2,
+            concat(machine_type, is_scheduled), machine)
+        when 'repeated_oom' then reason
+        else ''
+    end as subject
+from described left join lifetimes on same_machine is not distinct from (provider, machine)

@@ -1,0 +1,144 @@
+-- Grain: one row per closed month, team, category, currency and cause.
+-- Promise: the causes add up to today's ledger less the snapshot, exactly.
+-- Each machine's day goes from the snapshot to today in three steps, each with its own cause:
+-- its price changes, then its rows change team, then their verdicts change.
+-- Empty without: closed_months
+with latest as (
+    select month, revision,
+        closed.team_rules_digest <> rules.team_rules_digest as team_rules_changed,
+        closed.other_rules_digest <> rules.other_rules_digest as other_rules_changed,
+        closed.bills_digest is distinct from loaded.bills_digest as any_bill_changed,
+        closed.usage_digest is distinct from loaded.usage_digest as any_usage_changed
+    from closed_months as closed, rules_in_force as rules, close_source_digests as loaded
+    where is_latest
+),
+entries as (
+    select
+        *,
+        not is_old as is_new,
+        {'month': month, 'machine': machine, 'day': day, 'currency': currency,
+            'is_priced': cost is not null} as place,
+        coalesce(attempt_key, '') as holder,
+        -- Hours with no price are restated as hours.
+        coalesce(to_units(cost), gpu_us::hugeint, 0) as units
+    from (
+        select *, true as is_old from closed_entries semi join latest using (month, revision)
+        union all by name
+        select *, false as is_old from close_current_entries
+    )
+),
+machines as (
+    select month, machine,
+        min(bill_digest) filter (is_old) is distinct from min(bill_digest) filter (is_new)
+            as bill_changed,
+        min(tags_digest) filter (is_old) is distinct from min(tags_digest) filter (is_new)
+            as tags_changed
+    from entries group by all
+),
+-- A first bill takes its runs from a host that had no price, or a rate card.
+newly_billed as (
+    select distinct month, attempt_key, true as is_newly_billed
+    from entries join machines using (month, machine)
+    where is_new and bill_changed
+),
+places as (
+    select
+        place, month, bill_changed, tags_changed,
+        sum(units) filter (is_old) as old_units,
+        sum(units) filter (is_new) as new_units,
+        sum(gpu_us) filter (is_old) / nullif(sum(gpu_us) filter (is_new), 0) as hours_ratio,
+        bool_and(cost_basis = 'bill') filter (is_new) as is_billed,
+        bool_and(cost_basis in ('rate_card', 'none')) as is_off_the_bill,
+        bool_or(is_newly_billed) as has_newly_billed_runs,
+        abs(coalesce(max(sampled_gpu_hours) filter (is_old), 0)
+            - coalesce(max(sampled_gpu_hours) filter (is_new), 0)) > 0.01 as samples_changed,
+        sum(distinct md5_number_lower(attempt_key || run_digest)) filter (is_old) is distinct from
+            sum(distinct md5_number_lower(attempt_key || run_digest)) filter (is_new)
+            as runs_changed
+    from entries
+    join machines using (month, machine)
+    left join newly_billed using (month, attempt_key)
+    group by place, month, bill_changed, tags_changed
+),
+repriced as (
+    select
+        *,
+        if(is_off_the_bill, 'changed_rules', 'provider_bill') as price_cause,
+        -- What the old rows would cost today. A bill sets a total, and a rate the cost of an hour.
+        case
+            when not place.is_priced then 1
+            when is_billed then new_units / nullif(old_units, 0)
+            else new_units * hours_ratio / nullif(old_units, 0)
+        end as price_ratio,
+        -- A day that came or went whole did so with its bill or its price, unless usage showed it.
+        case
+            when old_units <> 0 and new_units is not null then null
+            when bill_changed or new_units is null and has_newly_billed_runs then 'provider_bill'
+            when other_rules_changed and count(*) over (partition by month, place.machine, place.day)
+                > 1 then 'changed_rules'
+        end as whole_cause
+    from places join latest using (month)
+),
+holders as (
+    select
+        place, holder,
+        -- Only machines with no id, which are pooled, have several teams for one holder.
+        if(count(distinct team) filter (is_new) = 1, min(team) filter (is_new), null) as new_team,
+        min(team_rule) filter (is_new) as new_rule,
+        min(run_digest) filter (is_old) is distinct from min(run_digest) filter (is_new)
+            as record_changed,
+        abs(coalesce(sum(if(is_new, gpu_us, -gpu_us)) filter (category <> 'unobserved'), 0)) > 1e6
+            as judged_hours_changed
+    from entries group by all
+),
+steps as (
+    select
+        place, team, category, is_old, units, price_cause,
+        coalesce(new_team, team) as todays_team,
+        if(coalesce(price_ratio, 1) = 1, units, round(units * price_ratio)::hugeint)
+            as todays_units,
+        case
+            when tags_changed and 'tag' in (team_rule, new_rule)
+                and concat(team_rule, new_rule) not like '%teams.rules%' then 'provider_bill'
+            when team_rules_changed then 'changed_rules'
+            when tags_changed then 'provider_bill'
+            else 'late_usage'
+        end as team_cause,
+        case
+            when whole_cause is not null then whole_cause
+            when (samples_changed or runs_changed)
+                and (record_changed or judged_hours_changed or holder = '') then 'late_usage'
+            when other_rules_changed then 'changed_rules'
+            when bill_changed and (old_units <> new_units or hours_ratio <> 1) then 'provider_bill'
+            -- No run or sample bears on these, though another month's bill may.
+            when category in ('non_gpu', 'unused_commitment') then 'provider_bill'
+            -- Evidence from elsewhere, such as the later run that makes this one a discarded trial.
+            else 'late_usage'
+        end as verdict_cause
+    from entries join repriced using (place) join holders using (place, holder)
+),
+moves as (
+    select place, category, unnest([
+        {'team': team, 'cause': price_cause, 'units': todays_units - units},
+        {'team': team, 'cause': team_cause, 'units': -todays_units},
+        {'team': todays_team, 'cause': team_cause, 'units': todays_units},
+        {'team': todays_team, 'cause': verdict_cause, 'units': -todays_units}
+    ], recursive := true)
+    from steps where is_old
+    union all
+    select place, category, team, verdict_cause, units from steps where not is_old
+)
+select
+    month, team, category, place.currency, place.is_priced,
+    -- A cause is named only if something of its kind has changed.
+    case
+        when moves.cause = 'provider_bill' and any_bill_changed
+            or moves.cause = 'late_usage' and any_usage_changed then moves.cause
+        when team_rules_changed or other_rules_changed then 'changed_rules'
+        when any_bill_changed then 'provider_bill'
+        when any_usage_changed then 'late_usage'
+        else 'changed_rules'
+    end as cause,
+    sum(units) as units
+from moves join latest on latest.month = place.month
+group by all

@@ -1,0 +1,36 @@
+-- Grain: one row per day, GPU, holder and span in which it behaved alike.
+-- Runs: by day
+with pieces as (
+    select
+        day, workload_id, gpu_id, start_ms, end_ms, share, is_inferred, signal, busy_share,
+        peak_5min_pct, peak_memory_mib,
+        if(reason is null, default_category, category) as category,
+        coalesce(reason, 'no_waste_found') as reason
+    from core_interval_verdicts
+    union all
+    select
+        day, null, gpu_id, start_ms, end_ms, 1, false, signal, busy_share, peak_5min_pct,
+        peak_memory_mib,
+        if(signal = 'quiet', 'idle', 'productive'), if(signal = 'quiet', 'unallocated', 'untracked')
+    from core_unassigned_intervals
+    where signal is not null and held_share is null
+),
+marked as (
+    select
+        *,
+        -- One number, since a window over many columns is several times slower.
+        hash(gpu_id, workload_id, share, signal, category, reason,
+            if(signal = 'busy', floor(busy_share * 4), 0)) as behaviour,
+        -- Pieces that follow each other with no gap differ from their running length by a constant.
+        end_ms - sum(end_ms - start_ms)
+            over (partition by behaviour order by start_ms rows unbounded preceding) as streak
+    from pieces
+)
+select
+    day, workload_id, gpu_id, share, signal, category, reason, is_inferred, behaviour,
+    min(start_ms) as first_ms, max(end_ms) as last_ms,
+    sum(round(busy_share * 1e4)::bigint * (end_ms - start_ms))::bigint as busy_bp_ms,
+    max(peak_5min_pct) as peak_5min_pct,
+    max(peak_memory_mib) as peak_memory_mib
+from marked
+group by day, workload_id, gpu_id, share, signal, category, reason, is_inferred, behaviour, streak

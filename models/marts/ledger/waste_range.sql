@@ -1,0 +1,34 @@
+with weighed as (
+    select
+        month, team, currency, category, is_waste, gpu_us, to_units(cost) as cost_units,
+        case
+            when not is_waste or confidence = 'estimated' then 0
+            when reason = 'held_idle' then 1 - coalesce(brief_idle_share, 0)
+            else 1
+        end as low_share,
+        case
+            when is_waste then 1
+            when reason = 'override' or category in ('headroom', 'overhead') then 0
+            when entry.attempt_id in (select attempt_id from core_lost_work where is_assumed) then 1
+            when reason = 'no_waste_found' then least(1, coalesce(pause_share, 0))
+            else 0
+        end as high_share
+    from core_ledger as entry
+    left join (from ledger_waste_bounds join core_hosts using (host_id)) as doubt
+        on date_of(doubt.day) = entry.day
+        and doubt.host is not distinct from entry.host
+        and doubt.attempt_id is not distinct from entry.attempt_id
+    where category <> 'non_gpu'
+)
+select
+    month, team, currency,
+    from_units(sum(cost_units * to_parts(low_share)) // parts_per_gpu()) as low_cost,
+    from_units(sum(cost_units * is_waste::integer)) as waste_cost,
+    from_units(sum(cost_units * to_parts(high_share)) // parts_per_gpu()) as high_cost,
+    sum(gpu_us::hugeint * to_parts(low_share)) / parts_per_gpu() / hour_us() as low_gpu_hours,
+    sum(gpu_us * is_waste::integer) / hour_us() as waste_gpu_hours,
+    sum(gpu_us::hugeint * to_parts(high_share)) / parts_per_gpu() / hour_us() as high_gpu_hours
+from weighed
+group by all
+having bool_or(category not in ('unobserved', 'overhead'))
+order by all

@@ -1,0 +1,97 @@
+"""Who owns a run, what kind of run it is, and where a person overrules the waste rules."""
+
+from datetime import date
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from gpuledger.models.settings.base import Dated, Name, Patterns, Section, written_as
+
+
+class TeamRule(Dated):
+    team: Name
+    user: Patterns = ()
+    from_team: Patterns = ()
+    run_team: Patterns = ()
+    job_name: Patterns = ()
+    experiment: Patterns = ()
+    host: Patterns = ()
+    resource_id: Patterns = ()
+    account: Patterns = ()
+    tag: Annotated[str, written_as("[^=]+=.*", "key=value")] | None = None
+    only_if_unowned: bool = False
+
+
+class Teams(Section):
+    tag_keys: Patterns = ("team",)
+    aliases: dict[str, Name] = Field(default={})
+    rules: tuple[TeamRule, ...] = ()
+
+    @property
+    def by_lower_case_alias(self) -> dict[str, str]:
+        return {spelling.lower(): team for spelling, team in self.aliases.items()}
+
+
+class KindRule(Section):
+    kind: Literal["training", "interactive", "inference"]
+    job_name: Patterns = ()
+    user: Patterns = ()
+    run_team: Patterns = ()
+
+
+# They follow the user's rules, which can therefore overrule them.
+BUILT_IN_KIND_RULES = (
+    KindRule(
+        kind="interactive",
+        job_name=(
+            "*jupyter*",
+            "*notebook*",
+            "bash",
+            "sh",
+            "zsh",
+            "interactive",
+            "*vscode*",
+            "code-server*",
+            "sys/dashboard/*",
+        ),
+    ),
+    KindRule(kind="inference", job_name=("serve", "serve[-_]*", "*[-_]serve", "*serving*")),
+)
+
+
+Category = Literal[
+    "productive",
+    "exploration",
+    "headroom",
+    "idle",
+    "over_provisioning",
+    "oom_retry",
+    "ablation_tax",
+    "interrupted",
+]
+CONDITIONS = ("run_id", "job_name", "experiment", "user", "team", "host", "resource_id")
+
+
+class Override(Section):
+    reason: Name
+    author: Name
+    expires: date
+    """The first day of use that it does not cover. Earlier days stay as it left them."""
+    valid_from: date | None = None
+    category: Category = "headroom"
+    only_categories: tuple[Category | Literal["unobserved", "unused_commitment"], ...] = ()
+    run_id: Patterns = ()
+    job_name: Patterns = ()
+    experiment: Patterns = ()
+    user: Patterns = ()
+    team: Patterns = ()
+    host: Patterns = ()
+    resource_id: Patterns = ()
+
+    @model_validator(mode="after")
+    def _says_what_it_covers(self) -> Self:
+        if not any(getattr(self, name) for name in CONDITIONS):
+            raise ValueError(f"say what it covers, with any of: {', '.join(CONDITIONS)}")
+        if self.valid_from and self.expires <= self.valid_from:
+            raise ValueError("expires must be later than valid_from")
+        return self

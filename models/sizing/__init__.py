@@ -1,0 +1,1 @@
+"""Which GPU or machine a job needs."""

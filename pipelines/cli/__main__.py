@@ -1,0 +1,5 @@
+"""`python -m gpuledger.pipelines.cli`."""
+
+from gpuledger.pipelines.cli import main
+
+main()

@@ -1,0 +1,44 @@
+"""The check command."""
+
+from typing import Annotated
+
+import typer
+
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.pipelines.cli.options import HomeOption, console_progress, warn_if_behind
+from gpuledger.pipelines.storage.home import Home
+
+app = typer.Typer()
+
+
+@app.command()
+def check(
+    context: typer.Context,
+    build: Annotated[
+        bool, typer.Option("--build", help="Build first, and publish only if no check blocks it.")
+    ] = False,
+    home: HomeOption = None,
+) -> None:
+    """Run the data-quality checks on the warehouse."""
+    from gpuledger.pipelines.transform.gate import build_if_sound, check_published
+    from gpuledger.reports.formats import counted
+    from gpuledger.reports.render.tables import printable
+
+    place, progress = Home.at(home or context.obj), console_progress()
+    if not build:
+        warn_if_behind(place, "Add --build.")
+    verdict = build_if_sound(place, progress) if build else check_published(place)
+    troubled = sorted(
+        (each for each in verdict.outcomes if each.problems), key=lambda each: not each.blocks
+    )
+    for outcome in troubled:
+        print(printable(outcome.describe()), end="\n\n")
+    print(
+        f"{counted(len(verdict.outcomes), 'check')}: {len(verdict.outcomes) - len(troubled)} "
+        f"passed, {len(troubled) - len(verdict.blocking)} warned, {len(verdict.blocking)} failed."
+    )
+    if verdict.blocking:
+        raise GpuledgerError(
+            f"A blocking check failed: {', '.join(verdict.blocking)}."
+            + " The warehouse was left as it was." * build
+        )

@@ -1,0 +1,1 @@
+"""Closing a month, and reading it as it was closed."""

@@ -1,0 +1,118 @@
+"""Closes a month: stores its figures in the record, as a new numbered revision."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+from gpuledger.models.database import Connection, fetch_rows, fetch_value, literal
+from gpuledger.models.engine.graph import all_models
+from gpuledger.models.engine.parameters.closings import rule_digests
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.settings import Settings, load_settings
+from gpuledger.models.settings.base import check_month
+from gpuledger.models.stored.closings import CLOSED_ENTRIES, CLOSINGS
+from gpuledger.models.stored.sources import SOURCES
+from gpuledger.pipelines.close.snapshots import snapshot_views
+from gpuledger.pipelines.progress import Progress
+from gpuledger.pipelines.storage.fingerprint import fingerprint_of
+from gpuledger.pipelines.storage.home import Home
+from gpuledger.pipelines.storage.store import Store, write_parquet
+from gpuledger.pipelines.storage.warehouse import open_warehouse, published_fingerprint
+from gpuledger.pipelines.transform.build import build
+from gpuledger.reports.formats import Unit, counted
+
+
+def close_month(
+    home: Home, month: str, progress: Progress, early: bool = False, now: datetime | None = None
+) -> int:
+    """Returns the revision. The record gains all of the snapshot or none of it."""
+    now = now or datetime.now(UTC)
+    check_month(month)
+    if month >= f"{now:%Y-%m}" and not early:
+        raise GpuledgerError(
+            f"{month} is not over, so nothing was closed. To close it all the same, add --early."
+        )
+    if not build(home, progress).was_up_to_date:
+        progress.note("The warehouse was behind the data or the settings, so it was built first.")
+    with home.writing(progress) as scratch, open_warehouse(home) as warehouse:
+        store, settings = Store(home), load_settings(home.settings_file)
+        if fingerprint_of(home, store, settings) != published_fingerprint(home):
+            raise GpuledgerError(
+                "The data or the settings changed just now, so nothing was closed. Run this "
+                "command again."
+            )
+        _require_month(warehouse, month)
+        for doubt in _doubts(warehouse, month):
+            progress.warn(f"{doubt} What changes later will show in `gpuledger restatements`.")
+        revision: int = fetch_value(
+            warehouse, "select count(*) + 1 from closed_months where month = ?", [month]
+        )
+        snapshot_views(warehouse, store, month, revision, scratch)
+        _record(warehouse, store, settings, month, revision, now, scratch)
+        store.commit(scratch)
+    with progress.working("Publishing the closed month"):
+        build(home, Progress())  # its warnings were given already
+    return revision
+
+
+def _require_month(warehouse: Connection, month: str) -> None:
+    months = fetch_value(warehouse, "select list(distinct month order by month) from ledger") or []
+    if month not in months:
+        raise GpuledgerError(
+            f"The ledger has nothing for {month}. Its months are: {', '.join(months) or 'none'}."
+        )
+
+
+def _doubts(warehouse: Connection, month: str) -> list[str]:
+    doubts = []
+    for bill in fetch_rows(warehouse, "from reconciliation where month = ?", [month]):
+        if bill["status"] == "differs":
+            gap = Unit(True, bill["currency"]).cell(abs(bill["difference"]))
+            doubts.append(f"The {bill['provider']} export differs from its invoice by {gap}.")
+        elif bill["effective_total"] is None:
+            doubts.append(f"No {bill['provider']} export is loaded for the invoice that you gave.")
+        elif not bill["is_final"]:
+            doubts.append(
+                f"The {bill['provider']} bill may not be final: its export does not say so, and "
+                "[[finance.invoices]] has no total that it ties to."
+            )
+    days_left, provisional_hours = fetch_rows(
+        warehouse,
+        "select last_day(($month || '-01')::date) - max(day) filter (gpu_hours is distinct from 0) "
+        "as days, sum(gpu_hours) filter (month = $month and is_provisional) as hours from ledger",
+        {"month": month},
+    )[0].values()
+    if days_left and days_left > 0:
+        doubts.append(f"The data ends {counted(days_left, 'day')} before {month} does.")
+    if provisional_hours:
+        doubts.append(f"{provisional_hours:,.1f} GPU-hours are not yet billed, or still running.")
+    return list(dict.fromkeys(doubts))
+
+
+def _record(
+    warehouse: Connection,
+    store: Store,
+    settings: Settings,
+    month: str,
+    revision: int,
+    now: datetime,
+    scratch: Path,
+) -> None:
+    """Stores what `restatements` compares the ledger with."""
+    models = all_models()
+    facts = {"month": month, "revision": revision, "closed_at": now.isoformat()}
+    cells = ", ".join(
+        f"{literal(value)} as {name}" for name, value in (facts | rule_digests(settings)).items()
+    )
+    # The build's own models take the snapshot, so that the two sides are measured alike.
+    warehouse.execute(
+        f"create temp view sources as {store.select(SOURCES)};"
+        f"create temp view closed_months as select {cells}, * "
+        f"from ({models['close_source_digests'].sql})"
+    )
+    entries = models["close_current_entries"].sql
+    for table, source in (
+        (CLOSINGS, "closed_months"),
+        (CLOSED_ENTRIES, f"({entries}) join closed_months using (month)"),
+    ):
+        rows = write_parquet(warehouse, f"select {table.select_list()} from {source}", scratch)
+        store.add(store.stage(table, f"{month}-r{revision}", rows))

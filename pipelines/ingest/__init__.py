@@ -1,0 +1,1 @@
+"""Files and pulled rows into the raw store."""

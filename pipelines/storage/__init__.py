@@ -1,0 +1,1 @@
+"""The home folder: the raw store and the published warehouse."""

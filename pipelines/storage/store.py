@@ -1,0 +1,177 @@
+"""The raw store: immutable Parquet files, and the index that says which of them are live."""
+
+import json
+import os
+import time
+import uuid
+from collections.abc import Collection, Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gpuledger.models.database import Connection, literal, read_parquet
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.schema import Table
+from gpuledger.models.stored import FORMAT_VERSION
+from gpuledger.pipelines.storage.home import Home, move_into_place
+
+# An SQL client that opened an earlier warehouse may still be reading a replaced file.
+_GRACE_SECONDS = 24 * 3600
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    table: str
+    partition: str
+    name: str
+    """Its path under `data/`."""
+    details: dict[str, str | None] = field(default_factory=dict, compare=False)
+
+
+class Store:
+    """Changes stay in the scratch folder, unseen by others, until `commit`."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._staged: dict[str, Path] = {}
+        self._retired: list[StoredFile] = []
+        self.ingests = 0
+        self.is_simulated = False
+        self.live: list[StoredFile] = []
+        self.collected: dict[str, dict[str, Any]] = {}
+        """For each source in the settings: its `cursor`, `settings` digest and `collected_at`."""
+        if home.index_file.exists():
+            self._load_index()
+        elif any(home.data.glob("*/*.parquet")):
+            raise GpuledgerError(
+                f"{home.index_file} is missing, though data is stored beside it. Restore it from "
+                "a backup, or load your files into a new home."
+            )
+
+    def files(self, table: Table, partition: str | None = None) -> list[StoredFile]:
+        return [
+            file
+            for file in self.live
+            if file.table == table.name and partition in (None, file.partition)
+        ]
+
+    def path(self, file: StoredFile) -> Path:
+        return self._staged.get(file.name) or self._home.data / file.name
+
+    def select(self, table: Table, files: list[StoredFile] | None = None) -> str:
+        """SQL for a table's rows, from all its files unless some are given."""
+        files = self.files(table) if files is None else files
+        if not files:
+            return table.select_no_rows()
+        return f"select * from {read_parquet(map(self.path, files))}"
+
+    def files_from(
+        self, connection: Connection, table: Table, source_ids: Collection[str]
+    ) -> list[StoredFile]:
+        """The table's files that hold a row from any of the sources."""
+        if not source_ids:
+            return []
+        first_row = f"where {is_from(source_ids)} limit 1"
+        return [
+            file
+            for file in self.files(table)
+            if connection.execute(f"from ({self.select(table, [file])}) {first_row}").fetchall()
+        ]
+
+    def stage(
+        self, table: Table, partition: str, parquet: Path, **details: str | None
+    ) -> StoredFile:
+        """Gives a finished file its place in the record. It counts once it is added."""
+        file = StoredFile(
+            table.name, partition, f"{table.name}/{partition}-{uuid.uuid4().hex}.parquet", details
+        )
+        self._staged[file.name] = parquet
+        return file
+
+    def add(self, file: StoredFile) -> None:
+        self.live.append(file)
+
+    def remove(self, file: StoredFile) -> None:
+        self.live.remove(file)
+        if file.name not in self._staged:
+            self._retired.append(file)
+
+    def clear(self) -> None:
+        for file in list(self.live):
+            self.remove(file)
+
+    def commit(self, scratch: Path) -> None:
+        if not self._home.index_file.exists():
+            # Data with no index beside it then always means a lost index, never a killed ingest.
+            self._write_index(scratch, [])
+        for file in self.live:
+            if file.name in self._staged:
+                move_into_place(self._staged.pop(file.name), self._home.data / file.name)
+        for file in self._retired:
+            os.utime(self.path(file))  # the grace period starts now
+        self.ingests += 1
+        self._write_index(scratch, self.live)
+
+    def sweep(self) -> None:
+        """Deletes replaced and abandoned files. Call it once the warehouse uses only live ones."""
+        live = {self.path(file) for file in self.live}
+        for path in self._home.data.glob("*/*.parquet"):
+            if path not in live and time.time() - path.stat().st_mtime > _GRACE_SECONDS:
+                path.unlink()
+
+    def _write_index(self, scratch: Path, files: list[StoredFile]) -> None:
+        index = {
+            "format_version": FORMAT_VERSION,
+            "ingests": self.ingests,
+            "is_simulated": self.is_simulated,
+            "collected": self.collected if files or self._home.index_file.exists() else {},
+            "files": [asdict(file) for file in sorted(files, key=lambda file: file.name)],
+        }
+        (scratch / "index.json").write_text(json.dumps(index, indent=1), encoding="utf-8")
+        move_into_place(scratch / "index.json", self._home.index_file)
+
+    def _load_index(self) -> None:
+        try:
+            index = json.loads(self._home.index_file.read_text(encoding="utf-8"))
+            if index["format_version"] > FORMAT_VERSION:
+                raise GpuledgerError(
+                    f"{self._home.folder} has storage format {index['format_version']}, and this "
+                    f"gpuledger reads up to {FORMAT_VERSION}. Upgrade gpuledger."
+                )
+            self.ingests = index["ingests"]
+            self.is_simulated = index["is_simulated"]
+            self.collected = index["collected"]
+            self.live = [StoredFile(**file) for file in index["files"]]
+        except (ValueError, KeyError, TypeError):
+            raise GpuledgerError(
+                f"{self._home.index_file} is damaged. Restore it from a backup, or load your "
+                "files into a new home."
+            ) from None
+
+
+def is_from(source_ids: Collection[str]) -> str:
+    """SQL for "this row came from one of the sources"."""
+    return f"source_id in ({', '.join(map(literal, source_ids))})" if source_ids else "false"
+
+
+def write_parquet(connection: Connection, query: str, scratch: Path) -> Path:
+    path = scratch / f"{uuid.uuid4().hex}.parquet"
+    connection.execute(f"copy ({query}) to {literal(path)} (format parquet, compression zstd)")
+    return path
+
+
+MOST_SMALL_FILES = 32
+_SMALL_BYTES = 1_000_000
+
+
+def merge_small_files(
+    store: Store, connection: Connection, tables: Iterable[Table], scratch: Path
+) -> None:
+    """For tables whose files mean nothing apart from their rows."""
+    for table in tables:
+        small = [f for f in store.files(table) if store.path(f).stat().st_size < _SMALL_BYTES]
+        if len(small) > MOST_SMALL_FILES:
+            merged = write_parquet(connection, store.select(table, small), scratch)
+            for file in small:
+                store.remove(file)
+            store.add(store.stage(table, small[-1].partition, merged))

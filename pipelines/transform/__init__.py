@@ -1,0 +1,1 @@
+"""The raw store into the warehouse."""

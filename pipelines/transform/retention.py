@@ -1,0 +1,108 @@
+"""Prunes old samples. Their slices move into the record first, in the same commit.
+
+A day's slices need the samples of both days beside it. So a day's samples go only when the slices
+of all three are stored.
+"""
+
+import json
+from collections.abc import Collection
+from dataclasses import replace
+from datetime import UTC, date, datetime, time, timedelta
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from gpuledger.models.algorithms.pruning import SLICING_THRESHOLDS
+from gpuledger.models.database import Connection, create_table
+from gpuledger.models.settings import Settings
+from gpuledger.models.stored.pruned import PRUNED_DAYS, PRUNED_SLICES
+from gpuledger.models.stored.samples import SAMPLE_SERIES, SAMPLES
+from gpuledger.pipelines.progress import Progress
+from gpuledger.pipelines.storage.store import Store, write_parquet
+from gpuledger.pipelines.transform.slice_cache import (
+    PRUNED_SERIES_PREFIX,
+    Day,
+    days_around,
+    files_by_day,
+    plan_days,
+    write_slices,
+)
+from gpuledger.reports.formats import counted
+
+
+def days_to_prune(store: Store, settings: Settings) -> list[date]:
+    """Age counts from a day's end, or from when it last got samples if that is later."""
+    if settings.build.keep_samples_days is None:
+        return []
+    cutoff = datetime.now(UTC) - timedelta(days=settings.build.keep_samples_days)
+    samples = files_by_day(store, SAMPLES)
+
+    def is_old(day: date) -> bool:
+        paths = map(store.path, samples.get(day, ()))
+        return datetime.combine(day, time.max, UTC) < cutoff and all(
+            path.exists() and path.stat().st_mtime < cutoff.timestamp() for path in paths
+        )
+
+    return [day for day in sorted(samples) if all(map(is_old, days_around(day)))]
+
+
+def prune_samples(
+    connection: Connection, store: Store, settings: Settings, scratch: Path, progress: Progress
+) -> bool:
+    """Whether any were due. Call it after a build's checks, with the plan still in place."""
+    due = days_to_prune(store, settings)
+    if not due:
+        return False
+    affected = {near for day in due for near in days_around(day)}
+    days = {
+        scratch / f"pruned-{day.date}.parquet": day
+        for day in plan_days(connection, store)
+        if day.date in affected and day.samples
+    }
+    now = datetime.now(UTC).replace(tzinfo=None)
+    write_slices(connection, store, settings, days, scratch, progress, pruned_at=now)
+    for path, day in days.items():
+        if pq.read_metadata(path).num_rows:
+            store.add(store.stage(PRUNED_SLICES, str(day.date), path))
+    if days:
+        _list_as_pruned(connection, store, settings, days.values(), now, scratch)
+    for name in map(str, due):
+        for file in store.files(SAMPLES, name):
+            store.remove(file)
+        for file in store.files(SAMPLE_SERIES, name):
+            store.remove(file)
+            store.add(replace(file, partition=PRUNED_SERIES_PREFIX + name))
+    store.commit(scratch)
+    progress.note(f"Pruned the samples of {counted(len(due), 'day')}, up to {due[-1]}.")
+    return True
+
+
+def _list_as_pruned(
+    connection: Connection,
+    store: Store,
+    settings: Settings,
+    days: Collection[Day],
+    now: datetime,
+    scratch: Path,
+) -> None:
+    def source_ids(day: Day) -> list[str]:
+        own = store.select(SAMPLES, [f for f in day.samples if f.partition == str(day.date)])
+        found = connection.execute(f"select distinct source_id from ({own}) order by all")
+        return [source_id for (source_id,) in found.fetchall()]
+
+    rows = [
+        {
+            "day": day.date,
+            "pruned_at": now,
+            "sample_files": [file.name for file in day.samples],
+            "source_ids": source_ids(day),
+            "thresholds": json.dumps(settings.thresholds.model_dump(include=SLICING_THRESHOLDS)),
+        }
+        for day in days
+    ]
+    create_table(connection, "newly_pruned", PRUNED_DAYS.column_types, rows)
+    every_row = f"{store.select(PRUNED_DAYS)} union all from newly_pruned order by day, pruned_at"
+    path = write_parquet(connection, every_row, scratch)
+    for file in store.files(PRUNED_DAYS):
+        store.remove(file)
+    store.add(store.stage(PRUNED_DAYS, "all", path))

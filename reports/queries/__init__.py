@@ -1,0 +1,1 @@
+"""Reads the warehouse's views. No other part of `reports` runs SQL."""

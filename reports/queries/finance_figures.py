@@ -1,0 +1,138 @@
+"""The month-end figures, read from the finance views."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from gpuledger.models.database import Connection, Row, fetch_rows
+from gpuledger.reports.formats import Unit, cents_adding_up
+from gpuledger.reports.queries.chargeback import chargeback_rows
+from gpuledger.reports.queries.figures import IN_MONTH, Figures
+
+_TREND_MONTHS = 13
+
+
+@dataclass(frozen=True)
+class Books:
+    """Each list holds the rows of all currencies."""
+
+    invoices: list[Row]
+    trend: list[Row]
+    """Up to the period's last month, with each month's change and waste."""
+    charges: list[Row]
+    """The rows of chargeback.csv, each with its `shared` cost."""
+    budgets: list[Row]
+    """Of the period's last month."""
+    unowned: list[Row]
+    converted: Row | None
+    """GPU spend in the reporting currency, if there are others and all have a rate."""
+    rates: list[Row]
+    closings: list[Row]
+    restatements: list[Row]
+    commitments: list[Row]
+    """Those for GPUs, summed over the period."""
+    overrides: list[Row]
+    """Summed over the period."""
+
+
+def in_unit(rows: list[Row], unit: Unit) -> list[Row]:
+    return [row for row in rows if unit.is_money and row["currency"] == unit.currency]
+
+
+def total_of(rows: list[Row], column: str) -> Decimal:
+    return sum((row[column] or Decimal(0) for row in rows), Decimal(0))
+
+
+def read_books(connection: Connection, figures: Figures) -> Books:
+    months = [split.label for part in figures.parts for split in part.months]
+    last_month = figures.month or max(months, default=None)
+
+    def in_period(query: str) -> list[Row]:
+        return fetch_rows(connection, query, {"month": figures.month})
+
+    def up_to_its_end(query: str) -> list[Row]:
+        return fetch_rows(connection, query, {"last": last_month})
+
+    converted = in_period(
+        f"""
+        select max(reporting_currency) as currency,
+            sum(cost::decimal(22, 6) * rate::decimal(16, 9)) as cost
+        from monthly_by_team left join exchange_rates using (month, currency)
+        where {IN_MONTH} and cost is not null
+        having count(rate) = count(*) and bool_or(currency <> reporting_currency)
+        """
+    )
+    return Books(
+        invoices=in_period(f"from reconciliation where {IN_MONTH} order by month, provider"),
+        trend=up_to_its_end(
+            f"""
+            select change.*, waste_cost from spend_changes as change
+            left join (
+                select month, currency, sum(waste_cost) as waste_cost
+                from monthly_by_team group by all
+            ) as teams on teams.month = change.month
+                and teams.currency is not distinct from change.currency
+            where change.month <= $last
+            qualify row_number() over (partition by change.currency order by change.month desc)
+                <= {_TREND_MONTHS}
+            order by change.month
+            """
+        ),
+        charges=_read_charges(connection, figures.month),
+        budgets=up_to_its_end("from budgets where month = $last order by cost desc, team"),
+        unowned=in_period(
+            f"""
+            select currency, condition, pattern, may_name_a_person, cost is not null as is_money,
+                sum(coalesce(cost, gpu_hours::decimal(38, 12), 0)) as amount
+            from unowned_spend where {IN_MONTH} and condition is not null
+            group by all order by amount desc, condition, pattern
+            """
+        ),
+        converted=converted[0] if converted else None,
+        rates=in_period(
+            f"from exchange_rates where {IN_MONTH} and currency <> reporting_currency order by all"
+        ),
+        commitments=in_period(
+            f"""
+            select provider, commitment_id, kind, instance_type, currency,
+                max(expires_at) as expires_at, sum(columns('^(bought|used|unused)_cost$')),
+                bool_or(gpu_share < 0.999) as is_mixed
+            from commitments where {IN_MONTH} and gpu_share > 0
+            group by all order by unused_cost desc, bought_cost desc, commitment_id
+            """
+        ),
+        overrides=in_period(
+            f"""
+            select override_number, currency, covers, category, reason, author, expires,
+                sum(gpu_hours) as gpu_hours, sum(columns('cost$'))
+            from overrides where {IN_MONTH} or month is null
+            group by all order by override_number, currency
+            """
+        ),
+        closings=up_to_its_end("from closed_months where month <= $last order by month, revision"),
+        restatements=fetch_rows(
+            connection,
+            "from restatements where coalesce(month <= $month, true) order by month, cause, team",
+            {"month": figures.month},
+        ),
+    )
+
+
+def _read_charges(connection: Connection, month: str | None) -> list[Row]:
+    unbilled = {
+        (row["team"], row["currency"]): [row["direct"], row["shared"]]
+        for row in fetch_rows(
+            connection,
+            "select team, currency, sum(direct) as direct, sum(unallocated + overhead) as shared "
+            f"from chargeback where {IN_MONTH} and total is not null "
+            "group by team, currency "
+            "qualify not bool_or(bool_or(cost_basis = 'bill')) over (partition by currency)",
+            {"month": month},
+        )
+    }
+    rows = [row for row in chargeback_rows(connection, month) if row["estimated"] is not None]
+    for row in rows:
+        row["shared"] = row["unallocated"] + row["overhead"]
+        # In a currency with no bill, it is the estimate that is split.
+        if parts := unbilled.get((row["team"], row["currency"])):
+            row["direct"], row["shared"] = cents_adding_up(parts, row["estimated"])
+    return sorted(rows, key=lambda row: -row["total"] - row["estimated"])

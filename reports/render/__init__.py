@@ -1,0 +1,1 @@
+"""Documents and rows as HTML, PDF, CSV, JSON or text tables."""

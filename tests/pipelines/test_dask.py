@@ -1,0 +1,210 @@
+"""Builds on a real Dask scheduler and workers, each a process of its own on 127.0.0.1."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from datetime import date
+
+import dagster as dg
+import polars as pl
+import pytest
+from distributed import Client
+
+from gpuledger.models.algorithms.slicing import SliceRules
+from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.settings.operations import Build
+from gpuledger.pipelines.orchestration.model_assets import slices_asset
+from gpuledger.pipelines.transform import executors, slice_task
+from support.scenario import DAY, Messages, Scenario
+
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+FIRST_TO_SLICE_DIES = """
+import importlib, os, signal
+parts = importlib.import_module("gpuledger.pipelines.transform.slice_task")
+def slice_or_die(*arguments, slice_day=parts.slice_day):
+    try:
+        os.rmdir(token)
+    except FileNotFoundError:
+        return slice_day(*arguments)
+    os.kill(os.getpid(), signal.SIGKILL)
+parts.slice_day = slice_or_die
+"""
+
+
+class Cluster:
+    def __init__(self, folder):
+        self._folder, self.processes = folder, []
+        address_file = folder / "scheduler.json"
+        self.scheduler = self._start(
+            "scheduler", "--port", "0", "--scheduler-file", str(address_file)
+        )
+        deadline = time.monotonic() + 120
+        while not (address_file.exists() and address_file.read_text().endswith("}")):
+            assert self.scheduler.poll() is None
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+        self.address = json.loads(address_file.read_text())["address"]
+        self.client = Client(self.address, timeout=120, set_as_default=False)
+
+    def add_workers(self, count):
+        for _ in range(count):
+            self._start("worker", self.address, "--no-nanny", "--nthreads", "1")
+        self.client.wait_for_workers(count, timeout=120)
+
+    def _start(self, program, *arguments):
+        with (self._folder / f"{len(self.processes)}.log").open("w") as log:
+            self.processes.append(
+                subprocess.Popen(
+                    [
+                        sys.executable,
+                        "-m",
+                        f"distributed.cli.dask_{program}",
+                        *LOOPBACK,
+                        *arguments,
+                    ],
+                    cwd=self._folder,
+                    env={**os.environ, "DASK_TEMPORARY_DIRECTORY": str(self._folder)},
+                    stderr=log,
+                )
+            )
+        return self.processes[-1]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("dask"))
+    try:
+        cluster.add_workers(2)
+        yield cluster
+    finally:
+        cluster.client.close(timeout=2)
+        for process in cluster.processes:
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    scenario = Scenario(tmp_path_factory.mktemp("fleet"))
+    for number, host in enumerate("abc"):
+        scenario.machine(hours=72, gpus=2, host=host)
+        for midnight in (DAY, 2 * DAY):
+            scenario.run(f"{host}{midnight}", midnight - 50.5, midnight + 40 + number, host=host)
+            scenario.samples(midnight - 60, midnight - 10, 20 + 30 * number, (0, 1), host)
+            scenario.samples(midnight - 10, midnight + 60, 2 * number, (0, 1), host)
+    scenario.analyze()
+    scenario.local = results(scenario)
+    return scenario
+
+
+def results(scenario):
+    return [scenario.rows(f"from {view} order by all") for view in ("ledger", "gpu_timeline")]
+
+
+def slice_on(address, messages=None, files=()):
+    """One part with no GPU, which costs far less than a build."""
+    names = {"host": pl.String, "gpu_index": pl.Int32}
+    gpus = pl.DataFrame(schema={**names, "name": pl.String, "near_idle_w": pl.Float64})
+    part = slice_task.DayPart(0, files, (), gpus, pl.DataFrame(), SliceRules(1, 1, 1, 1, 1))
+    with executors.open_pool(Build(scheduler=address), messages or Messages()) as pool:
+        return list(pool.map([part]))
+
+
+def tasks_done(cluster):
+    return cluster.client.run(lambda dask_worker: dask_worker.state.executed_count)
+
+
+def test_the_setting_gives_the_local_ledger_from_days_split_by_host(cluster, fleet, monkeypatch):
+    monkeypatch.setattr(executors, "_BYTES_PER_READING", 10**6)
+    monkeypatch.setattr(executors, "slice_part", None)
+    fleet.settings(f'[build]\nscheduler = "{cluster.address}"')
+    days = fleet.build(full=True).days_sliced
+    fleet.settings("")
+    assert results(fleet) == fleet.local
+    assert sum(tasks_done(cluster).values()) > 2 * days
+    assert min(tasks_done(cluster).values()) > 0
+
+
+@pytest.mark.filterwarnings("ignore::dagster.BetaWarning")
+def test_dagster_follows_the_setting(cluster, fleet, monkeypatch):
+    monkeypatch.setattr(executors, "slice_part", None)  # so that nothing can be sliced here
+    monkeypatch.setenv("GPULEDGER_HOME", str(fleet.home.folder))
+    shutil.rmtree(fleet.home.cache / "slices")
+    fleet.settings(f'[build]\nscheduler = "{cluster.address}"')
+    run = dg.materialize([slices_asset(date(2026, 3, 1))], partition_key="2026-03-03")
+    fleet.settings("")
+    assert run.asset_materializations_for_node("daily_slices")[0].metadata["days_sliced"].value
+
+
+def test_workers_with_other_code_are_refused(cluster, monkeypatch):
+    monkeypatch.setattr(slice_task, "CODE_DIGEST", "of another release")
+    with pytest.raises(GpuledgerError, match="a worker without this version of gpuledger"):
+        slice_on(cluster.address)
+
+
+def test_workers_without_gpuledger_are_refused(cluster):
+    cluster.client.run(exec, f"import sys; sys.modules['{slice_task.__name__}'] = None", {})
+    try:
+        with pytest.raises(
+            GpuledgerError, match=r"without this version of gpuledger \(.*slice_task"
+        ):
+            slice_on(cluster.address)
+    finally:
+        cluster.client.run(exec, f"import sys; del sys.modules['{slice_task.__name__}']", {})
+
+
+def test_workers_that_cannot_see_the_home_are_told_of(cluster, tmp_path):
+    with pytest.raises(GpuledgerError, match=r"cannot read .*unmounted.*Mount the home"):
+        slice_on(cluster.address, files=(tmp_path / "unmounted" / "day.parquet",))
+
+
+def test_the_flag_gives_the_local_ledger_though_a_worker_is_killed(cluster, fleet, tmp_path):
+    cluster.client.run(exec, FIRST_TO_SLICE_DIES, {"token": str(tmp_path)})
+    result = fleet.command("build", "--full", "--scheduler", cluster.address)
+    assert result.returncode == 0, result.stderr
+    assert sorted(worker.poll() or 0 for worker in cluster.processes[1:]) == [-9, 0]
+    assert results(fleet) == fleet.local
+
+
+def test_a_cluster_with_no_workers_is_not_waited_on_for_ever(cluster, fleet, monkeypatch):
+    for worker in cluster.processes[1:]:
+        worker.kill()
+    monkeypatch.setattr(executors, "NO_WORKER_SECONDS", 1)
+    with pytest.raises(GpuledgerError, match="has no workers"):
+        slice_on(cluster.address, fleet.messages)
+    assert fleet.messages.has("Waiting for a worker")
+
+
+def test_a_scheduler_that_dies_midway_gives_a_message(cluster, fleet, monkeypatch):
+    for worker in cluster.processes[1:]:
+        worker.kill()
+    cluster.client.close()
+    monkeypatch.setattr(executors, "CONNECT_SECONDS", 3)
+    monkeypatch.setattr(fleet.messages, "note", lambda waiting: cluster.scheduler.kill())
+    with pytest.raises(GpuledgerError, match="stopped answering"):
+        slice_on(cluster.address, fleet.messages)
+
+
+@pytest.mark.parametrize(
+    ("address", "message"),
+    [
+        ("tcp://127.0.0.1:{}", "Cannot reach a Dask scheduler"),
+        ("http://127.0.0.1:{}", "Cannot use"),
+    ],
+)
+def test_a_wrong_address_gives_a_message(monkeypatch, address, message):
+    monkeypatch.setattr(executors, "CONNECT_SECONDS", 0.5)
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        with pytest.raises(GpuledgerError, match=message):
+            slice_on(address.format(unanswered.getsockname()[1]))
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(GpuledgerError, match=r"pip install 'gpuledger\[dask\]'"):
+        slice_on("tcp://127.0.0.1:1")

@@ -1,0 +1,68 @@
+"""A home that an earlier release stored must open whole. Never make `homes/version-1` again."""
+
+import csv
+import shutil
+from decimal import Decimal
+
+import pytest
+
+from gpuledger.models.database import connect, fetch_value
+from gpuledger.models.stored import STORED_TABLES
+from gpuledger.pipelines.alerts.state import load_state
+from gpuledger.pipelines.report import write_report
+from gpuledger.pipelines.storage.store import Store
+from support.manual import ROOT
+from support.scenario import DAY, Scenario
+
+ROWS = {
+    **{"sources": 14, "bill_lines": 5, "capacity_blocks": 1, "price_records": 1},
+    **{"host_records": 3, "instance_records": 1, "spot_interruptions": 1},
+    **{"pod_sightings": 2, "container_sightings": 3, "node_sightings": 1},
+    **{"attempt_records": 8, "scheduler_windows": 1, "log_signatures": 1},
+    **{"samples": 64, "sample_series": 4, "gpu_uses": 1, "pruned_slices": 6, "pruned_days": 3},
+    **{"closings": 1, "closed_entries": 18},
+}
+BILLED = {"headroom": 30, "idle": 150, "oom_retry": 30, "productive": 30, "unobserved": 7}
+
+
+@pytest.fixture(scope="module")
+def old(tmp_path_factory):
+    scenario = Scenario(tmp_path_factory.mktemp("old"))
+    shutil.copytree(ROOT / "tests" / "homes" / "version-1", scenario.home.folder)
+    scenario.build()
+    return scenario
+
+
+def test_every_row_is_there(old):
+    store, connection = Store(old.home), connect()
+    rows = {
+        table.name: fetch_value(connection, f"select count(*) from ({store.select(table)})")
+        for table in STORED_TABLES
+    }
+    assert rows.items() >= ROWS.items()
+    assert store.collected["exports"]["collected_at"]
+    assert load_state(old.home).open_alerts
+
+
+def test_its_ledger_and_runs_are_as_they_were(old):
+    assert old.totals(where="cost_basis = 'bill'") == BILLED
+    assert old.rows("select run_id from runs where outcome = 'gpu_oom' order by 1") == [
+        ("900",),
+        ("oom",),
+        ("p1",),
+    ]
+
+
+def test_its_closed_month_keeps_its_figures(old):
+    with write_report(old.home, "2026-03").path.with_name("chargeback.csv").open() as file:
+        assert sum(Decimal(row["total"] or 0) for row in csv.DictReader(file)) == 240
+    changes = "select sum(difference) from restatements where cause = 'provider_bill'"
+    assert old.value(changes) == 7
+
+
+def test_it_takes_new_data(old, tmp_path):
+    copy = Scenario(tmp_path)
+    shutil.copytree(old.home.folder, copy.home.folder)
+    copy.machine(hours=1, host="late", start=5 * DAY + 60)
+    copy.samples(5 * DAY + 60, 5 * DAY + 120, 90, host="late")
+    assert copy.analyze().totals(where="cost_basis = 'bill'") == {**BILLED, "productive": 90}
