@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 from gpuledger.models.algorithms.gpu_assignment import infer_gpus
-from gpuledger.models.database import Connection, fetch_rows, identifier, run_fixed
+from gpuledger.models.database import Connection, fetch_rows, run_fixed
 from gpuledger.models.engine.graph import MODELS_FOLDER, Model, all_models, needed_for
 from gpuledger.models.engine.parameters import load_parameters
 from gpuledger.models.errors import CheckFailedError
@@ -77,9 +77,6 @@ def _stages(models: Sequence[Model]) -> Iterator[tuple[list[Model], list[Model]]
         yield [m for m in due if not runs_by_day(m)], [m for m in due if runs_by_day(m)]
 
 
-_columns_of: dict[Model, str] = {}
-
-
 def runs_by_day(model: Model) -> bool:
     """Its rows for a day follow from that day's rows of its inputs, which all have a `day`."""
     return _header(model.sql, "Runs") == "by day"
@@ -90,29 +87,11 @@ def runs_as_view(model: Model) -> bool:
     return _header(model.sql, "Runs") == "as a view"
 
 
-def essential_tables(model: Model) -> list[str]:
-    """Those without which it has no rows. Planning a query costs more than a small run of it."""
-    tables = _header(model.sql, "Empty without")
-    return tables.split(" or ") if tables else []
-
-
 def create(connection: Connection, model: Model, kind: str = "table") -> None:
     if model.sql is None:
         infer_gpus(connection)
-    elif kind.endswith("view") or all(
-        run_fixed(connection, f"select 1 from {table} limit 1").fetchall()
-        for table in essential_tables(model)
-    ):
-        run_fixed(connection, f"create {kind} {model.name} as {model.sql}")
     else:
-        create_empty(connection, model, kind)
-
-
-def create_empty(connection: Connection, model: Model, kind: str) -> None:
-    if model not in _columns_of:
-        columns = connection.execute(f"describe {model.sql}").fetchall()
-        _columns_of[model] = ", ".join(f"{identifier(c[0])} {c[1]}" for c in columns)
-    run_fixed(connection, f"create {kind} {model.name} ({_columns_of[model]})")
+        run_fixed(connection, f"create {kind} {model.name} as {model.sql}")
 
 
 @cache

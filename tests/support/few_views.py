@@ -40,7 +40,7 @@ def building_only(*names):
         if model.name in made:
             real_create(connection, model, kind)
         else:
-            runner.create_empty(connection, model, "table")
+            connection.execute(f"create table {model.name} as from ({model.sql}) limit 0")
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(runner, "create", create)

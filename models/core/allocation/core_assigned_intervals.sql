@@ -1,7 +1,6 @@
 -- Grain: one row per piece and holder, with the readings that speak for that holder.
 -- Holders of one GPU split it by their shares.
 -- Runs: by day
--- Empty without: core_daily_assignments
 with held as (
     select
         piece.* exclude (held_share, is_covered, is_billed, is_known_gpu), workload_id, is_inferred,

@@ -1,7 +1,6 @@
 -- Grain: one row per claim that gives only a count and sampled GPU of its host.
 -- `activity` is how much the GPU did during the claim. `contrast` is how far it rose at the
 -- claim's start and fell at its end, which tells a job's own GPU from a neighbour's.
--- Empty without: core_request_activity
 with levels as (
     select
         request_id, gpu_index,

@@ -1,6 +1,5 @@
 -- Grain: one row per cost-bearing attempt and host, with the GPUs that it could have held.
 -- gpu_indices stays NULL where they have to be inferred.
--- Empty without: core_attempt_hosts
 with billed as (
     select link.* exclude (host), host_id
     from core_period_hosts as link join core_hosts using (host)

@@ -1,7 +1,6 @@
 -- Grain: one row per day, open claim and sampled GPU of its host: the GPU's level of work, times
 -- milliseconds, in and around the claim.
 -- Runs: by day
--- Empty without: core_unassigned_requests
 with nearby as (
     select
         day, request_id, gpu_index,

@@ -1,5 +1,4 @@
 -- Grain: one row per claim that gives only a count, and sampled day that it touches.
--- Empty without: core_gpu_requests or core_sampled_hosts
 with claims as (
     select
         request_id, host_id, start_ms, end_ms,

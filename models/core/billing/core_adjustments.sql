@@ -1,6 +1,5 @@
 -- Grain: one row per adjustment and billed period that it changes the price of.
 -- period_id is NULL where the bill has no such period. Promise: the parts add up exactly.
--- Empty without: stg_bill_lines
 with adjustments as (
     select row_number() over (order by adjustment) as adjustment_id, adjustment.*
     from (

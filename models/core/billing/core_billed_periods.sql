@@ -1,6 +1,5 @@
 -- Grain: one row per GPU machine and charge period. Its lines are pooled, since a savings plan
 -- may cover part of an hour and leave the rest on demand.
--- Empty without: stg_bill_lines
 with pooled as (
     select
         period_key,

@@ -1,5 +1,4 @@
 -- Grain: one row per host that is not on a bill and rate card entry that fits it.
--- Empty without: rate_card
 select
     host_id, rate.position, per_gpu_hour, currency, team, gpu_count, valid_from, valid_to,
     len(rate.hosts) > 0 or rate.cluster is not null as names_the_host

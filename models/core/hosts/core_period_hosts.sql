@@ -1,6 +1,5 @@
 -- Grain: one row per billed period whose machine has a known host name.
 -- Promise: the windows of one host never overlap, so no GPU-second is booked twice.
--- Empty without: core_billed_periods
 with periods as (select * from core_billed_periods where resource_key is not null),
 spellings as (select distinct name_key, host from stg_host_names),
 billed_names as (

@@ -1,7 +1,6 @@
 -- Grain: one row per polled machine and launch that its bill has not caught up with.
 -- Promise: the spans of one host never overlap. host is NULL where none can be told.
 -- From unbilled_ms on, no bill covers it. From start_ms to end_ms it counts even with no samples.
--- Empty without: stg_instance_spans
 with last_billed as (
     select split_part(resource_key, '/', -1) as resource_key, max(period.end_ms) as billed_ms,
         arg_max_null(host, (period.end_ms, period_id)) as billed_host,

@@ -1,5 +1,4 @@
 -- Grain: one row per host and moment at which its spot machine was taken back.
--- Empty without: spot_interruptions
 with interruptions as (
     select distinct lower(resource_id) as resource_key, epoch_ms(interrupted_at) as interrupted_ms
     from spot_interruptions

@@ -1,6 +1,5 @@
 -- Grain: one row per cost-bearing attempt and host, with the GPUs where the record names them, or
 -- its processes were seen on as many as it held. `used_gpus` are those that they were seen on.
--- Empty without: stg_attempt_hosts
 with used as (
     select attempt_id, host, list(gpu_index order by use_rank) as used_gpus,
         flatten(list(repeat([gpu_index], greatest(1, mig_slices)) order by use_rank)) as used_slots

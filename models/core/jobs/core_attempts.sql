@@ -1,5 +1,4 @@
 -- Grain: one row per attempt, with its experiment and kind, and what the runs inside it add.
--- Empty without: stg_attempts
 with inside as (
     select
         allocation_id as attempt_id,

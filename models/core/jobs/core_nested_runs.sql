@@ -1,6 +1,5 @@
 -- Grain: one row per run that lies inside an allocation, which bears the cost. A scheduler's job is
 -- one. So is a recorded command to the tracker run that it started.
--- Empty without: stg_attempt_hosts
 with ranked as (
     select
         attempt_id, run_id, raw_id, name, inside_id, "user", host, gpu_count, start_ms, end_ms,

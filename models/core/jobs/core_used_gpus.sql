@@ -1,6 +1,5 @@
 -- Grain: one row per cost-bearing attempt, host and GPU on which its processes or labels were seen.
 -- mig_slice is set where it used exactly one slice of that GPU.
--- Empty without: gpu_uses
 with uses as (
     select
         names.host, gpu_index::integer as gpu_index, mig_slice, peak_mem_mib,

@@ -1,6 +1,5 @@
 -- Grain: one row per invoice month, day, machine, attempt and verdict.
 -- Promise: the rows of a period's charge add up to it exactly, in money and in GPU time.
--- Empty without: core_billed_periods
 with weighted as (
     select
         *,

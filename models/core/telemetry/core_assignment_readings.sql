@@ -1,7 +1,6 @@
 -- Grain: one row per hold and slice of readings that are its alone: those of its MIG slice, which
 -- take the place of the GPU's, or those that a run brought along, which fill in for the GPU's.
 -- Promise: the rows of one holder and GPU never overlap.
--- Empty without: core_workload_series or core_readings
 with matched as (
     select
         lane.day, workload_id, gpu_id, is_mig,

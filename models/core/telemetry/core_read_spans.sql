@@ -1,6 +1,5 @@
 -- Grain: one row per day, host and unbroken span of its slices, with tails apart from the rest.
 -- Runs: by day
--- Empty without: core_readings
 with edges as (
     select host, day, is_tail, at_ms, sum(step) as step
     from (

@@ -1,5 +1,4 @@
 -- Grain: one row per hold and series of readings that is its alone: a MIG slice's, or a run's own.
--- Empty without: core_gpu_assignments
 with own_series as (
     select
         coalesce(allocation_id, attempt_id) as workload_id, attempt_id, host, sample_host, start_ms,

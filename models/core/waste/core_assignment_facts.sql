@@ -1,5 +1,4 @@
 -- Grain: one row per day, holder and GPU, with what its verdicts need to know of the whole run.
--- Empty without: core_daily_profiles
 select
     day, workload_id, gpu_id, is_in_sweep, is_job_mean, is_unused,
     if(is_job_mean, mean_util_pct, null) as mean_util_pct,

@@ -1,6 +1,5 @@
 -- Grain: one row per day, holder and GPU: how much it was used while held.
 -- Runs: by day
--- Empty without: core_assigned_intervals
 select
     day, workload_id, gpu_id,
     sum(end_ms - start_ms)::bigint as held_ms,

@@ -1,5 +1,4 @@
 -- Grain: one row per piece of a service that has long done nothing on any of its GPUs.
--- Empty without: core_service_spans
 with work as (select workload_id as key, start_ms, end_ms from core_service_spans where gpu_id is null)
 select day, piece.workload_id, gpu_id, piece.start_ms, true as is_dormant
 from (from core_service_spans where gpu_id is not null) as piece

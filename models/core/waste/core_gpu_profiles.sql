@@ -1,6 +1,5 @@
 -- Grain: one row per holder and GPU: how much it was used while held.
 -- On a host where the holder has no samples, the job's own summary stands in for them.
--- Empty without: core_daily_profiles
 with sampled as (
     select
         workload_id, gpu_id,

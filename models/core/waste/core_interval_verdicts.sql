@@ -1,7 +1,6 @@
 -- Grain: one row per piece and holder, with its verdict. The first rule that fits decides.
 -- `verdict_share` of the piece gets the verdict, and the rest `default_category`.
 -- Runs: by day
--- Empty without: core_assigned_intervals
 with judged as (
     select
         piece.*, is_in_sweep, lost.is_assumed, is_job_mean, mean_util_pct, streak_ms,

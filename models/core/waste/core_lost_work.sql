@@ -1,6 +1,5 @@
 -- Grain: one row per span of an allocation whose work was lost, or was a discarded trial.
 -- Promise: the spans of one allocation never overlap.
--- Empty without: core_attempts
 with followed as (
     select
         attempt.*,

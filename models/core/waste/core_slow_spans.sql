@@ -1,6 +1,5 @@
 -- Grain: one row per day, holder, GPU and unbroken span of one signal other than `busy`.
 -- Runs: by day
--- Empty without: core_assigned_intervals
 with marked as (
     -- Pieces that follow each other with no gap differ from their running length by a constant.
     select day, workload_id, gpu_id, signal, start_ms, end_ms,

@@ -1,6 +1,5 @@
 -- Grain: that of `core_slow_spans`, with the length over all days of the streak of its signal, and
 -- of the streak of quiet and low together.
--- Empty without: core_slow_spans
 with marked as (
     select
         *,

@@ -1,6 +1,5 @@
 -- Grain: that of `closed_entries`: today's ledger for the closed months, with its evidence.
 -- It reads only published views, since `close` runs it on the warehouse to take its snapshot.
--- Empty without: closed_months
 with entries as (
     select
         month, day, attempt_key, team, team_rule, category, cost_basis, currency, host, cost,

@@ -2,7 +2,6 @@
 -- Promise: the causes add up to today's ledger less the snapshot, exactly.
 -- Each machine's day goes from the snapshot to today in three steps, each with its own cause:
 -- its price changes, then its rows change team, then their verdicts change.
--- Empty without: closed_months
 with latest as (
     select month, revision,
         closed.team_rules_digest <> rules.team_rules_digest as team_rules_changed,

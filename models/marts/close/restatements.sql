@@ -1,4 +1,3 @@
--- Empty without: closed_months
 with moves as (
     select *, {'month': month, 'team': team, 'category': category, 'currency': currency,
         'is_priced': is_priced} as line

@@ -1,5 +1,4 @@
 -- Grain: one row per month, team and currency that has a budget. Team NULL is all teams together.
--- Empty without: given_budgets
 with spellings as (
     select lower(team) as team_key, min(team) as known_team from finance_budget_spend group by all
 ),

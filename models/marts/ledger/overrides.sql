@@ -1,4 +1,3 @@
--- Empty without: override_rules
 with covered as (
     select
         override_number, month, currency, sum(gpu_us) / hour_us() as gpu_hours, sum(cost) as cost,

@@ -1,4 +1,3 @@
--- Empty without: core_attempts
 with booked as (
     select
         attempt_id,

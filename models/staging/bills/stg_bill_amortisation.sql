@@ -1,6 +1,5 @@
 -- Grain: one row per line that is added to the bill to move a fee onto the hours that it bought.
 -- Each describes the same thing as the line `line_key`, and has no billed cost and no quantity.
--- Empty without: stg_bill_prepaid_lines
 select
     line.* exclude (
         line_id, machine_type, measures, hours_per_unit, start_ms, end_ms, is_block_fee

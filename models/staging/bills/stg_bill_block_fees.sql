@@ -1,6 +1,5 @@
 -- Grain: one row per line that pays for a Capacity Block, discounts it or refunds it.
 -- The block's size and dates are NULL unless the inventory or a file of blocks states them.
--- Empty without: stg_bill_prepaid_lines
 with fees as (select * from stg_bill_prepaid_lines where is_block_fee),
 stated as (
     select block.* from capacity_blocks as block join sources using (source_id)

@@ -1,6 +1,5 @@
 -- Grain: one row per Capacity Block and bill line that lists its hours: used, unused or reserved.
 -- A line that names no block goes to those whose dates hold it, else to the last one bought.
--- Empty without: stg_bill_block_fees
 with blocks as (
     select
         block_id,

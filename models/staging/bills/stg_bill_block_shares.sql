@@ -1,7 +1,6 @@
 -- Grain: one row per amount that moves a Capacity Block's fee: off the fee's lines, onto each line
 -- of its hours, and onto each day's unused hours.
 -- The share of hours that no bill has reached yet is prepaid, and gets its rows when one does.
--- Empty without: stg_bill_blocks
 with blocks as (select * from stg_bill_blocks where start_ms is not null or fee_units = 0),
 hours as (select * from stg_bill_block_hours where not is_listing),
 listed_days as (

@@ -1,7 +1,6 @@
 -- Grain: one row per Capacity Block, with its net fee, its dates and how many machines it holds.
 -- These are as stated, else as on the fee's line, else the least that the listed hours need.
 -- The dates are NULL where nothing shows them.
--- Empty without: stg_bill_block_fees
 with fees as (
     select
         block_id,

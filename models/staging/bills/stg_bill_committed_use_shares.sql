@@ -4,7 +4,6 @@
 -- The export does not say which commitment a credit came from, so those for one resource and
 -- region are pooled. A spend commitment's size is not stated: it is unused only where it paid for
 -- less than its own fee.
--- Empty without: stg_bill_prepaid_lines
 with lines as (
     select
         *,

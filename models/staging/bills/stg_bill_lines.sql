@@ -5,7 +5,6 @@
 --   unused      the unused part of a commitment
 --   overhead    storage and transfer of a GPU machine
 --   non_gpu     the rest
--- Empty without: stg_bill_meters
 with amortised as (
     select line_key, min(columns('^commitment_(id|kind)$')) from stg_bill_amortisation group by all
 ),

@@ -1,7 +1,6 @@
 -- Grain: one row per distinct description of what a bill line charges for.
 -- `measures` is machine_time, gpu_time (GPUs billed apart from their machine), machine_part (that
 -- machine's cores and memory), reservation, or other.
--- Empty without: bill_lines
 with meters as (
     select distinct
         {

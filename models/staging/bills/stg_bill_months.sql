@@ -1,6 +1,5 @@
 -- Grain: one row per provider, paying account and invoice month.
 -- `watermark_ms` is the moment up to which the month's bill is known to list what was used.
--- Empty without: bill_lines
 with months as (
     select
         provider, billing_account, month,

@@ -1,6 +1,5 @@
 -- Grain: one row per bill line that may be, or be paid by, a fee that its provider does not spread.
 -- `line_key` finds the line again in `bill_lines`, where equal lines share it.
--- Empty without: bill_lines
 with lines as (
     select
         line.*,

@@ -1,5 +1,4 @@
 -- Grain: one row per host that its agent or its cluster describes, with their latest word.
--- Empty without: host_records
 select
     names.host,
     -- The agent counts physical GPUs, where a cluster may count slices of them.

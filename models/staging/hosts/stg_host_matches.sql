@@ -1,7 +1,6 @@
 -- Grain: one row per host, resource, priority and span in which the host may be that resource.
 -- A tie that was only seen reaches out until the host was seen on another machine. Two ties then
 -- share the gap between their sightings, and the bill tells which machine was up.
--- Empty without: stg_host_records
 with records as (
     select record.* exclude (name_key), host
     from stg_host_records as record

@@ -1,5 +1,4 @@
 -- Grain: one row per polled machine and launch, from then until it stopped or was last seen up.
--- Empty without: instance_records
 with launches as (
     select
         provider, lower(resource_id) as resource_key, epoch_ms(launched_at) as start_ms,

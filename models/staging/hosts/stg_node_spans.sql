@@ -1,5 +1,4 @@
 -- Grain: one row per host and unbroken span in which Kubernetes listed it as a node with GPUs.
--- Empty without: host_records
 with sightings as (
     select {'host': names.host, 'resource_id': resource_id} as key,
         epoch_ms(coalesce(valid_from, valid_to)) as start_ms,

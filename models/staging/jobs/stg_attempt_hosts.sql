@@ -1,5 +1,4 @@
 -- Grain: one row per attempt and host. Exports overlap, so one attempt may have many records.
--- Empty without: stg_attempt_records
 -- Groups and joins do what windows could, since a window over rows this wide is slow.
 with stated as (
     select record.* replace (names.host as host), ingest_number

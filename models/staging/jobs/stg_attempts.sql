@@ -1,5 +1,4 @@
 -- Grain: one row per attempt, with the outcome that its records and its log give.
--- Empty without: stg_attempt_hosts
 with gathered as (
     select
         attempt_id,

@@ -1,6 +1,5 @@
 -- Grain: one row per attempt of a pod. A termination ends an attempt, which lasts through the
 -- back-off until the next start. Restarts that no listing showed form one attempt.
--- Empty without: stg_pods
 with starts as (
     select
         pod_uid, container, started_at,

@@ -1,5 +1,4 @@
 -- Grain: one row per pod that held GPUs, as its sightings together show it.
--- Empty without: pod_sightings
 -- Each poll lists a running pod again, so its sightings are cut down before any is sorted.
 with histories as (
     select pod_uid, max(columns('^(cluster|seen_at)$')), min(scheduled_at) as scheduled_at,

@@ -1,5 +1,4 @@
 -- Grain: one row per host and job or pod that was seen on its GPUs and has no record of its own.
--- Empty without: stg_use_spans
 with records as (
     select origin, run_id, raw_id, sluid, "partition", short_name(host) as host_key,
         epoch_ms(started_at) as start_ms, coalesce(epoch_ms(ended_at), never_ms()) as end_ms

@@ -1,6 +1,5 @@
 -- Grain: one row per notebook, or group of one user's processes, and span in which it used GPUs
 -- outside every job, pod and recorded run.
--- Empty without: stg_use_spans
 with records as (
     select run_id, short_name(host) as host_key, epoch_ms(started_at) as start_ms,
         coalesce(epoch_ms(ended_at), never_ms()) as end_ms,

@@ -1,6 +1,5 @@
 -- Grain: one row per user of a GPU or slice and unbroken span of its use.
 -- A job or pod keeps its GPUs between two sightings, so its short gaps are closed.
--- Empty without: gpu_uses
 with uses as (
     select
         *,
