@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from support.model_runs import ModelRunner
 from support.scenario import Scenario
 
 os.environ.update(
@@ -58,3 +59,8 @@ def samples():
 @pytest.fixture
 def scenario(tmp_path):
     return Scenario(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def run_model():
+    return ModelRunner()

@@ -8,10 +8,7 @@ from datetime import UTC
 
 import pytest
 
-from support.few_views import only_views
 from support.scenario import DAY, Scenario, cur_line, iso, moment
-
-_views = only_views("commitments")
 
 HOUR = range(61)
 RERATED = [(60, 1), (-60, -1), (45, 1)]

@@ -13,10 +13,7 @@ import pytest
 
 from support import cluster
 from support.cloud_bills import json_lines
-from support.few_views import only_views
 from support.scenario import DAY, Scenario, cur_line, iso
-
-_views = only_views()
 
 SEEDS = [int(seed) for seed in os.environ.get("FLEET_SEEDS", "1").split()]
 HOURS = 6

@@ -13,14 +13,7 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.pipelines.demo.truth import score_ledger
 from gpuledger.pipelines.report import write_report
 from gpuledger.pipelines.storage.warehouse import open_warehouse
-from support.few_views import building_only
 from support.scenario import moment
-
-
-@pytest.fixture
-def ledger_only():
-    with building_only():
-        yield
 
 
 def test_the_reference_fleet(scenario, samples):
@@ -121,7 +114,6 @@ def test_sacct(scenario, samples, path, jobs, gpu_hours):
         ("smi-pointflow", None, 90, 1, 57.68, 1.4853),
     ],
 )
-@pytest.mark.usefixtures("ledger_only")
 def test_nvidia_smi_logs(scenario, samples, path, columns, rows, gpus, mean_util, span_gpu_hours):
     scenario.analyze(samples / "telemetry" / path, columns=columns)
     assert scenario.rows(
@@ -135,7 +127,6 @@ def test_nvidia_smi_logs(scenario, samples, path, columns, rows, gpus, mean_util
     )
 
 
-@pytest.mark.usefixtures("ledger_only")
 def test_nvidia_smi_captures_of_every_field(scenario, samples):
     scenario.analyze(samples / "telemetry/smi-captures")
     assert scenario.rows(

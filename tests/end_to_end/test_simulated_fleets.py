@@ -10,7 +10,6 @@ from gpuledger.pipelines.demo.exports import write_exports
 from gpuledger.pipelines.demo.story import tell_story
 from gpuledger.pipelines.demo.truth import score_ledger, true_costs
 from gpuledger.pipelines.storage.warehouse import open_warehouse
-from support.few_views import building_only
 from support.scenario import Scenario
 
 WASTE = ("idle", "over_provisioning", "oom_retry", "ablation_tax", "interrupted")
@@ -44,14 +43,13 @@ def test_the_score_notices_a_wrong_ledger(scenario):
     fleet = tell_story(6, days=2)
     write_exports(fleet, scenario.folder, 120)
     scenario.settings("[thresholds]\nidle_util_pct = 0")
-    with building_only(), open_warehouse(scenario.analyze().home) as warehouse:
+    with open_warehouse(scenario.analyze().home) as warehouse:
         assert score_ledger(warehouse, true_costs(fleet)).misbooked_share > 0.03
 
 
 def test_load_order_repeats_and_builds_in_between_change_nothing(scenario, tmp_path):
     write_exports(tell_story(7, days=3, first_moment=MONTH_END), scenario.folder, 120)
-    with building_only("monthly_by_instance"):
-        scenario.analyze()
+    scenario.analyze()
     files = sorted(path for path in scenario.folder.rglob("*") if path.is_file())
     Random(7).shuffle(files)
     piecemeal = Scenario(tmp_path / "piecemeal")

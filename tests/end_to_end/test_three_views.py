@@ -14,10 +14,7 @@ from gpuledger.pipelines.demo.story import tell_story
 from gpuledger.pipelines.demo.truth import score_ledger
 from gpuledger.pipelines.storage.warehouse import open_warehouse
 from support.cluster import save_answer
-from support.few_views import only_views
 from support.scenario import Scenario
-
-_views = only_views()
 
 FLEET = tell_story(11, days=2)
 START_MS = round(FLEET.first_moment.replace(tzinfo=UTC).timestamp() * 1000)

@@ -2,10 +2,7 @@
 
 from datetime import datetime
 
-from support.few_views import only_views
 from support.scenario import DAY, cur_line, iso, moment
-
-_views = only_views()
 
 
 def test_a_job_pays_for_its_gpus_and_the_rest_of_the_node_is_unallocated(case):

@@ -6,10 +6,7 @@ import pytest
 
 from gpuledger.models.errors import GpuledgerError
 from support.cloud_bills import AZURE_VMS, azure_line
-from support.few_views import only_views
 from support.scenario import Scenario
-
-_views = only_views("commitments")
 
 RESERVED = {"PricingModel": "Reservation", "ReservationId": "r1"}
 NO_MACHINE = {"ResourceId": "", "AdditionalInfo": "", "MeterName": "", **RESERVED}

@@ -8,10 +8,7 @@ import pytest
 
 from gpuledger.models.errors import GpuledgerError
 from support.cloud_bills import A100, gcp_line, gcp_time, json_lines, pairs
-from support.few_views import only_views
 from support.scenario import DAY, Scenario
-
-_views = only_views("commitments")
 
 CORES = "A2 Instance Core running in Americas"
 COVERED = "COMMITTED_USAGE_DISCOUNT"

@@ -8,10 +8,7 @@ import pytest
 from gpuledger.collectors.collector import Batch, Rows
 from gpuledger.models.stored.hosts import HOST_RECORDS, INSTANCE_RECORDS, PRICE_RECORDS
 from gpuledger.pipelines.ingest.load import store_batch
-from support.few_views import only_views
 from support.scenario import Scenario, cur_line, focus_line, iso, moment
-
-_views = only_views()
 
 
 def store(scenario, table, *rows):

@@ -4,10 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from support.few_views import only_views
 from support.scenario import DAY, cur_line, focus_line
-
-_views = only_views("monthly_by_team")
 
 ONE_GPU = {"usage_type": "BoxUsage:g5.xlarge"}
 RATE_CARD = "[[rate_card]]\nper_gpu_hour = 1.80\n"

@@ -2,10 +2,7 @@
 
 import pytest
 
-from support.few_views import only_views
 from support.scenario import Scenario, moment
-
-_views = only_views("daily_coverage")
 
 
 def attempt(run_id, host, start=0, end=60, origin="slurm", **cells):

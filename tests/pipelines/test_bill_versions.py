@@ -4,10 +4,7 @@ import json
 import pytest
 
 from gpuledger.models.errors import GpuledgerError
-from support.few_views import only_views
 from support.scenario import DAY, as_csv, cur_line, focus_line
-
-_views = only_views()
 
 
 def hours(count, cost="1", first=0, **cells):

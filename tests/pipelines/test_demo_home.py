@@ -9,7 +9,6 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.pipelines.demo import exports
 from gpuledger.pipelines.demo.story import tell_story
 from gpuledger.pipelines.report import write_report
-from support.few_views import building_only
 from support.scenario import Scenario
 
 
@@ -35,8 +34,7 @@ def test_real_files_replace_the_demo_and_are_then_kept(demo, mode):
     with pytest.raises(GpuledgerError, match="holds your own data"):
         exports.set_up_demo(demo.home, 1, demo.messages)
     demo.run("r", 0, 60)
-    with building_only():
-        assert demo.analyze(demo.folder / "runs.csv").totals("run_id") == {"r": 60}
+    assert demo.analyze(demo.folder / "runs.csv").totals("run_id") == {"r": 60}
 
 
 def test_a_report_says_simulated_for_as_long_as_its_figures_are(demo):

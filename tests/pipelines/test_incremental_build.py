@@ -7,7 +7,6 @@ import pytest
 
 from gpuledger.models.views import MARTS
 from gpuledger.pipelines.transform import build, day_batches
-from support.few_views import building_only
 from support.random_fleet import DAYS, HOSTS, random_fleet
 from support.scenario import DAY, Scenario, moment
 
@@ -88,8 +87,7 @@ def test_no_verdict_depends_on_where_midnight_falls(tmp_path):
     for shift in (0, 11 * 60):
         scenario = Scenario(tmp_path / str(shift))
         scenario.store("samples", **random_fleet(SEED + 1, shift))
-        with building_only():
-            scenario.build()
+        scenario.build()
         totals.append(scenario.minutes("host, run_id, category, reason"))
     assert len(totals[0]) > 100
     assert totals[0] == pytest.approx(totals[1], abs=1e-4)

@@ -14,10 +14,7 @@ from gpuledger.models.engine import runner
 from gpuledger.models.errors import CheckFailedError, GpuledgerError
 from gpuledger.models.views import MARTS, VIEWS
 from gpuledger.pipelines.storage.home import Home
-from support.few_views import only_views
 from support.scenario import DAY, Messages
-
-_views = only_views()
 
 
 @pytest.fixture

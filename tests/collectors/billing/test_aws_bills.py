@@ -15,11 +15,8 @@ from gpuledger.models.errors import GpuledgerError, TransientError
 from gpuledger.pipelines.storage.store import Store
 from support.aws import aws_error
 from support.cloud import stored_rows
-from support.few_views import only_views
 from support.loopback import Reply
 from support.scenario import as_csv, cur_line, focus_line
-
-_views = only_views()
 
 MARCH = "cur/data/BILLING_PERIOD=2026-03"
 MANIFEST = "cur/metadata/BILLING_PERIOD=2026-03/cur-Manifest.json"

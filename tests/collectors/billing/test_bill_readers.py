@@ -8,11 +8,8 @@ from gpuledger.models.database import connect
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.stored.bills import BILL_LINES
 from support.cloud_bills import azure_line, gcp_line, json_lines
-from support.few_views import only_views
 from support.scenario import Scenario, as_csv, cur_line, focus_line, iso
 from support.stored_rows import stored
-
-_views = only_views()
 
 COSTS = (
     "select charge_type, billed_cost::double, effective_cost::double from billing_lines "

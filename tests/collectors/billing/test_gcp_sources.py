@@ -8,11 +8,8 @@ from gpuledger.models.errors import GpuledgerError, TransientError
 from gpuledger.models.settings import load_settings
 from support.bigquery import BigQuery, google_error
 from support.cloud import stored_rows
-from support.few_views import only_views
 from support.loopback import Loopback, Reply, page_of, throttled
 from support.scenario import moment
-
-_views = only_views()
 
 TABLE = "pay.billing.gcp_billing_export_resource_v1_0A"
 

@@ -11,11 +11,8 @@ import pytest
 from gpuledger.models.errors import GpuledgerError
 from support.aws import action_of, aws_error, xml
 from support.cloud import stored_rows
-from support.few_views import only_views
 from support.loopback import Reply, page_of
 from support.scenario import iso, moment
-
-_views = only_views()
 
 ROLE = "arn:aws:iam::222222222222:role/reader"
 

@@ -21,10 +21,7 @@ from gpuledger.models.stored.hosts import HOST_RECORDS
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS
 from gpuledger.models.stored.samples import GPU_USES
 from gpuledger.pipelines.ingest.collect import collect_all
-from support.few_views import only_views
 from support.stub_nvml import gpu, host  # noqa: F401
-
-_views = only_views()
 
 # ruff: noqa: F811
 

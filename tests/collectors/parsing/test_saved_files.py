@@ -18,12 +18,9 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.stored.bills import BILL_LINES
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS
 from gpuledger.models.stored.samples import SAMPLES
-from support.few_views import only_views
 from support.scenario import Scenario, as_csv, cur_line
 from support.stored_rows import stored
 from support.workbook import as_workbook
-
-_views = only_views()
 
 ROW = {
     "provider": "lambda",

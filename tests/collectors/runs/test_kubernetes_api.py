@@ -11,11 +11,8 @@ from gpuledger.models.stored.kubernetes import POD_SIGHTINGS
 from gpuledger.models.stored.runs import SCHEDULER_WINDOWS
 from support import live_replies
 from support.cluster import BACKING_OFF, attempts, node, pod, stored, terminated
-from support.few_views import only_views
 from support.loopback import Loopback, Reply, page_of, throttled
 from support.scenario import moment
-
-_views = only_views()
 
 PODS, NODES, LOGS = "/api/v1/pods", "/api/v1/nodes", "/api/v1/namespaces/*/log"
 OOM_LOG = "step 1 private-text\ntorch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB"

@@ -17,10 +17,7 @@ from support.cluster import (
     save_listing,
     terminated,
 )
-from support.few_views import only_views
 from support.scenario import Scenario, iso
-
-_views = only_views()
 
 GPU = "nvidia.com/gpu"
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"

@@ -8,12 +8,9 @@ from gpuledger.models.errors import GpuledgerError, TransientError
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS
 from gpuledger.models.stored.samples import SAMPLES
 from support import live_replies
-from support.few_views import only_views
 from support.loopback import Loopback, Reply
 from support.scenario import DAY, moment
 from support.stored_rows import stored
-
-_views = only_views()
 
 
 def epoch_ms(minute):

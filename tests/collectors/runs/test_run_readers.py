@@ -5,9 +5,6 @@ import pytest
 from gpuledger.collectors.node.failure_signatures import find_signature
 from gpuledger.collectors.runs.slurm_values import expand_nodes, parse_duration_seconds, parse_gpus
 from gpuledger.models.errors import GpuledgerError
-from support.few_views import only_views
-
-_views = only_views()
 
 FIELDS = "JobID|JobIDRaw|User|State|Start|End|Elapsed|AllocTRES|NodeList|JobName"
 ROW = "{}|{}|ana|{}|2026-03-02T00:00:00|2026-03-02T02:00:00|02:00:00|gres/gpu=2|n1|train\n"

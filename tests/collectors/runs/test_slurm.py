@@ -9,12 +9,9 @@ import pytest
 from gpuledger.models.errors import GpuledgerError, TransientError
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS, SCHEDULER_WINDOWS
 from support import live_replies
-from support.few_views import only_views
 from support.manual import ROOT
 from support.scenario import DAY, Scenario, moment
 from support.stored_rows import stored
-
-_views = only_views()
 
 SACCT = [sys.executable, "-IS", str(ROOT / "tests" / "support" / "stand_in_sacct.py")]
 

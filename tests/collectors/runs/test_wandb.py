@@ -15,12 +15,9 @@ from gpuledger.models.errors import GpuledgerError, TransientError
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS, LOG_SIGNATURES
 from gpuledger.models.stored.samples import SAMPLES
 from support import live_replies
-from support.few_views import only_views
 from support.loopback import Loopback, Reply, page_of, throttled
 from support.scenario import DAY, iso, moment
 from support.stored_rows import stored
-
-_views = only_views()
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB\n"
 SECRET = "hunter2-secret"

@@ -9,10 +9,7 @@ from gpuledger.collectors.telemetry.prometheus_answers import parse_answers
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.stored.samples import SAMPLES
 from support.cluster import answer, attempts, epoch, save_answer, series, stored
-from support.few_views import only_views
 from support.scenario import Scenario, moment
-
-_views = only_views()
 
 SCRAPE = 'DCGM_FI_DEV_GPU_UTIL{gpu="0",Hostname="node",namespace="ml",pod="train"} 90'
 

@@ -8,9 +8,6 @@ from gpuledger.collectors.parsing.files import InputFile
 from gpuledger.collectors.parsing.reader import ReadOptions
 from gpuledger.collectors.telemetry.nvidia_smi import host_of
 from gpuledger.models.errors import GpuledgerError
-from support.few_views import only_views
-
-_views = only_views()
 
 HEADER = (
     "timestamp, index, name, utilization.gpu [%], memory.used [MiB], "
