@@ -70,7 +70,7 @@ class ModelRunner:
                 load_parameters(connection, Settings())  # a rollback leaves variables as they are
 
     def _create_empty(self, models):
-        """Models that read only the catalogue or the settings get their default rows."""
+        """Each model gives its own column types. Those made from the catalogue keep their rows."""
         for model in models:
             if model.name not in self._created:
                 runner.create(self._connection, model)
