@@ -1,17 +1,17 @@
 -- Identifying GPUs and hosts, and matching rules against names.
 
--- One integer for a GPU, since joins and sorts on it are the bulk of a build.
+-- Packs a host and a GPU index into one integer, because most of a build is joins and sorts on it.
 create macro gpu_id_of(host_id, gpu_index) as host_id::bigint * 1048576 + gpu_index;
 
--- A MIG slice is sliced as if it were one more GPU of its host, with this index.
+-- Slicing treats each MIG slice as an extra GPU on its host, with this index.
 create macro mig_series_index(gpu_index, mig_slice) as
     gpu_index::integer + 1024 * (1 + try_cast(mig_slice as utinyint)::integer);
 create macro is_mig_series(gpu_index) as gpu_index >= 1024;
 
--- A scheduler's record is an allocation, which bears the cost of the runs inside it.
+-- A Slurm job or a pod is an allocation: it bears the cost of the runs inside it.
 create macro is_scheduler(origin) as origin in ('slurm', 'kubernetes');
 
--- No patterns means no condition.
+-- Whether the value matches any of the globs, ignoring case. An empty list matches everything.
 create macro fits(value, patterns) as
     len(patterns) = 0
     or coalesce(list_bool_or([lower(value) glob lower(pattern) for pattern in patterns]), false);

@@ -4,15 +4,16 @@
 create macro to_units(amount) as (amount * 1000000000000)::hugeint;
 create macro from_units(units) as (units::decimal(38, 0) * 0.000000000001)::decimal(38, 12);
 
--- A row's part of `total`. Rounding the running total, not each part, leaves no remainder.
-create macro part_of(total, weight, running_weight, total_weight) as
+-- A row's weighted share of `total`. Rounding the running total, rather than each share, makes the
+-- shares add up exactly.
+create macro prorate(total, weight, running_weight, total_weight) as
     total::hugeint * running_weight // total_weight
     - total::hugeint * (running_weight - weight) // total_weight;
 
--- Shares of a GPU are added as whole parts, since a sum of floats depends on its order.
--- Sevenths, quarters and percents all divide this evenly.
-create macro parts_per_gpu() as 840000;
-create macro to_parts(share) as round(share * parts_per_gpu())::bigint;
+-- Fractions of a GPU are summed as integers, because a sum of floats depends on its order.
+-- Sevenths, quarters and percents all divide this number evenly.
+create macro units_per_gpu() as 840000;
+create macro to_share_units(share) as round(share * units_per_gpu())::bigint;
 
 create macro is_waste(category) as category in (
     'oom_retry', 'over_provisioning', 'idle', 'ablation_tax', 'interrupted', 'unused_commitment'
@@ -33,6 +34,7 @@ create macro monthly_totals(category, is_waste, cost_basis, gpu_us, cost) as {
 -- Stands in for the id of a savings plan that the bill does not name.
 create macro all_plans_of(provider, kind) as if(kind = 'savings_plan', 'plans of ' || provider, null);
 
--- A decimal times a float would be a float. An absurd factor must not stop a build.
+-- Multiplies money and keeps it a decimal (a decimal times a float would be a float). Overflow
+-- gives NULL, so that an absurd factor cannot stop a build.
 create macro times(amount, factor) as
     try((amount::decimal(28, 12) * factor::decimal(10, 6))::decimal(38, 12));

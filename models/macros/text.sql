@@ -1,4 +1,4 @@
--- Numbers as words, for the advice.
+-- Formatting of numbers for the text of the advice.
 
 create macro counted(number, noun) as
     format('{:,} {}', number::bigint, noun) || if(number = 1, '', 's');

@@ -6,7 +6,7 @@ create macro day_ms() as 86400000;
 create macro never_ms() as 1000000000000000;
 create macro hour_us() as 3600000000;
 
--- Two machines' clocks may disagree by this much without it meaning anything.
+-- Two machines' clocks may differ by this much, so smaller gaps and overlaps are ignored.
 create macro clock_skew_ms() as 60000;
 
 -- The numbers of the UTC days that a span touches. An empty span touches its own day.
@@ -21,11 +21,13 @@ create macro overlap_ms(a_start, a_end, b_start, b_end) as
 create macro ms_in_day(start_ms, end_ms, day_number) as
     overlap_ms(start_ms, end_ms, day_number * day_ms(), (day_number + 1) * day_ms());
 
--- A sample never counts across the edge of a run on its own GPU.
+-- True if the sample was taken before the GPU last changed hands. It then describes the previous
+-- workload, and must not count for this one.
 create macro crosses_handover(read_at_ms, handover_ms) as coalesce(read_at_ms < handover_ms, false);
 
--- A length up to where it no longer changes a verdict, so that the days of a long one settle.
-create macro long_enough(length_ms) as least(length_ms, greatest(
+-- Caps a length at the largest threshold, so that a running job does not invalidate the cached
+-- results of its earlier days.
+create macro capped_length(length_ms) as least(length_ms, greatest(
     2 * getvariable('idle_ms'), getvariable('hung_ms'), getvariable('stalled_ms'),
     getvariable('dormant_service_ms')
 ))::bigint;

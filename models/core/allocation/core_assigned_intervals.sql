@@ -1,23 +1,27 @@
--- Grain: one row per piece and holder, with the readings that speak for that holder.
--- Holders of one GPU split it by their shares.
+-- Grain: one row per interval and workload, with the readings that apply to that workload.
+-- Workloads that share a GPU split it by their shares.
 -- Runs: by day
-with held as (
+with assigned as (
     select
-        piece.* exclude (held_share, is_covered, is_billed, is_known_gpu), workload_id, is_inferred,
+        gpu_interval.* exclude (held_share, is_covered, is_billed, is_known_gpu), workload_id,
+        is_inferred,
         is_service, has_mig_readings, share / greatest(1, held_share) as share
-    from core_intervals as piece
-    join core_daily_assignments as hold on hold.gpu_id = piece.gpu_id and hold.day = piece.day
-        and hold.start_ms <= piece.start_ms and piece.start_ms < hold.end_ms
+    from core_intervals as gpu_interval
+    join core_daily_assignments as assignment on assignment.gpu_id = gpu_interval.gpu_id
+        and assignment.day = gpu_interval.day
+        and assignment.start_ms <= gpu_interval.start_ms and gpu_interval.start_ms < assignment.end_ms
 ),
 with_own as (
     select
-        held.*, own,
-        coalesce(own.end_ms > held.start_ms and (own.is_mig or held.signal is null), false) as is_own
-    from (from held semi join core_assignment_readings using (workload_id)) as held
-    asof left join core_assignment_readings as own on own.workload_id = held.workload_id
-        and own.gpu_id = held.gpu_id and own.start_ms <= held.start_ms
+        assigned.*, own,
+        coalesce(own.end_ms > assigned.start_ms
+            and (own.is_mig or assigned.signal is null), false) as is_own
+    from (from assigned semi join core_assignment_readings using (workload_id)) as assigned
+    asof left join core_assignment_readings as own on own.workload_id = assigned.workload_id
+        and own.gpu_id = assigned.gpu_id and own.start_ms <= assigned.start_ms
 )
-select *, false as adds_coverage, false as is_mig from held anti join core_assignment_readings using (workload_id)
+select *, false as adds_coverage, false as is_mig from assigned
+    anti join core_assignment_readings using (workload_id)
 union all by name
 select
     * exclude (own, is_own) replace (

@@ -1,5 +1,5 @@
--- Grain: one row per holder and GPU. A holder is an attempt or, on a host with no run records, a
--- stretch of work. Stretches have negative ids, and are not listed in `runs`.
+-- Grain: one row per workload and GPU. A workload is an attempt or, on a host with no run records,
+-- a stretch of work. Stretches have negative ids, and are not listed in `runs`.
 with work as (
     select host_id as key, start_ms, end_ms from core_work_spans
     union all
@@ -12,7 +12,7 @@ stretches as (
         end_ms
     from join_spans(work, getvariable('work_gap_ms') - 1)
 ),
-holds as (
+assignments as (
     select attempt_id as workload_id, host_id, gpu_index, start_ms, end_ms,
         gpu_share * count(*) as share, are_gpus_inferred as is_inferred
     from (select *, unnest(gpu_indices) as gpu_index from core_gpu_requests)
@@ -24,4 +24,4 @@ holds as (
     select workload_id, host_id, unnest(sampled_gpus), start_ms, end_ms, 1, false
     from stretches join core_hosts using (host_id)
 )
-select *, gpu_id_of(host_id, gpu_index) as gpu_id from holds
+select *, gpu_id_of(host_id, gpu_index) as gpu_id from assignments

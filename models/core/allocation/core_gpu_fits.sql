@@ -1,6 +1,7 @@
--- Grain: one row per claim that gives only a count and sampled GPU of its host.
--- `activity` is how much the GPU did during the claim. `contrast` is how far it rose at the
--- claim's start and fell at its end, which tells a job's own GPU from a neighbour's.
+-- Grain: one row per unassigned GPU request (one that gives only a count) and sampled GPU of its
+-- host.
+-- `activity` is how busy the GPU was during the request. `contrast` is how far its activity rose at
+-- the request's start and fell at its end, which tells a job's own GPU from a neighbour's.
 with levels as (
     select
         request_id, gpu_index,

@@ -23,21 +23,21 @@ launches as (
 ),
 pooled as (
     select
-        claim.*,
+        request.*,
         ceil(coalesce(before.gpu_count, later.gpu_count, owned_gpus))::integer as host_gpus,
         coalesce(range(host_gpus)::integer[], sampled_gpus) as gpu_pool,
         host.host is null as has_no_host,
         launch_ms,
-        lag(claim.end_ms) over (partition by claim.host_id order by request_id) as previous_end_ms
-    from core_attempt_hosts as claim
+        lag(request.end_ms) over (partition by request.host_id order by request_id) as previous_end_ms
+    from core_attempt_hosts as request
     join core_hosts as host using (host_id)
     left join core_owned_hosts using (host_id)
     asof left join billed as before
-        on before.host_id = claim.host_id
-            and before.start_ms <= (claim.start_ms + claim.end_ms) // 2
-    asof left join billed as later on later.host_id = claim.host_id
-        and later.end_ms > claim.start_ms
-    asof left join launches on launches.host_id = claim.host_id and launch_ms <= claim.start_ms
+        on before.host_id = request.host_id
+            and before.start_ms <= (request.start_ms + request.end_ms) // 2
+    asof left join billed as later on later.host_id = request.host_id
+        and later.end_ms > request.start_ms
+    asof left join launches on launches.host_id = request.host_id and launch_ms <= request.start_ms
 )
 select
     request_id, attempt_id, host_id, end_ms, gpu_count, gpu_share, gpu_pool, used_gpus,
@@ -53,6 +53,7 @@ select
         when has_no_host or has_one_tenant then range(gpu_count)::integer[]
         when gpu_share = 1 and (gpu_count = len(gpu_pool) or gpu_count > host_gpus) then gpu_pool
     end as gpu_indices,
-    -- A scheduler never overbooks, so more jobs than sampled GPUs means that some are not logged.
+    -- A scheduler never overbooks, so if jobs need more GPUs than were sampled, some GPUs are not
+    -- logged.
     host_gpus is null and (is_scheduler(origin) or gpu_count > len(gpu_pool)) as pool_may_grow
 from pooled

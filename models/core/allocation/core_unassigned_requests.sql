@@ -1,5 +1,5 @@
--- Grain: one row per claim that gives only a count, and sampled day that it touches.
-with claims as (
+-- Grain: one row per GPU request that gives only a count, and sampled day that it touches.
+with requests as (
     select
         request_id, host_id, start_ms, end_ms,
         start_ms - 5 * minute_ms() as earliest_ms,
@@ -9,5 +9,5 @@ with claims as (
     from core_gpu_requests
     where gpu_indices is null
 )
-from (select *, unnest(days_of(earliest_ms, latest_ms)) as day from claims)
+from (select *, unnest(days_of(earliest_ms, latest_ms)) as day from requests)
 semi join core_sampled_hosts using (host_id, day)

@@ -1,5 +1,6 @@
 -- Grain: one row per adjustment and billed period that it changes the price of.
--- period_id is NULL where the bill has no such period. Promise: the parts add up exactly.
+-- period_id is NULL where the bill has no such period.
+-- Promise: the rows of an adjustment add up to it exactly.
 with adjustments as (
     select row_number() over (order by adjustment) as adjustment_id, adjustment.*
     from (
@@ -14,8 +15,8 @@ with adjustments as (
         having cost_units <> 0
     ) as adjustment
 ),
--- Without a resource id, a discount belongs to the account's machines of its type, and of
--- those to the ones with its tags, if there are any.
+-- A discount with no resource id goes to the account's machines of its type. If some of those have
+-- the same tags, it goes to them alone.
 wanted as (
     select *, coalesce(resource_key, concat(account, ' ') || instance_type) as target,
         unnest(days_of(start_ms, end_ms)) as day
@@ -46,7 +47,7 @@ matches as (
 )
 select
     adjustments.* exclude (cost_units), period_id,
-    if(period_id is null, cost_units, part_of(
+    if(period_id is null, cost_units, prorate(
         cost_units, weight,
         sum(weight) over (partition by adjustment_id order by period_id),
         sum(weight) over (partition by adjustment_id)

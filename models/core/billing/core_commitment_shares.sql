@@ -1,10 +1,10 @@
 -- Grain: one row per commitment and month: how much of its use went to GPUs, in units of 1e-12.
--- A month in which it went wholly unused is judged by its other months.
--- A bill may not name its savings plans, so each provider's also have a row together.
+-- A month in which it was not used at all takes the share over all its months.
+-- A bill may not name its savings plans, so there is also a row for all of a provider's plans.
 with months as (
     select
         unnest([commitment_id, all_plans_of(provider, commitment_kind)]) as commitment_key, month,
-        -- An empty capacity reservation uses up the plan that covers it.
+        -- A savings plan that covers an empty capacity reservation counts as used.
         effective_cost > 0 and (charge_type = 'SavingsPlanCoveredUsage' or not is_unused and (
             line_kind = 'usage' or line_kind = 'amortisation' and measures <> 'reservation'
         )) as is_use,

@@ -1,4 +1,4 @@
--- Grain: one row per day and charge that bought no GPU-seconds that the ledger can point to.
+-- Grain: one row per day and charge that cannot be attributed to any GPU-seconds.
 -- Promise: with core_billed_usage, it accounts for every bill line exactly.
 with lines as (
     select
@@ -14,13 +14,13 @@ with lines as (
     where role in ('unused', 'overhead', 'non_gpu')
         or role = 'adjustment' and measures = 'reservation'
     group by all
-    -- A month that only prepaid keeps a row, so that it can be reported and closed.
+    -- Keep a zero row for a month with only prepayments, so that it can be reported and closed.
     having role <> 'adjustment' or cost_units <> 0 or (month, provider, currency) in (
         select (month, provider, currency) from stg_bill_lines group by month, provider, currency
         having bool_and(role = 'adjustment' and measures = 'reservation')
     )
 ),
-with_gpu_part as (
+with_gpu_share as (
     select lines.*, case
         when role <> 'unused' then 0
         when names_a_gpu then cost_units
@@ -32,13 +32,13 @@ with_gpu_part as (
 charges as (
     select month, provider, account, resource_id, tag_set_id, currency, start_ms, end_ms,
         'unused_commitment' as category, unused_gpu_units as cost_units
-    from with_gpu_part where unused_gpu_units <> 0
+    from with_gpu_share where unused_gpu_units <> 0
     union all
     select month, provider, account, resource_id, tag_set_id, currency, start_ms, end_ms,
         case when role = 'overhead' then 'overhead'
             when role = 'adjustment' and cost_units <> 0 then 'unobserved' else 'non_gpu' end,
         cost_units - unused_gpu_units
-    from with_gpu_part where unused_gpu_units = 0 or cost_units <> unused_gpu_units
+    from with_gpu_share where unused_gpu_units = 0 or cost_units <> unused_gpu_units
     union all
     select month, provider, account, resource_id, tag_set_id, currency, start_ms,
         greatest(end_ms, start_ms + 1), 'unobserved', cost_units
@@ -47,7 +47,7 @@ charges as (
 select
     month, day, provider, account, resource_id, tag_set_id, currency, category,
     if(category = 'unobserved', 'no_telemetry', category) as reason,
-    part_of(
+    prorate(
         cost_units, ms_in_day(start_ms, end_ms, day),
         least(end_ms, (day + 1) * day_ms()) - start_ms,
         end_ms - start_ms

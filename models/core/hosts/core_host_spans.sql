@@ -10,8 +10,8 @@ signs_of_life as (
     union all select host_id, start_ms, end_ms from core_gpu_requests
 ),
 up as (from join_spans(signs_of_life, 0)),
--- A node that ran nothing is not in that day's export, so the export speaks for its whole cluster.
--- Where clusters have no name, nodes that are named alike are taken as one cluster.
+-- A node that ran nothing is missing from that day's export, so an export covers its whole cluster.
+-- Where clusters have no name, nodes whose names differ only in digits are one cluster.
 export_families as (
     select distinct source_id, regexp_replace(lower(host), '\d+', '', 'g') as family
     from stg_attempt_records
@@ -33,8 +33,8 @@ export_windows as (
     where is_scheduled
 ),
 covered as (from join_spans(export_windows, 0) where end_ms > start_ms),
--- Owned GPUs cost money between signs of life too. And where a logger is the only source, a gap
--- of up to a day is more likely its outage than the machine's absence.
+-- Owned GPUs cost money between runs and samples too. And on a host with only samples, a gap of up
+-- to a day more likely means that the logger was down than that the machine was gone.
 logger_spans as (
     select key, start_ms, end_ms from up
     join core_hosts on host_id = key left join core_owned_hosts using (host_id)
@@ -51,7 +51,7 @@ polled as (
         ceil(gpu_count)::integer as gpu_count
     from core_polled_spans join core_hosts using (host)
 ),
--- Up to where the bills reach, they know better than a cluster when a rented node was there.
+-- For rented nodes, trust the bills as far as they go, and the cluster's listing only after that.
 node_spans as (
     select host_id as key, end_ms, greatest(start_ms, if(
         is_rented, coalesce((select max(end_ms) from core_billed_periods), never_ms()), 0
@@ -89,7 +89,8 @@ flagged as (
         spans.*,
         if(billed.end_ms > spans.start_ms, billed.period_id, null) as period_id,
         coalesce(billed.period_id, later.period_id) as nearest_period_id,
-        -- A machine that was up at the last poll is still the host, until the bill shows another.
+        -- A machine that was up at the last poll stays the host until the bill shows another
+        -- machine.
         if(
             not coalesce(billed.end_ms > spans.start_ms, false) and (
                 polled.end_ms > spans.start_ms
@@ -119,7 +120,7 @@ select
     host_id, start_ms, end_ms, start_ms // day_ms() as day, period_id, nearest_period_id, is_up,
     unbilled_polled_id as polled_id,
     coalesce(range(coalesce(billed_gpus, owned_gpus))::integer[], sampled_gpus) as known_gpus,
-    -- A host's GPU count is never guessed from jobs, so without one nothing is known to be free.
+    -- A host's GPU count is never guessed from jobs. With no count, no GPU is known to be free.
     is_covered and len(known_gpus) > 0 as is_covered,
     -- A billed machine of unknown size still needs one GPU to carry its cost.
     if(len(known_gpus) = 0 and flagged.period_id is not null, [0], known_gpus) as gpu_pool

@@ -1,7 +1,8 @@
 -- Grain: one row per host with runs, samples, a billed period, or GPUs that a cluster lists.
--- An attempt with no host gets a stand-in of its own, whose name is NULL.
-with held as (
-    select held.* from stg_attempt_hosts as held anti join core_nested_runs using (attempt_id)
+-- An attempt with no host gets a placeholder host of its own, whose name is NULL.
+with allocations as (
+    select allocations.* from stg_attempt_hosts as allocations
+        anti join core_nested_runs using (attempt_id)
     where gpu_count > 0
 ),
 from_runs as (
@@ -19,7 +20,7 @@ from_runs as (
             partition by host order by start_ms, attempt_id
             rows between unbounded preceding and 1 preceding
         ), 0) as earlier_end_ms
-        from held
+        from allocations
     )
     group by all
 ),
@@ -61,7 +62,13 @@ gathered as (
 select
     row_number() over (order by least(first_run_ms, first_sample_ms, first_billed_ms), host,
         only_attempt_id) as host_id,
-    host, only_attempt_id, cluster, gpu_spelling, billed_gpu_model, has_runs, is_rented,
+    host,
+    only_attempt_id,
+    cluster,
+    gpu_spelling,
+    billed_gpu_model,
+    has_runs,
+    is_rented,
     coalesce(known.gpu_model, gpu_spelling) as gpu_model,
     coalesce(sampled_gpus, []) as sampled_gpus,
     is_scheduled,

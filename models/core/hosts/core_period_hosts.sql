@@ -13,7 +13,7 @@ named_hosts as (
     from (select *, unnest([name, short_name(name)]) as name_key from billed_names)
     join spellings using (name_key)
 ),
--- A tie may give the whole id, the id that ends an ARN or a path, or a GCE machine's name.
+-- A match may give the whole id, the last segment of an ARN or a path, or a GCE machine's name.
 billed_keys as (
     select period_id, start_ms, end_ms, unnest(list_distinct([
         resource_key, split_part(resource_key, '/', -1), split_part(lower(resource_name), '/', -1)
@@ -23,17 +23,17 @@ billed_keys as (
 candidates as (
     select
         period_id, host, priority, ingest_number,
-        greatest(period.start_ms, ties.start_ms) as start_ms,
-        least(period.end_ms, ties.end_ms) as end_ms,
+        greatest(period.start_ms, host_match.start_ms) as start_ms,
+        least(period.end_ms, host_match.end_ms) as end_ms,
         greatest(0, first_seen_ms - period.end_ms, period.start_ms - last_seen_ms) as unseen_ms
-    from billed_keys as period join stg_host_matches as ties using (resource_key)
-    where ties.start_ms < period.end_ms and period.start_ms < ties.end_ms
+    from billed_keys as period join stg_host_matches as host_match using (resource_key)
+    where host_match.start_ms < period.end_ms and period.start_ms < host_match.end_ms
     union all
     select period_id, host, priority, 0, start_ms, end_ms, 0
     from periods join named_hosts
         on names is not distinct from (resource_id, name_tag, resource_name)
 ),
--- Short of the hosts file, a machine with several names takes the one that was in use at the time.
+-- The hosts file wins. Otherwise a machine with several names takes the one in use at the time.
 preferred as (
     select candidates.* from candidates left join stg_host_activity using (host)
     where end_ms > start_ms
@@ -45,7 +45,7 @@ preferred as (
             priority, unseen_ms, ingest_number desc, start_ms - end_ms, host
     ) = 1
 ),
--- A weaker tie gives way where a stronger one begins in the middle of its period.
+-- A weaker match ends early if a stronger one begins in the middle of its period.
 late_starts as (
     select host, priority, preferred.start_ms from preferred join periods using (period_id)
     where preferred.start_ms > periods.start_ms
@@ -81,8 +81,9 @@ sized as (
     from chosen join periods using (period_id) left join sampled using (host)
     window by_time as (partition by resource_key order by periods.start_ms, period_id)
 ),
--- Several machines may bear one name in a period: one after another, as when a spot machine is
--- replaced, or at once, as in a scaling group. Then nobody can say which of them the host is.
+-- Several machines may have the same name in one period. If they ran in turn, as when a spot
+-- machine is replaced, they split the period. If they ran at once, as in a scaling group, none is
+-- matched, since any of them could be the host.
 sharing as (
     select *, end_ms - start_ms - sum(machine_ms) over same_period as slack_ms,
         count(*) over same_period as machines,

@@ -1,6 +1,7 @@
 -- Grain: one row per polled machine and launch that its bill has not caught up with.
--- Promise: the spans of one host never overlap. host is NULL where none can be told.
--- From unbilled_ms on, no bill covers it. From start_ms to end_ms it counts even with no samples.
+-- Promise: the spans of one host never overlap. host is NULL where no host matches.
+-- No bill covers it after unbilled_ms. From start_ms to end_ms it is in the ledger even with no
+-- samples.
 with last_billed as (
     select split_part(resource_key, '/', -1) as resource_key, max(period.end_ms) as billed_ms,
         arg_max_null(host, (period.end_ms, period_id)) as billed_host,
@@ -8,7 +9,8 @@ with last_billed as (
     from core_billed_periods as period left join core_period_hosts using (period_id)
     group by all
 ),
--- A final month is complete, and a line with no resource id may be any machine's.
+-- Do not estimate time that may already be billed: a final month is complete, and a line with no
+-- resource id may be any machine's.
 settled as (
     select provider, account, max(if(
         is_final, epoch_ms(strptime(month, '%Y-%m') + interval 1 month), end_ms
@@ -22,7 +24,8 @@ bounded as (
         span.* exclude (start_ms), billed_host, billed_set_id, billed_ms is not null as was_billed,
         row_number() over (order by resource_key, start_ms) as polled_id,
         greatest(start_ms, billed_ms, own.settled_ms, unnamed.settled_ms) as unbilled_ms,
-        -- A machine launched long ago is no reason to open months that nobody loaded.
+        -- Start in the month of the first poll, so that an old machine does not add months that
+        -- nobody loaded.
         greatest(unbilled_ms, epoch_ms(date_trunc('month', make_timestamp_ms(first_seen_ms))))
             as start_ms
     from stg_instance_spans as span left join last_billed using (resource_key)
@@ -32,8 +35,8 @@ bounded as (
 spans as (select * from bounded where end_ms > start_ms),
 candidates as (
     select polled_id, host, priority, ingest_number, last_seen_ms
-    from spans join stg_host_matches as tie using (resource_key)
-    where tie.start_ms < spans.end_ms and spans.start_ms < tie.end_ms
+    from spans join stg_host_matches as host_match using (resource_key)
+    where host_match.start_ms < spans.end_ms and spans.start_ms < host_match.end_ms
     union all
     select polled_id, billed_host, 4, 0, 0 from spans where billed_host is not null
 ),
@@ -46,7 +49,8 @@ chosen as (
             ingest_number desc, last_seen_ms desc, host
     ) = 1
 ),
--- Of machines that bear one name at once, only one with a better tie than the rest keeps it.
+-- If several machines have the same name at once, only one that matches better than the rest keeps
+-- it.
 hosted as (
     select polled_id, host from chosen as own
     where not exists (

@@ -1,4 +1,4 @@
--- Grain: one row per attempt, with its experiment and kind, and what the runs inside it add.
+-- Grain: one row per attempt. Its experiment, kind and outcome take account of the runs inside it.
 with inside as (
     select
         allocation_id as attempt_id,
@@ -21,7 +21,8 @@ merged as (
         coalesce(own.sweep, inside.sweep) as sweep,
         coalesce(own.kind, inside.kind) as stated_kind,
         coalesce(own.checkpoint_ms, last_run.checkpoint_ms) as checkpoint_ms,
-        -- A script often exits 0, or a bare 1, after the run that it started has died.
+        -- A job script often exits with 0, or a plain 1, after its run has died. Use the run's
+        -- outcome.
         if(
             own.outcome in ('completed', 'failed', 'unknown')
                 and last_run.outcome in ('failed', 'gpu_oom', 'host_oom')
@@ -33,14 +34,15 @@ merged as (
     left join core_nested_runs using (attempt_id)
     where own.gpu_count > 0 or allocation_id is not null or own.origin = 'run'
 ),
--- A job is stopped at the two-minute warning, and a scheduler notices a lost node late.
+-- Attempts that ended around a spot interruption. A job may stop early, at the two-minute warning,
+-- or late, when the scheduler notices the lost node.
 reclaimed as (
     select distinct attempt_id, true as is_reclaimed
     from stg_attempt_hosts join core_spot_interruptions using (host)
     where start_ms < interrupted_ms
         and end_ms - interrupted_ms between -3 * minute_ms() and 10 * minute_ms()
 ),
--- Not from `merged`: a second reader would make DuckDB hold all its wide rows in memory.
+-- Reads stg_attempts, since reading `merged` twice would make DuckDB keep its wide rows in memory.
 inferred_kinds as (
     select attempt_id, arg_min(rule.kind, position) as inferred_kind
     from stg_attempts as own
@@ -50,7 +52,23 @@ inferred_kinds as (
     group by attempt_id
 )
 select
-    merged.* exclude (stated_kind, outcome),
+    attempt_id,
+    origin,
+    cluster,
+    run_id,
+    name,
+    "user",
+    team,
+    submitted_at,
+    start_ms,
+    end_ms,
+    gpu_count,
+    recorded_gpu_hours,
+    attempt_key,
+    allocation_id,
+    experiment,
+    sweep,
+    checkpoint_ms,
     coalesce(stated_kind, inferred_kind, if(attempt_id in (
         select attempt_id from stg_attempt_hosts join core_hosts using (host) where is_endpoint
     ), 'inference', 'training')) as kind,

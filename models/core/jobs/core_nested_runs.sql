@@ -1,5 +1,5 @@
--- Grain: one row per run that lies inside an allocation, which bears the cost. A scheduler's job is
--- one. So is a recorded command to the tracker run that it started.
+-- Grain: one row per run that lies inside an allocation, which bears the cost. An allocation is a
+-- scheduler's job, or a recorded command that started a tracker run.
 with ranked as (
     select
         attempt_id, run_id, raw_id, name, inside_id, "user", host, gpu_count, start_ms, end_ms,
@@ -23,7 +23,8 @@ candidates as (
         and run.middle_ms between allocation.start_ms and allocation.end_ms
         and run.start_ms >= allocation.start_ms - 5 * clock_skew_ms()
         and run.end_ms <= allocation.end_ms + 5 * clock_skew_ms()
-        -- With no scheduler, lying inside a neighbour's time is no sign of belonging to it.
+        -- With no scheduler, overlapping in time is not enough: it could be a neighbour. Require a
+        -- common GPU or, if the GPUs are unknown, nearly the same start and end.
         and (allocation.depth = 0 or coalesce(
             list_has_any(run.gpu_indices, allocation.gpu_indices),
             run.start_ms - allocation.start_ms + allocation.end_ms - run.end_ms
@@ -37,7 +38,7 @@ candidates as (
     where allocation.depth < run.depth
         and run.middle_ms between allocation.start_ms and allocation.end_ms
     union all
-    -- A tracker in a pod takes the pod's name for its host's.
+    -- A tracker in a pod reports the pod's name as its host name.
     select run, allocation.attempt_id, true
     from inner_runs as run
     join named as allocation on run.middle_ms // day_ms() = day and known_as = run.host

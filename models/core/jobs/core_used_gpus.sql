@@ -24,14 +24,15 @@ select
     attempt_id, host, gpu_index,
     if(count(distinct mig_slice) = 1, min(mig_slice), null) as mig_slice,
     count(distinct mig_slice) as mig_slices,
-    -- A stray context on a neighbour's GPU is small, or brief.
+    -- Rank by time and memory, since a stray CUDA context on a neighbour's GPU is small or brief.
     row_number() over (partition by attempt_id, host order by
         sum(overlap_ms(uses.start_ms, uses.end_ms, attempts.start_ms, attempts.end_ms)
             * coalesce(peak_mem_mib, 1)::bigint) desc,
         gpu_index
     ) as use_rank
 from attempts join uses using (host, known_as)
--- A label lingers for a reading after its holder has gone.
+-- Require an overlap of half the shorter span, since a label lingers for one sample after its job
+-- ends.
 where overlap_ms(uses.start_ms, uses.end_ms, attempts.start_ms, attempts.end_ms)
     > least(uses.end_ms - uses.start_ms, attempts.end_ms - attempts.start_ms) / 2 - 1
 group by attempt_id, host, gpu_index

@@ -13,8 +13,8 @@ with weighted as (
 select
     month, day, provider, account, resource_id, host, tag_set_id, attempt_id, category, reason,
     is_estimated, charge.currency, charge.purchase_option, instance_type, gpu_model,
-    sum(part_of(gpu_us, weight, running_weight, total_weight)) as gpu_us,
-    sum(part_of(cost_units, weight, running_weight, total_weight)) as cost_units
+    sum(prorate(gpu_us, weight, running_weight, total_weight)) as gpu_us,
+    sum(prorate(cost_units, weight, running_weight, total_weight)) as cost_units
 from weighted
 join core_period_charges as charge using (period_id)
 join core_billed_periods using (period_id)

@@ -1,5 +1,5 @@
 -- Grain: that of the `ledger` view. Adds the team, the overrides, and how the GPUs were bought.
--- Hours that the bill has not reached are taken to be bought like the machine's latest ones.
+-- Assume that hours not billed yet were bought the same way as the machine's latest billed hours.
 with latest_terms as (
     select provider, resource_id, 'estimate' as cost_basis,
         arg_max_null(columns('^(instance_type|gpu_model|purchase_option)$'),

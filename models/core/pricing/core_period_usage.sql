@@ -1,7 +1,7 @@
 -- Grain: one row per billed period, day, attempt and verdict, with its weight in the period's cost.
 -- Promise: every billed period has at least one row.
--- A period that bills less than its length goes first to runs, then to the rest of the time that
--- the machine was seen up. What is left over is unobserved.
+-- If a period bills less than its length, the billed time goes first to runs, then to the rest of
+-- the time that the machine was seen up. What is left over is unobserved.
 with tiered as (
     select
         period_id, day, attempt_id, is_estimated, billed_share,

@@ -1,6 +1,6 @@
 -- Grain: one row per day, machine, attempt and verdict that no bill line covers.
--- A rented machine is priced at its last effective rate, else its list price; another by the rate
--- card. With no price the cost is NULL, never 0.
+-- A rented machine is priced at its last effective rate, else its list price. Any other machine is
+-- priced by the rate card. With no price the cost is NULL, never 0.
 with spans as (
     select
         span.*,
@@ -98,7 +98,7 @@ usage as (
     select
         day, provider, account, resource_id, host, tag_set_id, owner, attempt_id, category, reason,
         is_estimated, currency, coalesce(cost_basis, 'none') as cost_basis, units,
-        -- A machine with a part of a GPU shows it as a whole one.
+        -- A machine with a fractional GPU reports it as a whole one, so scale its time down.
         if(gpu_share < 1, round(gpu_us * gpu_share)::bigint, gpu_us) as gpu_us
     from core_gpu_usage join spans using (span_id, day) join core_hosts using (host_id)
     left join prices using (span_id)

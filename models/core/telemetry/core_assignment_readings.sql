@@ -1,18 +1,19 @@
--- Grain: one row per hold and slice of readings that are its alone: those of its MIG slice, which
--- take the place of the GPU's, or those that a run brought along, which fill in for the GPU's.
--- Promise: the rows of one holder and GPU never overlap.
+-- Grain: one row per GPU assignment and slice of the workload's own readings. Readings of its MIG
+-- slice replace the GPU's. Readings that the run recorded itself only fill gaps in the GPU's.
+-- Promise: the rows of one workload and GPU never overlap.
 with matched as (
     select
-        lane.day, workload_id, gpu_id, is_mig,
-        greatest(lane.start_ms, reading.start_ms) as start_ms,
-        least(lane.end_ms, reading.end_ms) as end_ms,
+        series.day, workload_id, gpu_id, is_mig,
+        greatest(series.start_ms, reading.start_ms) as start_ms,
+        least(series.end_ms, reading.end_ms) as end_ms,
         nullif(signal, 'blank') as signal,
         busy_share, quiet_share, peak_5min_pct, peak_memory_mib
-    from (select *, unnest(days_of(start_ms, end_ms)) as day from core_workload_series) as lane
-    join core_readings as reading on reading.host = lane.host and reading.gpu_index = lane.gpu_index
-        and reading.day = lane.day
-        and reading.start_ms < lane.end_ms and lane.start_ms < reading.end_ms
-    where coalesce(read_at_ms >= lane.start_ms, true)
+    from (select *, unnest(days_of(start_ms, end_ms)) as day from core_workload_series) as series
+    join core_readings as reading on reading.host = series.host
+        and reading.gpu_index = series.gpu_index
+        and reading.day = series.day
+        and reading.start_ms < series.end_ms and series.start_ms < reading.end_ms
+    where coalesce(read_at_ms >= series.start_ms, true)
     qualify is_mig = max(is_mig) over (partition by workload_id, gpu_id)
 ),
 clipped as (

@@ -1,4 +1,5 @@
--- Grain: one row per day, host and unbroken span of its slices, with tails apart from the rest.
+-- Grain: one row per day, host and unbroken span of slices. Tails (the time after a series' last
+-- sample) form spans of their own.
 -- Runs: by day
 with edges as (
     select host, day, is_tail, at_ms, sum(step) as step
@@ -7,7 +8,7 @@ with edges as (
         from core_readings where not is_mig_series(gpu_index)
     )
     group by all
-    -- Nearly every slice ends where another begins.
+    -- Most slices end where another begins, and those edges cancel out.
     having sum(step) <> 0
 ),
 counted as (

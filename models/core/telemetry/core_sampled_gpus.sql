@@ -1,5 +1,5 @@
 -- Grain: one row per series to slice, day and spelling of its host's name. A series is a GPU, a MIG
--- slice, or a GPU of a run that brought its own readings.
+-- slice, or a GPU of a run that recorded its own readings.
 -- near_idle_w is the power under which full utilisation means a hang; NULL where it is unknown.
 with series as (
     select series.*, coalesce(series.gpu_model, billed_gpu_model, gpu_spelling) as spelling
@@ -15,8 +15,8 @@ scaled as (
         coalesce(
             known.idle_power_w
                 + (known.max_power_w - known.idle_power_w) * getvariable('hung_power_pct') / 100,
-            -- For a model that the catalogue lacks, the GPU's own readings give the scale. They
-            -- are rounded, so that a new extreme seldom makes old days be sliced again.
+            -- For a model that the catalogue lacks, estimate it from the GPU's own readings.
+            -- Rounded to 10 W, so that a new peak seldom causes old days to be sliced again.
             round(greatest(
                 1.5 * min(series.idle_power_w) over same_gpu,
                 0.25 * max(peak_power_w) over same_gpu,
@@ -27,10 +27,10 @@ scaled as (
     from series left join stg_gpu_names as known using (spelling)
     window same_gpu as (partition by host, gpu_index)
 )
--- One small slice at full work draws little of a card's power, so under MIG no hang can be told.
+-- Hangs are not detected under MIG, since one small busy slice draws little of a card's power.
 select name, gpu_index::integer as gpu_index, day, host,
     if(count(mig_slice) = 0, max(near_idle_w), null) as near_idle_w
 from scaled group by name, gpu_index, day, host
 union all
-select name, mig_series_index(gpu_index, mig_slice) as lane, day, host, null
-from scaled where lane is not null
+select name, mig_series_index(gpu_index, mig_slice) as series_index, day, host, null
+from scaled where series_index is not null

@@ -1,4 +1,5 @@
--- Grain: one row per hold and series of readings that is its alone: a MIG slice's, or a run's own.
+-- Grain: one row per GPU assignment and series that measures that workload alone: its MIG slice, or
+-- readings that the run recorded itself.
 with own_series as (
     select
         coalesce(allocation_id, attempt_id) as workload_id, attempt_id, host, sample_host, start_ms,
@@ -6,7 +7,7 @@ with own_series as (
     from stg_attempt_hosts left join core_nested_runs using (attempt_id)
     where sample_host is not null
 ),
--- Runs that overlap inside one allocation are taken to be on different GPUs of it.
+-- Assume that runs that overlap inside one allocation use different GPUs of it.
 placed as (
     select run.workload_id, run.host, run.sample_host, run.start_ms, run.end_ms, run.gpu_indices,
         coalesce(sum(len(earlier.gpu_indices)), 0) as gpus_taken
@@ -27,8 +28,8 @@ seen_gpus as (
     from sample_series where host in (select sample_host from own_series)
     group by all
 ),
--- A tracker that sees as many GPUs as its allocation holds sees those, used by it or not.
-homes as (
+-- If a tracker saw as many GPUs as its allocation has, they are those GPUs, used by the run or not.
+mapped as (
     select placed.* replace (
         if(len(seen_indices) = len(gpu_ids), seen_indices, gpu_indices) as gpu_indices,
         if(len(seen_indices) = len(gpu_ids), 0, gpus_taken) as gpus_taken
@@ -42,9 +43,10 @@ select
     unnest(gpu_indices) as gpu_index,
     unnest([gpu_ids[(gpus_taken::bigint + place) % len(gpu_ids) + 1]
         for place in range(len(gpu_indices))]) as gpu_id
-from homes
+from mapped
 union all
-select workload_id, host, start_ms, end_ms, true, mig_series_index(hold.gpu_index, mig_slice), gpu_id
-from core_gpu_assignments as hold join core_hosts as machine using (host_id)
+select workload_id, host, start_ms, end_ms, true, mig_series_index(assignment.gpu_index, mig_slice),
+    gpu_id
+from core_gpu_assignments as assignment join core_hosts as machine using (host_id)
 join (select attempt_id as workload_id, * from core_used_gpus) using (workload_id, host, gpu_index)
 where mig_slice is not null

@@ -1,8 +1,10 @@
--- Grain: one row per host span, holder and verdict of rules 2 to 9, in whole GPU-microseconds.
+-- Grain: one row per host span, workload and verdict, in whole GPU-microseconds. Oversized GPUs and
+-- overrides are applied later.
 -- Promise: each GPU-second that the ledger knows of is here exactly once.
 -- Runs: by day
--- Time that no run holds. The samples of a partly held GPU speak of its free part only if all is quiet.
-with free as (
+-- Time assigned to no workload. On a partly assigned GPU, samples show that the free share was idle
+-- only if the whole GPU was quiet.
+with unassigned as (
     select
         day, span_id,
         round((end_ms - start_ms) * 1000 * (1 - coalesce(held_share, 0)))::bigint as gpu_us,
@@ -11,30 +13,31 @@ with free as (
             (is_covered or is_watched or signal is not distinct from 'quiet')::integer
         ))::bigint as idle_us
     from core_unassigned_intervals
-    -- One tick reads its GPUs milliseconds apart, which is no reason to add hours.
+    -- Drop unsampled slivers under a second: a logger reads a host's GPUs milliseconds apart.
     where is_sampled or is_covered or is_billed or end_ms - start_ms >= 1000
 ),
-held as (
+assigned as (
     select *, round(gpu_us * verdict_share)::bigint as verdict_us from core_interval_verdicts
 ),
-parts as (
+classified as (
     select day, span_id, workload_id, true as is_held, category, reason, is_estimated,
         verdict_us as gpu_us
-    from held
+    from assigned
     union all
     select day, span_id, workload_id, true, default_category, 'no_waste_found', is_default_estimated,
         round(gpu_us)::bigint - verdict_us
-    from held
+    from assigned
     union all
-    select day, span_id, null, false, 'idle', 'unallocated', false, idle_us from free
+    select day, span_id, null, false, 'idle', 'unallocated', false, idle_us from unassigned
     union all
     select day, span_id, null, false, if(is_sampled, 'productive', 'unobserved'),
         if(is_sampled, 'untracked', 'no_telemetry'), false, gpu_us - idle_us
-    from free
+    from unassigned
 )
 select
-    day, span_id, workload_id, if(workload_id > 0, workload_id, null) as attempt_id, is_held, category,
+    day, span_id, workload_id, if(workload_id > 0, workload_id, null) as attempt_id, is_held,
+    category,
     reason, is_estimated, sum(gpu_us)::bigint as gpu_us
-from parts
+from classified
 where gpu_us > 0
 group by all

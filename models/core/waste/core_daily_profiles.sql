@@ -1,4 +1,4 @@
--- Grain: one row per day, holder and GPU: how much it was used while held.
+-- Grain: one row per day, workload and GPU: how much the GPU was used while assigned.
 -- Runs: by day
 select
     day, workload_id, gpu_id,

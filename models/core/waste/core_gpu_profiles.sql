@@ -1,5 +1,5 @@
--- Grain: one row per holder and GPU: how much it was used while held.
--- On a host where the holder has no samples, the job's own summary stands in for them.
+-- Grain: one row per workload and GPU: how much the GPU was used while assigned.
+-- On a host where the workload has no samples, the means in the job's own record are used.
 with sampled as (
     select
         workload_id, gpu_id,
@@ -11,16 +11,17 @@ with sampled as (
 ),
 summarised as (
     select
-        sampled.*, hold.host_id, gpu_index, share, length_ms, peak_gpu_mem_mib,
+        sampled.*, assignment.host_id, gpu_index, share, length_ms, peak_gpu_mem_mib,
         if(len(gpu_mean_util_pcts) = count(*) over on_host,
             gpu_mean_util_pcts[row_number() over (on_host order by gpu_id)], null) as own_mean_pct,
-        coalesce(own_mean_pct, claim.mean_util_pct, list_avg(gpu_mean_util_pcts)) as job_mean_pct,
+        coalesce(own_mean_pct, request.mean_util_pct, list_avg(gpu_mean_util_pcts)) as job_mean_pct,
         max(sampled_ms) over on_host = 0 as lacks_samples
     from sampled
-    join core_gpu_assignments as hold using (workload_id, gpu_id)
+    join core_gpu_assignments as assignment using (workload_id, gpu_id)
     join core_workloads using (workload_id)
-    left join core_attempt_hosts as claim on attempt_id = workload_id and claim.host_id = hold.host_id
-    window on_host as (partition by workload_id, hold.host_id)
+    left join core_attempt_hosts as request on attempt_id = workload_id
+        and request.host_id = assignment.host_id
+    window on_host as (partition by workload_id, assignment.host_id)
 ),
 measured as (
     select

@@ -1,11 +1,12 @@
--- Grain: that of `core_classified_usage`, after rule 10.
+-- Grain: that of `core_classified_usage`, with the share that a smaller GPU would have saved moved
+-- to its own verdict.
 -- Promise: each GPU-second that the ledger knows of is here exactly once.
 with moved as (
     select usage.*, is_service, is_job_mean, round(gpu_us * saved_share)::bigint as saved_us
     from core_classified_usage as usage join core_oversized using (workload_id)
     where reason = 'no_waste_found' and saved_share > 0
 ),
-parts as (
+adjusted as (
     from core_classified_usage
     union all by name
     select * exclude (is_service, is_job_mean, saved_us) replace (-saved_us as gpu_us) from moved
@@ -19,6 +20,6 @@ parts as (
     from moved
 )
 select * exclude (gpu_us), sum(gpu_us)::bigint as gpu_us
-from parts
+from adjusted
 group by all
 having sum(gpu_us) > 0

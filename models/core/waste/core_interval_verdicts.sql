@@ -1,9 +1,9 @@
--- Grain: one row per piece and holder, with its verdict. The first rule that fits decides.
--- `verdict_share` of the piece gets the verdict, and the rest `default_category`.
+-- Grain: one row per interval and workload, with its verdict. The first rule that fits decides.
+-- `verdict_share` of the interval gets the verdict, and the rest gets `default_category`.
 -- Runs: by day
 with judged as (
     select
-        piece.*, is_in_sweep, lost.is_assumed, is_job_mean, mean_util_pct, streak_ms,
+        gpu_interval.*, is_in_sweep, lost.is_assumed, is_job_mean, mean_util_pct, streak_ms,
         is_job_mean and mean_util_pct < getvariable('idle_util_pct') as is_idle_by_mean,
         is_service and is_dormant is null
             and not (is_job_mean and mean_util_pct = 0 and not is_unused
@@ -22,15 +22,15 @@ with judged as (
             when signal = 'spinning' and streak_ms >= getvariable('hung_ms') then 'hung'
             when signal in ('quiet', 'low') and slow_ms >= getvariable('stalled_ms') then 'stalled'
         end as reason
-    from core_assigned_intervals as piece
+    from core_assigned_intervals as gpu_interval
     join core_assignment_facts using (day, workload_id, gpu_id)
     left join core_dormant_intervals using (day, workload_id, gpu_id, start_ms)
-    left join core_streaks as streak on streak.day = piece.day
-        and streak.workload_id = piece.workload_id and streak.gpu_id = piece.gpu_id
-        and streak.start_ms <= piece.start_ms and piece.start_ms < streak.end_ms
-    left join core_daily_lost_work as lost on lost.day = piece.day
-        and lost.workload_id = piece.workload_id
-        and lost.start_ms <= piece.start_ms and piece.start_ms < lost.end_ms
+    left join core_streaks as streak on streak.day = gpu_interval.day
+        and streak.workload_id = gpu_interval.workload_id and streak.gpu_id = gpu_interval.gpu_id
+        and streak.start_ms <= gpu_interval.start_ms and gpu_interval.start_ms < streak.end_ms
+    left join core_daily_lost_work as lost on lost.day = gpu_interval.day
+        and lost.workload_id = gpu_interval.workload_id
+        and lost.start_ms <= gpu_interval.start_ms and gpu_interval.start_ms < lost.end_ms
 )
 select
     day, span_id, workload_id, gpu_id, start_ms, end_ms, share, is_inferred,

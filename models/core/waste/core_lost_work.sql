@@ -38,7 +38,7 @@ nested as (
         *,
         coalesce(start_ms < max(end_ms)
             over (by_start rows between unbounded preceding and 1 preceding), false)
-            or coalesce(end_ms > lead(start_ms) over by_start, false) as has_company
+            or coalesce(end_ms > lead(start_ms) over by_start, false) as overlaps_another
     from judged
     where allocation_id is not null
     window by_start as (partition by allocation_id order by start_ms, attempt_id)
@@ -53,7 +53,8 @@ own as (
         attempt_id, verdict, is_assumed, end_ms,
         case
             when kept_until_ms is not null then greatest(lost_from_ms, kept_until_ms)
-            -- All of it is lost, and so is any wait after the machine's launch.
+            -- The whole attempt is lost, including any wait between the machine's launch and its
+            -- start.
             when lost_from_ms = start_ms then 0
             else lost_from_ms
         end as start_ms
@@ -67,7 +68,7 @@ spans as (
         allocation_id as attempt_id, nested.verdict, nested.is_assumed,
         lost_from_ms as start_ms, least(nested.end_ms, own.start_ms) as end_ms
     from nested left join own on own.attempt_id = allocation_id
-    where nested.verdict is not null and not has_company
+    where nested.verdict is not null and not overlaps_another
 )
 select attempt_id, start_ms, end_ms, verdict[1] as category, verdict[2] as reason, is_assumed
 from spans

@@ -1,6 +1,6 @@
--- Grain: one row per holder: what rule 10 found, or why it did not fire; and the machine that
--- would have done its work for least, if one is cheaper than the GPUs that it held.
--- Costs here are list prices for an hour of the run as it was, and are only ever compared.
+-- Grain: one row per workload, with whether its GPU was oversized or why not, and the cheapest
+-- machine that could have done its work, if one costs less than the GPUs that it had.
+-- Costs here are list prices per hour of the original run. They are compared, never booked.
 with on_hosts as (
     select
         workload_id, host_id,
@@ -43,7 +43,7 @@ runs as (
         if(period.gpu_model in (select gpu_model from gpu_swaps), period.gpu_model, seen_gpu_model)
             as gpu_model,
         peak_memory_mib * (1 + getvariable('memory_margin_pct') / 100) as needed_mib,
-        -- Earlier rules took the idle time, so what is left is busier than the run's mean.
+        -- Leave out time that earlier rules booked as idle. The rest is busier than the run's mean.
         least(1, coalesce(busy_ms / nullif(greatest(0, observed_ms - idle_ms), 0), 1)) as busy_share
     from usage
     join core_workloads using (workload_id)
@@ -59,7 +59,7 @@ offers as (
     from stg_list_prices as price join stg_gpu_names as known on spelling = price.gpu_model
     where purchase_option = 'on_demand' and per_hour > 0 and gpu_count >= 1
 ),
--- Where the bill names no listed type, one with the same GPUs stands in; likewise for the region.
+-- If the billed type has no list price, use a type with the same GPUs. Likewise for the region.
 prices as (
     select run.*, offer.region as price_region, currency,
         per_hour / offer.gpu_count as price_per_gpu
@@ -80,7 +80,7 @@ priced as (
         and prices.region is not distinct from runs.region
         and prices.machine_gpus is not distinct from runs.machine_gpus
 ),
--- A suitable shape keeps together the GPUs that worked together.
+-- A replacement machine must have room for all the GPUs that worked together on one host.
 shapes as (
     select need.*, offer.gpu_model as new_gpu_model, instance_type as new_instance_type,
         gpu_count::integer as new_gpus_per_machine,

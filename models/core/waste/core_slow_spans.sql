@@ -1,7 +1,7 @@
--- Grain: one row per day, holder, GPU and unbroken span of one signal other than `busy`.
+-- Grain: one row per day, workload, GPU and unbroken span of one signal other than `busy`.
 -- Runs: by day
 with marked as (
-    -- Pieces that follow each other with no gap differ from their running length by a constant.
+    -- Gaps and islands: end time less running length is constant along back-to-back intervals.
     select day, workload_id, gpu_id, signal, start_ms, end_ms,
         end_ms - sum(end_ms - start_ms)
             over (partition by workload_id, gpu_id, signal order by start_ms) as streak

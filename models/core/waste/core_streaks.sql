@@ -1,5 +1,5 @@
--- Grain: that of `core_slow_spans`, with the length over all days of the streak of its signal, and
--- of the streak of quiet and low together.
+-- Grain: that of `core_slow_spans`, with two lengths measured across days: `streak_ms` for the
+-- streak of its own signal, and `slow_ms` for the streak of quiet and low together.
 with marked as (
     select
         *,
@@ -13,7 +13,8 @@ with marked as (
 )
 select
     day, workload_id, gpu_id, start_ms, end_ms,
-    long_enough(sum(length_ms) over (partition by workload_id, gpu_id, signal, streak)) as streak_ms,
-    long_enough(sum(length_ms)
+    capped_length(sum(length_ms)
+        over (partition by workload_id, gpu_id, signal, streak)) as streak_ms,
+    capped_length(sum(length_ms)
         over (partition by workload_id, gpu_id, signal = 'spinning', slow_streak)) as slow_ms
 from marked

@@ -1,6 +1,6 @@
 -- Grain: one row per month, machine type and region whose on-demand use has a steady floor.
--- A commitment pays for every hour, so what other actions would have saved on its machines is
--- taken off its own saving.
+-- A commitment is paid for every hour, so its saving is reduced by what other actions would have
+-- saved on the same machines.
 with against_list as (
     select spend.provider, is_cash,
         sum(cost) / sum((per_hour / machine_gpus * gpu_us / hour_us())::decimal(38, 6)) as ratio
@@ -27,7 +27,7 @@ on_demand as (
     where cost_basis = 'bill'
     group by month, provider, currency, resource_id, instance_type, machine_type, region, discount
 ),
--- Nobody should commit to waste, nor to the one machine that nothing is known of.
+-- Do not advise committing to wasteful machines, nor to unmeasured ones if others are measured.
 machines as (
     select * from on_demand
     qualify leaving_cost < coalesce(discount, 0.3) / 2 * cost

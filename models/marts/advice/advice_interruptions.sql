@@ -39,7 +39,7 @@ intervals as (
     select
         *,
         getvariable('checkpoint_minutes') as save_minutes,
-        -- Young's interval, which makes the least of saving plus redoing.
+        -- Young's formula: the interval that minimises the time spent saving plus the work redone.
         greatest(save_minutes, sqrt(2 * save_minutes * minutes_between)) as best_minutes,
         -- A failure falls halfway through an interval, on average.
         greatest(save_minutes, 2 * mean_lost_minutes) as present_minutes,

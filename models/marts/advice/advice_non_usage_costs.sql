@@ -11,7 +11,8 @@ with totals as (
     from advice_spend where provider is not null
     group by all
 ),
--- A team that keeps machines for others' runs pays for their disks but for little of their time.
+-- A team that owns machines for other teams' runs pays for their disks but little of their GPU
+-- time. So compare its overhead with the whole cost of those machines too.
 machine_costs as (
     select month, team, provider, currency, sum(machine_cost) as machine_cost
     from (
@@ -35,7 +36,7 @@ commitments_of_gpus as (
     from commitments where unused_cost > 0 and gpu_share > 0 and bought_cost > 0
     group by all
 ),
-dark as (
+unmeasured as (
     select
         month, team, provider, currency, count(*) as machines,
         arg_max({'resource_id': resource_id, 'host': host}, (gpu_us, machine)) as largest,
@@ -84,4 +85,4 @@ select
     'Run `gpuledger agent` there or load an nvidia-smi log. `gpuledger status` lists hosts that '
         || 'did not match the bill.' as fix,
     'low' as confidence, 'GPU samples or job records' as missing_input, true as is_worth_saying
-from dark
+from unmeasured

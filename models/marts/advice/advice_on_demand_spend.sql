@@ -1,5 +1,6 @@
 -- Grain: that of `advice_spend`, for GPU time that is billed on demand.
--- It says what is left for better prices to work on, and what of that would gain from spot.
+-- `suits_spot` marks what would gain from spot. `stays` marks what no other action removes, which a
+-- cheaper region or a commitment can still improve.
 with spot_use as (select * from advice_spend where purchase_option = 'spot' and gpu_us > 0),
 -- A collected price comes first, then what the same type of machine cost on this bill.
 spot_prices as (
@@ -25,8 +26,9 @@ judged as (
     select
         spend.*,
         spend.kind is null and not coalesce(size.is_moved, false)
-            and scaled.attempt_id is null as is_unclaimed,
-        coalesce(is_unclaimed and run_kind = 'training' and attempt.gpu_count <= machine_gpus and (
+            and scaled.attempt_id is null as has_no_other_action,
+        coalesce(has_no_other_action and run_kind = 'training' and attempt.gpu_count <= machine_gpus
+            and (
             checkpoint_ms > start_ms or sweep is not null
             or outcome = 'completed' and end_ms - start_ms <= getvariable('lost_work_ms')
         ), false) as suits_spot,
@@ -47,5 +49,6 @@ select
     machine_type, region, cost_basis, gpu_us, cost, spot_lost_share, spot_saving_share,
     category <> 'unobserved' or attempt_id is not null as is_measured,
     suits_spot and coalesce(spot_saving_share > 0, true) as suits_spot,
-    is_unclaimed and not (judged.suits_spot and coalesce(spot_saving_share > 0, false)) as stays
+    has_no_other_action and not (judged.suits_spot
+        and coalesce(spot_saving_share > 0, false)) as stays
 from judged

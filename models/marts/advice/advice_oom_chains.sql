@@ -1,4 +1,5 @@
--- Grain: one row per paying attempt with an OOM that was not its experiment's only one.
+-- Grain: one row per cost-bearing attempt that ran out of memory, in an experiment that did so more
+-- than once.
 -- `fitted` is the experiment's next run to complete.
 with usage as (
     select workload_id, max(peak_memory_mib) as peak_mib, min(gpu_model) as gpu_model
@@ -15,7 +16,8 @@ attempts as (
 ),
 failures as (select * from attempts where outcome <> 'completed'),
 repeated as (
-    -- An allocation that only took on the outcome of a run inside it is no second failure.
+    -- An allocation that inherited the outcome of a run inside it does not count as a second
+    -- failure.
     select own.* from failures as own anti join failures as inside
         on inside.allocation_id = own.attempt_id
     qualify count(*) over (partition by own.chain) > 1

@@ -13,7 +13,7 @@ with spot as (
 regional as (
     select
         month, provider, currency,
-        -- Machines with nothing to compare make one line for their provider.
+        -- Machines with no price in another region are pooled into one row per provider.
         if(region_share is null, null, team) as owner,
         if(region_share is null, null, (instance_type, region)::varchar) as subject,
         arg_max({'team': team, 'resource_id': resource_id, 'host': host, 'type': machine_type,

@@ -1,5 +1,6 @@
 -- Grain: one row per machine type and region that has a list price to compare with another's.
--- Government and Chinese regions are closed to other accounts, so each is compared with its own.
+-- Government and Chinese regions are closed to other accounts, so they are compared only among
+-- themselves.
 with prices as (
     select *, regexp_extract(region, '(?i)gov|^cn-|^china') as realm
     from stg_list_prices

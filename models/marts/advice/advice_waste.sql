@@ -1,5 +1,5 @@
 -- Grain: one row per action against a kind of waste that runs and samples show.
-with claims as (
+with wasted as (
     select
         * replace (if(is_stuck_with_machine, false, is_cash) as is_cash),
         -- The machine to move to may have GPUs to spare as well.
@@ -14,10 +14,10 @@ with claims as (
     where kind in ('right_size', 'idle_machine', 'idle_notebook', 'idle_run', 'hung_run',
         'starved_input', 'repeated_oom')
 ),
-by_holder as (
+by_workload as (
     select
         month, kind, subject, team, provider, currency, is_cash, attempt_id,
-        if(attempt_id is null, machine, null) as holder_machine,
+        if(attempt_id is null, machine, null) as workload_machine,
         arg_max({
             'run_id': run_id, 'resource_id': resource_id, 'host': host, 'size': size,
             'machine_type': machine_type, 'is_scheduled': is_scheduled, 'oom': last_failure,
@@ -25,16 +25,16 @@ by_holder as (
         }, (gpu_us, machine, resource_id, reason)) as example,
         max(failures) as failures,
         sum(gpu_us) as gpu_us, sum(cost) as cost, sum(saving) as saving
-    from claims group by all
+    from wasted group by all
 ),
 actions as (
     select
         month, kind, subject, team, provider, currency, is_cash,
-        arg_max(example, (gpu_us, attempt_id, holder_machine)) as worst,
+        arg_max(example, (gpu_us, attempt_id, workload_machine)) as worst,
         count(attempt_id) as runs, count(*) - count(attempt_id) as machines,
         count(distinct example.oom.chain) as chains, sum(failures) as failures,
         sum(gpu_us) as gpu_us, sum(cost) as cost, sum(saving) as saving
-    from by_holder group by all
+    from by_workload group by all
 ),
 phrases as (
     select

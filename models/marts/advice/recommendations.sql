@@ -5,7 +5,7 @@ with actions as (
     union all by name from advice_commitments
     union all by name from advice_non_usage_costs
 ),
--- An invoiced month is whole, however little ran in it.
+-- An invoiced month counts as fully observed, however little ran in it.
 months as (
     select
         month, provider, first_day, last_day(first_day) as last_day, day(last_day) as month_days,
@@ -21,16 +21,16 @@ months as (
         from core_ledger group by month, provider
     )
 ),
--- Waste that is no longer seen has not thereby fallen.
-sight as (
+-- If telemetry coverage dropped, do not report lower waste as a saving.
+coverage as (
     select month, unnest(['team ' || team, 'host ' || host]) as scope, category, gpu_us
     from advice_spend where gpu_us > 0
 ),
-went_dark as (
+lost_coverage as (
     select earlier.month, scope
     from (
         select month, scope, sum(gpu_us * (category <> 'unobserved')::integer) / sum(gpu_us) as seen
-        from sight group by all
+        from coverage group by all
     ) as earlier
     qualify lead(seen) over (partition by scope order by month) < 0.8 * seen
 ),
@@ -41,7 +41,7 @@ followed as (
         if(is_scaled, this.month_days / this.observed_days, 1) as scale,
         if(next.observed_days >= getvariable('telling_days') and action.waste_cost is not null
             and (next.has_runs or action.run_id is null)
-            and not exists (from went_dark where went_dark.month = action.month
+            and not exists (from lost_coverage where lost_coverage.month = action.month
                 and scope in ('team ' || action.team, 'host ' || action.host)),
             times(coalesce(later.waste_cost, 0),
                 greatest(1, this.observed_days) / next.observed_days),

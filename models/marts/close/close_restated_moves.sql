@@ -1,7 +1,7 @@
 -- Grain: one row per closed month, team, category, currency and cause.
 -- Promise: the causes add up to today's ledger less the snapshot, exactly.
--- Each machine's day goes from the snapshot to today in three steps, each with its own cause:
--- its price changes, then its rows change team, then their verdicts change.
+-- Each machine's day is moved from the snapshot to today in three steps, each with its own cause:
+-- first the price changes, then the team, then the verdict.
 with latest as (
     select month, revision,
         closed.team_rules_digest <> rules.team_rules_digest as team_rules_changed,
@@ -16,8 +16,8 @@ entries as (
         *,
         not is_old as is_new,
         {'month': month, 'machine': machine, 'day': day, 'currency': currency,
-            'is_priced': cost is not null} as place,
-        coalesce(attempt_key, '') as holder,
+            'is_priced': cost is not null} as machine_day,
+        coalesce(attempt_key, '') as workload,
         -- Hours with no price are restated as hours.
         coalesce(to_units(cost), gpu_us::hugeint, 0) as units
     from (
@@ -34,15 +34,15 @@ machines as (
             as tags_changed
     from entries group by all
 ),
--- A first bill takes its runs from a host that had no price, or a rate card.
+-- Runs that moved to a newly billed machine from a host with no price, or with a rate card.
 newly_billed as (
     select distinct month, attempt_key, true as is_newly_billed
     from entries join machines using (month, machine)
     where is_new and bill_changed
 ),
-places as (
+machine_days as (
     select
-        place, month, bill_changed, tags_changed,
+        machine_day, month, bill_changed, tags_changed,
         sum(units) filter (is_old) as old_units,
         sum(units) filter (is_new) as new_units,
         sum(gpu_us) filter (is_old) / nullif(sum(gpu_us) filter (is_new), 0) as hours_ratio,
@@ -57,31 +57,34 @@ places as (
     from entries
     join machines using (month, machine)
     left join newly_billed using (month, attempt_key)
-    group by place, month, bill_changed, tags_changed
+    group by machine_day, month, bill_changed, tags_changed
 ),
 repriced as (
     select
         *,
         if(is_off_the_bill, 'changed_rules', 'provider_bill') as price_cause,
-        -- What the old rows would cost today. A bill sets a total, and a rate the cost of an hour.
+        -- Scales the old rows to today's price. A bill fixes the total, while a rate fixes the cost
+        -- per hour.
         case
-            when not place.is_priced then 1
+            when not machine_day.is_priced then 1
             when is_billed then new_units / nullif(old_units, 0)
             else new_units * hours_ratio / nullif(old_units, 0)
         end as price_ratio,
-        -- A day that came or went whole did so with its bill or its price, unless usage showed it.
+        -- The cause of a day that appeared or vanished entirely: its bill or its price. NULL means
+        -- that the usage decides, below.
         case
             when old_units <> 0 and new_units is not null then null
             when bill_changed or new_units is null and has_newly_billed_runs then 'provider_bill'
-            when other_rules_changed and count(*) over (partition by month, place.machine, place.day)
+            when other_rules_changed and count(*)
+                over (partition by month, machine_day.machine, machine_day.day)
                 > 1 then 'changed_rules'
         end as whole_cause
-    from places join latest using (month)
+    from machine_days join latest using (month)
 ),
-holders as (
+workloads as (
     select
-        place, holder,
-        -- Only machines with no id, which are pooled, have several teams for one holder.
+        machine_day, workload,
+        -- A workload has several teams only on machines with no resource id, which are pooled.
         if(count(distinct team) filter (is_new) = 1, min(team) filter (is_new), null) as new_team,
         min(team_rule) filter (is_new) as new_rule,
         min(run_digest) filter (is_old) is distinct from min(run_digest) filter (is_new)
@@ -92,7 +95,7 @@ holders as (
 ),
 steps as (
     select
-        place, team, category, is_old, units, price_cause,
+        machine_day, team, category, is_old, units, price_cause,
         coalesce(new_team, team) as todays_team,
         if(coalesce(price_ratio, 1) = 1, units, round(units * price_ratio)::hugeint)
             as todays_units,
@@ -106,18 +109,19 @@ steps as (
         case
             when whole_cause is not null then whole_cause
             when (samples_changed or runs_changed)
-                and (record_changed or judged_hours_changed or holder = '') then 'late_usage'
+                and (record_changed or judged_hours_changed or workload = '') then 'late_usage'
             when other_rules_changed then 'changed_rules'
             when bill_changed and (old_units <> new_units or hours_ratio <> 1) then 'provider_bill'
-            -- No run or sample bears on these, though another month's bill may.
+            -- Runs and samples cannot change these categories, but another month's bill can.
             when category in ('non_gpu', 'unused_commitment') then 'provider_bill'
-            -- Evidence from elsewhere, such as the later run that makes this one a discarded trial.
+            -- Evidence from another day or host, such as a later run that makes this one a
+            -- discarded trial.
             else 'late_usage'
         end as verdict_cause
-    from entries join repriced using (place) join holders using (place, holder)
+    from entries join repriced using (machine_day) join workloads using (machine_day, workload)
 ),
 moves as (
-    select place, category, unnest([
+    select machine_day, category, unnest([
         {'team': team, 'cause': price_cause, 'units': todays_units - units},
         {'team': team, 'cause': team_cause, 'units': -todays_units},
         {'team': todays_team, 'cause': team_cause, 'units': todays_units},
@@ -125,11 +129,11 @@ moves as (
     ], recursive := true)
     from steps where is_old
     union all
-    select place, category, team, verdict_cause, units from steps where not is_old
+    select machine_day, category, team, verdict_cause, units from steps where not is_old
 )
 select
-    month, team, category, place.currency, place.is_priced,
-    -- A cause is named only if something of its kind has changed.
+    month, team, category, machine_day.currency, machine_day.is_priced,
+    -- Name a cause only if an input of that kind really changed.
     case
         when moves.cause = 'provider_bill' and any_bill_changed
             or moves.cause = 'late_usage' and any_usage_changed then moves.cause
@@ -139,5 +143,5 @@ select
         else 'changed_rules'
     end as cause,
     sum(units) as units
-from moves join latest on latest.month = place.month
+from moves join latest on latest.month = machine_day.month
 group by all

@@ -3,7 +3,7 @@ with moves as (
         'is_priced': is_priced} as line
     from close_restated_moves
 ),
--- Rounding leaves a cause with a millionth or less. That goes to the line's main cause.
+-- Rounding can leave a cause with a millionth or less. Add that to the line's largest cause.
 without_dust as (
     select * replace (
         if(abs(units) > to_units(0.000001), cause,

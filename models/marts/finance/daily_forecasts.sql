@@ -1,5 +1,6 @@
--- The days to come are taken to cost the mean of the last 7, and at the extremes the 10th and 90th
--- percentiles of the last 14. Late corrections count in the month's cost, but not in its pace.
+-- The forecast assumes that each remaining day costs the mean of the last 7 days. Its low and high
+-- use the 10th and 90th percentiles of the last 14. Late corrections count in the month's cost, but
+-- not in its daily pace.
 with series as (
     select distinct {'team': team, 'currency': currency} as payer
     from (
@@ -19,12 +20,13 @@ daily as (
         sum(cost_units) filter (day between first_day and last_day) / to_units(1) as paced,
         sum(committed_units) filter (day between first_day and last_day) / to_units(1)
             as committed,
-        -- Monthly fees are booked ahead, on days that the data has not reached.
+        -- Monthly fees are booked ahead, on days after the last day of usage data.
         sum(cost_units) filter (day > last_day) / to_units(1) as booked_ahead
     from finance_budget_spend join finance_covered_months using (month)
     group by 1, 2, 3
 ),
--- One provider's data may stop days short of another's. Those days are unknown, and not free.
+-- One provider's data may stop days before another's. Estimate the missing days, rather than treat
+-- them as free.
 lagging as (
     select
         {'team': team, 'currency': currency} as payer, provider, ends,
@@ -47,12 +49,12 @@ filled as (
     select
         month, day, payer, month_ends - day as days_left,
         coalesce(cost_units, 0) as cost_units,
-        -- The data's last day may be a part of a day, so it sets no pace.
-        day = data_ends and day < month_ends as may_be_part_day,
-        if(may_be_part_day, null, coalesce(paced, 0) + coalesce(assumed, 0)) as paced_cost,
-        if(may_be_part_day, null, coalesce(committed, 0) + coalesce(assumed_committed, 0))
+        -- The data's last day may be incomplete, so it is left out of the pace.
+        day = data_ends and day < month_ends as may_be_partial,
+        if(may_be_partial, null, coalesce(paced, 0) + coalesce(assumed, 0)) as paced_cost,
+        if(may_be_partial, null, coalesce(committed, 0) + coalesce(assumed_committed, 0))
             as committed_cost,
-        if(may_be_part_day, coalesce(paced, 0) + coalesce(assumed, 0), null) as part_day_cost,
+        if(may_be_partial, coalesce(paced, 0) + coalesce(assumed, 0), null) as partial_day_cost,
         coalesce(sum(assumed) over month_so_far, 0) as assumed_so_far,
         coalesce(sum(assumed_committed) over month_so_far, 0) as committed_so_far,
         coalesce(booked_ahead, 0) as booked_ahead
@@ -71,18 +73,18 @@ paces as (
         greatest(0, min(committed_cost) over week) as committed_pace
     from filled
     window
-        week as (partition by payer order by day - may_be_part_day::integer
+        week as (partition by payer order by day - may_be_partial::integer
             range between interval 6 days preceding and current row),
-        fortnight as (partition by payer order by day - may_be_part_day::integer
+        fortnight as (partition by payer order by day - may_be_partial::integer
             range between interval 13 days preceding and current row)
 ),
 projected as (
     select month, day, payer, cost, [
         case when days_left = 0 then cost when has_history then cost + round(
             outlook[2] + greatest(0, outlook[1] * days_left - booked_ahead)
-            + greatest(0, outlook[1] - coalesce(part_day_cost, outlook[1])), 2)::decimal(38, 2)
+            + greatest(0, outlook[1] - coalesce(partial_day_cost, outlook[1])), 2)::decimal(38, 2)
         end
-        -- Each is a cost per day to come, and a cost of the days that are not reported yet.
+        -- Each pair is the cost per remaining day, and the cost of past days not reported yet.
         for outlook in [
             [least(committed_pace, pace), least(committed_so_far, assumed_so_far)],
             [least(pace, greatest(extremes[1], committed_pace)), assumed_so_far],

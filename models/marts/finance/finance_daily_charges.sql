@@ -1,9 +1,11 @@
--- Grain: one row per invoice month, day, provider, paying team, cost basis and part of the charge.
+-- Grain: one row per invoice month, day, provider, paying team, cost basis and `part`, which is the
+-- chargeback column: direct, unallocated, overhead or non_gpu.
 -- Promise: sharing moves money between teams, and changes no total.
 with spend as (
     select
         month, day, provider, team, currency, cost_basis, part, is_cash,
-        -- An idle owned cluster is not for the cloud's users to pay, nor the reverse.
+        -- Costs are shared within a pool, so that cloud users do not pay for an idle owned cluster,
+        -- nor the reverse.
         {'month': month, 'provider': provider, 'currency': currency, 'basis': cost_basis} as pool,
         case part when 'unallocated' then unallocated_policy when 'overhead' then overhead_policy
             else 'owner' end as policy,
@@ -18,7 +20,7 @@ users as (
     select pool, team, sum(used_units) as used_units
     from spend group by all having sum(used_units) > 0
 ),
--- Fourteen digits of weight, so that money times weight cannot overflow.
+-- Weights are cut to 14 digits, so that money times weight cannot overflow.
 weights as (
     select pool, team, used_units // pow(10, greatest(0,
         len((sum(used_units) over (partition by pool))::varchar) - 14))::hugeint as weight
@@ -41,7 +43,7 @@ charges as (
     where policy <> 'proportional' or pool not in (select pool from users)
     union all
     select month, day, provider, team, currency, cost_basis, part, is_cash,
-        part_of(cost_units, weight, running_weight, total_weight)
+        prorate(cost_units, weight, running_weight, total_weight)
     from pooled join shares using (pool)
 )
 select * exclude (cost_units), sum(cost_units) as cost_units from charges group by all

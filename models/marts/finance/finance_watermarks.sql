@@ -1,5 +1,5 @@
 -- Grain: one row per provider ('' for owned hardware), with its first and last day of priced usage.
--- Fees and taxes are dated over a whole month in advance, so only usage shows how far data reaches.
+-- Fees and taxes are dated over a whole month in advance, so only usage shows where the data ends.
 with used_days as (
     select provider, day from finance_daily_spend
     where gpu_us is distinct from 0 and cost_units is not null

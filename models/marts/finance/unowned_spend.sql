@@ -1,7 +1,8 @@
--- Each piece of unowned spend is offered to one rule, the likeliest to mark a team: its run's user,
--- else its commonest tag, else its host's or Name tag's stem, else its machine or account.
+-- Suggests one team rule for each item of unowned spend, on whatever most likely identifies a team:
+-- its run's user, else its costliest tag, else the stem of its host name or Name tag, else its
+-- machine or account.
 with unowned as (
-    select row_number() over () as piece_id, *
+    select row_number() over () as item_id, *
     from (
         select month, currency, account, resource_id, host, tag_set_id, "user",
             sum(gpu_us) as gpu_us, sum(cost) as cost
@@ -23,15 +24,15 @@ shared_accounts as (
     select account, true as is_shared from owned group by account having count(distinct team) > 1
 ),
 tags as (
-    select piece_id, pair,
-        sum(coalesce(cost, 0)) over (partition by month, currency, pair) as claimed
+    select item_id, pair,
+        sum(coalesce(cost, 0)) over (partition by month, currency, pair) as tag_cost
     from (
         select *, unnest(tag_pairs) as pair from unowned join stg_tag_sets using (tag_set_id)
     )
     anti join shared_tags using (pair)
     where split_part(pair, '=', 1) not in ('name', 'env', 'environment', '')
 ),
-best_tags as (select piece_id, arg_max(pair, (claimed, pair)) as pair from tags group by piece_id),
+best_tags as (select item_id, arg_max(pair, (tag_cost, pair)) as pair from tags group by item_id),
 offered as (
     select
         month, currency, gpu_us, cost,
@@ -48,7 +49,7 @@ offered as (
         regexp_replace(handle[2], '[\[*?\\]', '[\0]', 'g').replace('[\]', '?') as exact_pattern,
         if(condition = 'host' or condition = 'tag' and pair is null,
             regexp_replace(exact_pattern, '([^=\d])\d+$', '\1*'), exact_pattern) as pattern
-    from unowned left join best_tags using (piece_id) left join stg_tag_sets using (tag_set_id)
+    from unowned left join best_tags using (item_id) left join stg_tag_sets using (tag_set_id)
     left join shared_accounts using (account)
 ),
 rules as (

@@ -1,6 +1,7 @@
--- Grain: one row per day, GPU, holder and span in which it behaved alike.
+-- Grain: one row per day, GPU, workload and span with the same signal, verdict and rough
+-- utilisation.
 -- Runs: by day
-with pieces as (
+with intervals as (
     select
         day, workload_id, gpu_id, start_ms, end_ms, share, is_inferred, signal, busy_share,
         peak_5min_pct, peak_memory_mib,
@@ -21,10 +22,10 @@ marked as (
         -- One number, since a window over many columns is several times slower.
         hash(gpu_id, workload_id, share, signal, category, reason,
             if(signal = 'busy', floor(busy_share * 4), 0)) as behaviour,
-        -- Pieces that follow each other with no gap differ from their running length by a constant.
+        -- Gaps and islands: end time less running length is constant along back-to-back intervals.
         end_ms - sum(end_ms - start_ms)
             over (partition by behaviour order by start_ms rows unbounded preceding) as streak
-    from pieces
+    from intervals
 )
 select
     day, workload_id, gpu_id, share, signal, category, reason, is_inferred, behaviour,

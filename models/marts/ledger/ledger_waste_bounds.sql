@@ -1,5 +1,5 @@
--- Grain: one row per day, host and attempt: the parts of its GPU time whose verdict turns on how
--- long an idle streak must be.
+-- Grain: one row per day, host and attempt, with the shares of its GPU time whose verdict depends
+-- on how long an idle streak must be.
 -- Runs: by day
 select
     day, gpu_id // gpu_id_of(1, 0) as host_id, if(workload_id > 0, workload_id, null) as attempt_id,

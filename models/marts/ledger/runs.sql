@@ -8,7 +8,7 @@ with booked as (
         if(count(gpu_us) = count(*), sum(gpu_us) / hour_us(), null) as booked_gpu_hours,
         coalesce(sum(gpu_us) filter (is_waste), 0) / hour_us() as waste_gpu_hours,
         coalesce(sum(gpu_us) filter (cost is null), 0) / hour_us() as unpriced_gpu_hours,
-        -- "No waste" is a finding only if some of the run was judged.
+        -- Report zero waste only if some of the run was observed. Otherwise waste is NULL.
         bool_or(category <> 'unobserved') as is_judged
     from core_ledger
     where attempt_id is not null
@@ -21,9 +21,9 @@ teams as (
 ),
 held as (
     select attempt_id,
-        sum(if(has_one_tenant, len(claim.gpu_indices), claim.gpu_count)) as gpus_held,
+        sum(if(has_one_tenant, len(request.gpu_indices), request.gpu_count)) as gpus_held,
         min(gpu_model) as gpu_model
-    from core_gpu_requests as claim join core_hosts using (host_id) group by attempt_id
+    from core_gpu_requests as request join core_hosts using (host_id) group by attempt_id
 ),
 usage as (
     select

@@ -14,20 +14,20 @@ with weighed as (
             else 0
         end as high_share
     from core_ledger as entry
-    left join (from ledger_waste_bounds join core_hosts using (host_id)) as doubt
-        on date_of(doubt.day) = entry.day
-        and doubt.host is not distinct from entry.host
-        and doubt.attempt_id is not distinct from entry.attempt_id
+    left join (from ledger_waste_bounds join core_hosts using (host_id)) as bounds
+        on date_of(bounds.day) = entry.day
+        and bounds.host is not distinct from entry.host
+        and bounds.attempt_id is not distinct from entry.attempt_id
     where category <> 'non_gpu'
 )
 select
     month, team, currency,
-    from_units(sum(cost_units * to_parts(low_share)) // parts_per_gpu()) as low_cost,
+    from_units(sum(cost_units * to_share_units(low_share)) // units_per_gpu()) as low_cost,
     from_units(sum(cost_units * is_waste::integer)) as waste_cost,
-    from_units(sum(cost_units * to_parts(high_share)) // parts_per_gpu()) as high_cost,
-    sum(gpu_us::hugeint * to_parts(low_share)) / parts_per_gpu() / hour_us() as low_gpu_hours,
+    from_units(sum(cost_units * to_share_units(high_share)) // units_per_gpu()) as high_cost,
+    sum(gpu_us::hugeint * to_share_units(low_share)) / units_per_gpu() / hour_us() as low_gpu_hours,
     sum(gpu_us * is_waste::integer) / hour_us() as waste_gpu_hours,
-    sum(gpu_us::hugeint * to_parts(high_share)) / parts_per_gpu() / hour_us() as high_gpu_hours
+    sum(gpu_us::hugeint * to_share_units(high_share)) / units_per_gpu() / hour_us() as high_gpu_hours
 from weighed
 group by all
 having bool_or(category not in ('unobserved', 'overhead'))

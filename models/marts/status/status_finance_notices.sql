@@ -1,4 +1,4 @@
--- Grain: one row per finance setting that misses its mark, or closed month that has changed.
+-- Grain: one row per finance setting that does not fit the data, or closed month that has changed.
 select 'invoice_differs' as kind, provider || ' ' || month as subject,
     format('The invoice and the export differ by {} {}. Load the final export, and check that '
         || '[[finance.invoices]] lists every invoice of the month.',

@@ -1,4 +1,4 @@
--- Grain: one row per notice about tying hosts to billed resources.
+-- Grain: one row per notice about matching hosts to billed resources.
 with unmatched_periods as (
     select * from core_billed_periods anti join core_period_hosts using (period_id)
 ),

@@ -1,5 +1,5 @@
--- Grain: one row per line that is added to the bill to move a fee onto the hours that it bought.
--- Each describes the same thing as the line `line_key`, and has no billed cost and no quantity.
+-- Grain: one row per line added to the bill to move a fee onto the hours that it bought.
+-- Each is a copy of the bill line `line_key`, with no billed cost and no quantity.
 select
     line.* exclude (
         line_id, machine_type, measures, hours_per_unit, start_ms, end_ms, is_block_fee

@@ -16,7 +16,7 @@ purchases as (
         epoch_ms(stated.started_at) as stated_start_ms,
         epoch_ms(stated.ended_at) as stated_end_ms
     from fees
-    -- A fee with no id is for the next block of its type that no other fee names.
+    -- A fee with no reservation id pays for the next block of its type that no other fee names.
     left join (
         select *, reservation_id in (select reservation_id from fees) is true as is_named
         from stated

@@ -1,5 +1,6 @@
 -- Grain: one row per Capacity Block and bill line that lists its hours: used, unused or reserved.
--- A line that names no block goes to those whose dates hold it, else to the last one bought.
+-- A line with no reservation id goes to the blocks whose dates overlap it, else to the block that
+-- was bought last.
 with blocks as (
     select
         block_id,
@@ -17,7 +18,7 @@ lines as (
         *,
         coalesce(quantity * hours_per_unit * hour_ms(), end_ms - start_ms) as machine_ms,
         measures = 'reservation' and not is_unused as is_listing,
-        -- A machine ends with its block, so a block that was bought after it began is another.
+        -- A machine ends with its block, so it cannot belong to a block bought after it started.
         min(start_ms) over (partition by coalesce(resource_id, line_id::varchar)) as first_ms
     from stg_bill_prepaid_lines
     where provider = 'aws' and not is_block_fee and not is_correction and machine_ms > 0
@@ -34,7 +35,8 @@ candidates as (
                 or line.region <> block.region or line.billing_account <> block.billing_account
                 then null
             when overlap_ms(line.start_ms, line.end_ms, block.start_ms, block.end_ms) > 0 then 2
-            -- Such a fee is dated on its purchase, and not on its block.
+            -- A fee this short is dated on the day of purchase, and says nothing of the block's
+            -- dates.
             when not is_stated and block.start_ms <= first_ms and block.end_ms - block.start_ms
                 <= greatest(day_ms(), line.end_ms - line.start_ms) then 3
         end as priority

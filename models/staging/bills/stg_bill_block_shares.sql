@@ -1,6 +1,6 @@
 -- Grain: one row per amount that moves a Capacity Block's fee: off the fee's lines, onto each line
 -- of its hours, and onto each day's unused hours.
--- The share of hours that no bill has reached yet is prepaid, and gets its rows when one does.
+-- Hours that no bill covers yet are prepaid. They get their rows when a bill covers them.
 with blocks as (select * from stg_bill_blocks where start_ms is not null or fee_units = 0),
 hours as (select * from stg_bill_block_hours where not is_listing),
 listed_days as (
@@ -31,7 +31,7 @@ weighted as (
         null::bigint as end_ms, 'used' as state, machine_ms as weight
     from hours
     union all
-    -- Quantities are rounded, so a few seconds are not unused time.
+    -- Quantities are rounded, so a shortfall of under a minute is not unused time.
     select block_id, fee_line_id, block_month, from_ms, reached_ms, 'unused',
         round(unused_ms)::bigint
     from days where unused_ms > minute_ms()
@@ -41,7 +41,7 @@ weighted as (
     from days
 ),
 shares as (
-    select weighted.*, part_of(
+    select weighted.*, prorate(
         fee_units, weight,
         sum(weight) over (
             partition by block_id order by state desc, line_id, weighted.start_ms

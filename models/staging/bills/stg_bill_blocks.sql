@@ -1,6 +1,6 @@
 -- Grain: one row per Capacity Block, with its net fee, its dates and how many machines it holds.
--- These are as stated, else as on the fee's line, else the least that the listed hours need.
--- The dates are NULL where nothing shows them.
+-- Dates and size come from the inventory or a file of blocks, else from the fee's line, else they
+-- are the smallest that fit the billed hours. The dates are NULL where nothing shows them.
 with fees as (
     select
         block_id,
@@ -24,7 +24,7 @@ periods as (
 listed as (
     select
         block_id,
-        -- A block starts and ends within an hour, so the first and last part hours are not unused.
+        -- A block starts and ends mid-hour. The rest of its first and last hour is not unused time.
         min(end_ms - longest_ms) as first_ms,
         max(start_ms + longest_ms) as last_ms,
         max(end_ms - start_ms) as period_ms,
@@ -39,7 +39,7 @@ judged as (
         if(first_ms is null, fee_hours > 24,
             fee_end_ms - fee_start_ms > period_ms and last_ms <= fee_end_ms + period_ms)
             as is_dated_on_block,
-        -- The fee's quantity may count machines, of which a block has at most 64, or their hours.
+        -- The fee's quantity may count machines (a block has at most 64) or machine-hours.
         coalesce(instance_count, greatest(1, most_machines, case
             when is_dated_on_block and quantity >= fee_hours then quantity / fee_hours
             when is_dated_on_block and quantity <= 64 then quantity

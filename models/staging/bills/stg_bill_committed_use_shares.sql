@@ -1,9 +1,9 @@
 -- Grain: one row per amount that moves the fee of a Google Cloud commitment: off the fee's line,
--- onto each line that it covered meanwhile, and onto what was left unused.
+-- onto each line that it covered in the same period, and onto what was left unused.
 -- Promise: the rows of each invoice month add up to 0.
--- The export does not say which commitment a credit came from, so those for one resource and
--- region are pooled. A spend commitment's size is not stated: it is unused only where it paid for
--- less than its own fee.
+-- The export does not say which commitment a credit came from, so commitments for the same resource
+-- and region are pooled. Nor does it give a spend commitment's size, so one counts as unused only
+-- as far as it covered less than its own fee.
 with lines as (
     select
         *,
@@ -48,7 +48,7 @@ used as (
         fee_id, line_id,
         round(1e9 * amount * overlap_ms(line.start_ms, line.end_ms, fee.start_ms, fee.end_ms)
             / greatest(1, line.end_ms - line.start_ms))::hugeint as weight
-    -- By the hour, so that each line meets few fees.
+    -- Joining by hour keeps the number of fees per line small.
     from (select *, unnest(range(start_ms // hour_ms(), end_ms // hour_ms() + 1)) as hour from fees)
         as fee
     join (
@@ -65,11 +65,11 @@ weighted as (
         greatest(1, round(1e9 * bought)::hugeint - coalesce(sum(weight), 0)), true
     from fees left join used using (fee_id)
     group by fee_id, bought
-    -- Credits are rounded, so a thousandth is not unused.
+    -- Credits are rounded, so a shortfall of under 0.1% is not unused.
     having sum(weight) is null or sum(weight) < 0.999e9 * bought
 ),
 moves as (
-    select line_id, is_unused, pool_name, month, part_of(
+    select line_id, is_unused, pool_name, month, prorate(
         fee_units, weight,
         sum(weight) over (partition by fee_id order by line_id),
         sum(weight) over (partition by fee_id)

@@ -35,7 +35,7 @@ stated as (
         and azure.billing_account is not distinct from line.billing_account
         and azure.account is not distinct from line.account
 ),
--- Azure writes one id in upper or lower case from day to day.
+-- Azure spells the same resource id in upper or lower case on different days. Use the earliest.
 azure_ids as (
     select lower(resource_id) as azure_key, arg_min(resource_id, (started_at, resource_id)) as azure_id
     from bill_lines where provider = 'azure'
@@ -121,7 +121,7 @@ gpu_machines as (
 placed as (
     select
         *,
-        -- Azure bills the transfer of a scale set's machines to the set.
+        -- Azure bills a machine's data transfer to its scale set.
         coalesce(machine_key in (
             select unnest([machine_key, regexp_replace(machine_key, '/virtualmachines/\d+$', '')])
             from gpu_machines
@@ -160,7 +160,8 @@ with_roles as (
             when is_on_gpu_machine or is_gpu_volume then 'overhead'
             else 'non_gpu'
         end as role,
-        -- Shared by the lines of one machine and period. With no resource id, tags stand in.
+        -- Groups the lines of one machine and period. With no resource id, tags identify the
+        -- machine.
         if(role = 'machine', {
             'provider': provider, 'resource_key': resource_key,
             'start_ms': start_ms, 'end_ms': end_ms,
@@ -169,7 +170,7 @@ with_roles as (
         }, null) as period_key
     from placed
 ),
--- With no quantity a line bills its whole period, and several such lines bill it once.
+-- A line with no quantity bills its whole period. Several such lines split the period evenly.
 without_quantity as (
     select period_key, count(*) as lines from with_roles
     where quantity is null and period_key.resource_key is not null

@@ -92,7 +92,7 @@ measured as (
             when regexp_matches(text,
                 '\bEBS|SoftwareUsage|CPUCredits|-EC2-\w+-Hours|(?i:licen[cs])')
                 then 'other'
-            -- A machine's own description may list its storage, but then its unit is time.
+            -- A machine's description may mention storage, so ignore it on lines that have a unit.
             when regexp_matches(
                 if(meter.unit is null, text, meter.usage_type),
                 '(?i)Bytes|Data ?Transfer|Volume|Storage'
@@ -106,7 +106,7 @@ measured as (
                 and regexp_matches(meter.description,
                     '(?i)\b(nvidia|gpu|rtx)\b.*\b(running|attached|in)\b')
                 then 'gpu_time'
-            -- Every line of a machine there has its type, even that of its IP address.
+            -- Google puts the machine type on all of a machine's lines, even its IP address.
             when format = 'gcp' then 'other'
             else 'machine_time'
         end as measures
@@ -120,7 +120,7 @@ select
         if(described_models.gpu_model is null, null,
             try_cast(regexp_extract(words(text), '\b(\d+) ?x\b', 1) as double))
     ) as gpu_count,
-    -- A family that the catalogue does not know yet is GPU spend all the same.
+    -- A GPU family that is not in the catalogue yet still counts as GPU spend.
     coalesce(
         in_catalogue.gpu_count is not null
         or described_models.gpu_model is not null

@@ -1,5 +1,5 @@
 -- Grain: one row per provider, paying account and invoice month.
--- `watermark_ms` is the moment up to which the month's bill is known to list what was used.
+-- `watermark_ms` is the time up to which the month's bill is known to be complete.
 with months as (
     select
         provider, billing_account, month,

@@ -1,5 +1,6 @@
--- Grain: one row per bill line that may be, or be paid by, a fee that its provider does not spread.
--- `line_key` finds the line again in `bill_lines`, where equal lines share it.
+-- Grain: one row per bill line that may be a fee that its provider does not amortise, or usage that
+-- such a fee paid for.
+-- `line_key` joins back to `bill_lines`. Identical lines have the same key.
 with lines as (
     select
         line.*,

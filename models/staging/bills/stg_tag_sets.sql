@@ -38,7 +38,7 @@ select
     any_value(format) as format,
     any_value(polled_tags) as polled_tags,
     list(key || '=' || value) filter (value is not null) as tag_pairs,
-    -- A polled name ties a host through stg_host_records, after all that the bill says.
+    -- Billed tags only. stg_host_records matches on polled Name tags, at a lower priority.
     min(value) filter (key = 'name' and not is_polled) as name_tag,
     arg_min(value, (is_polled, list_position(keys, key), value)) filter (list_contains(keys, key))
         as team_tag

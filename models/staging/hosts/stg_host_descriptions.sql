@@ -1,7 +1,7 @@
--- Grain: one row per host that its agent or its cluster describes, with their latest word.
+-- Grain: one row per host that its agent or its cluster describes, with the latest description.
 select
     names.host,
-    -- The agent counts physical GPUs, where a cluster may count slices of them.
+    -- Prefer the agent: it counts physical GPUs, while a cluster may count slices of them.
     arg_max(gpu_count, (origin = 'agent', valid_to, gpu_count)) filter (gpu_count > 0) as gpu_count,
     arg_max(gpu_model, (origin = 'agent', valid_to, gpu_model)) as gpu_model,
     arg_max(cluster, (valid_to, cluster)) as cluster,

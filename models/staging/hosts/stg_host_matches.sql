@@ -1,12 +1,13 @@
 -- Grain: one row per host, resource, priority and span in which the host may be that resource.
--- A tie that was only seen reaches out until the host was seen on another machine. Two ties then
--- share the gap between their sightings, and the bill tells which machine was up.
+-- An observed match is extended in both directions until the host was seen on another machine. Two
+-- matches therefore overlap in the gap between their snapshots, and the bill decides which machine
+-- was up.
 with records as (
     select record.* exclude (name_key), host
     from stg_host_records as record
     join (select distinct name_key, host from stg_host_names) using (name_key)
 ),
-reaches as (
+extended as (
     select
         {'host': host, 'resource_key': resource_key, 'priority': priority} as key,
         least(start_ms, coalesce(max(end_ms) over (
@@ -29,5 +30,5 @@ select host, resource_key, priority, ingest_number, start_ms, end_ms,
 from records where not is_observed
 union all
 select host, resource_key, priority, 0, start_ms, end_ms, first_seen_ms, last_seen_ms
-from (select unnest(key), start_ms, end_ms from join_spans(reaches, 0))
+from (select unnest(key), start_ms, end_ms from join_spans(extended, 0))
 join seen using (host, resource_key, priority)

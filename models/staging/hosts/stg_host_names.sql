@@ -1,15 +1,15 @@
 -- Grain: one row per spelling of a host name, with the one name that the ledger uses for it.
--- A name joins another that was on every machine that it was on, provided that those machines
--- came one after another. Dates in the hosts file keep a name apart.
-with ties as (
+-- A name is an alias of another name that was on all of the same machines, provided that those
+-- machines ran one after another. A name with dates in the hosts file is never an alias.
+with matches as (
     select * from stg_host_records
     window same_name as (partition by name_key)
-    -- The cloud's word is not needed for a name that a better source has placed.
+    -- Ignore the cloud's inventory for a name that a better source has matched.
     qualify (priority <= 2 or min(priority) over same_name > 2)
         and bool_and(is_observed or start_ms = 0 and end_ms = never_ms()) over same_name
 ),
 lifetimes as (
-    select resource_key, min(start_ms) as start_ms, max(end_ms) as end_ms from ties group by all
+    select resource_key, min(start_ms) as start_ms, max(end_ms) as end_ms from matches group by all
 ),
 pairs as (
     select *,
@@ -17,7 +17,7 @@ pairs as (
         -- A machine is still listed for some minutes after its successor has taken its name.
         coalesce(lead(start_ms) over (partition by name_key order by start_ms, resource_key)
             < end_ms - 10 * minute_ms(), false) as overlaps_next
-    from (select distinct name_key, resource_key from ties) join lifetimes using (resource_key)
+    from (select distinct name_key, resource_key from matches) join lifetimes using (resource_key)
 ),
 serial_pairs as (from pairs qualify not bool_or(overlaps_next) over (partition by name_key)),
 families as (

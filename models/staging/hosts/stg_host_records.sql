@@ -1,5 +1,6 @@
--- Grain: one row per name, resource and span in which the two are said, or were seen, to be one.
--- The lower priority wins. 3 to 5 are for the names on the bill, in core_period_hosts.
+-- Grain: one row per host name, resource and span in which they are stated or observed to match.
+-- The lowest priority wins: 1 is the hosts file, 2 the agent or Kubernetes, 6 a name in the cloud's
+-- inventory, and 7 a polled Name tag. core_period_hosts uses 3 to 5 for names on the bill.
 with recorded as (
     select
         name_key, host, valid_from, ingest_number,
@@ -27,14 +28,14 @@ polled_names as (
     from stg_instance_spans as span join stg_polled_tags as tags using (resource_key)
     where tags.start_ms <= span.end_ms and span.start_ms < tags.end_ms
 ),
-sightings as (
+observations as (
     select {'name_key': name_key, 'resource_key': resource_key, 'priority': priority} as key,
         start_ms, end_ms
     from (
         select name_key, resource_key, 2 as priority, start_ms, end_ms
         from recorded where is_observed
         union all
-        -- A cloud knows several names for each machine. Only those in use make a host.
+        -- A cloud knows several names for each machine. Keep only those that other sources use.
         select name_key, resource_key, priority, start_ms, end_ms
         from (select *, unnest([name, short_name(name)]) as name_key from polled_names)
         semi join stg_host_spellings using (name_key)
@@ -47,4 +48,4 @@ where not is_observed
 qualify ingest_number = max(ingest_number) over (partition by lower(host), resource_key, valid_from)
 union all
 select key.name_key, key.resource_key, key.priority, true, 0, start_ms, end_ms
-from join_spans(sightings, clock_skew_ms())
+from join_spans(observations, clock_skew_ms())

@@ -1,7 +1,8 @@
 -- Grain: one row per spelling of a host name, with the key that its other spellings share.
 -- Case is ignored. A domain is ignored unless two domains share the short name.
 -- first_ms and last_ms bound its runs and samples, and are NULL where it has none.
--- Metrics may call a node by its address or its exporter's name. The pods in them tell which it is.
+-- Metrics may call a node by its address or its exporter's name. Such a name is resolved through
+-- the pods that the metrics mention.
 with names as (
     select name, min(priority) as priority, epoch_ms(min(first_at)) as first_ms,
         epoch_ms(max(last_at)) as last_ms

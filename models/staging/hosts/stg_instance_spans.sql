@@ -1,8 +1,10 @@
--- Grain: one row per polled machine and launch, from then until it stopped or was last seen up.
+-- Grain: one row per polled machine and launch, from the launch until it stopped or was last seen
+-- up.
 with launches as (
     select
         provider, lower(resource_id) as resource_key, epoch_ms(launched_at) as start_ms,
-        -- A stopped machine can be given another type, and a terminated one loses its names.
+        -- Prefer the last poll while it ran: a stopped machine can be given another type, and a
+        -- terminated one loses its names.
         arg_max(
             columns('^(account|region|resource_id|instance_type|gpu_.*|purchase_option)$'),
             (is_running, if(is_running, 1, -1) * epoch_ms(observed_at))

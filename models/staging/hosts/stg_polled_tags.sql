@@ -1,6 +1,7 @@
 -- Grain: one row per polled machine and span with one set of tags.
--- Promise: a machine's spans cover all time. Tags count from the poll that first saw them, or
--- from a launch since the poll before. The first set also reaches back.
+-- Promise: a machine's spans cover all time. Tags apply from the poll that first saw them, or from
+-- the launch if there was one since the previous poll. The first set also applies to all earlier
+-- time.
 with polls as (
     select lower(resource_id) as resource_key, epoch_ms(observed_at) as seen_ms,
         max(tags) as polled_tags, epoch_ms(max(launched_at)) as launched_ms

@@ -1,15 +1,15 @@
 -- Grain: one row per attempt and host. Exports overlap, so one attempt may have many records.
--- Groups and joins do what windows could, since a window over rows this wide is slow.
+-- Uses groups and joins in place of windows, which are slow over rows this wide.
 with stated as (
     select record.* replace (names.host as host), ingest_number
     from stg_attempt_records as record
     join sources using (source_id)
     left join stg_host_names as names on names.name = record.host
-    -- A tracker run with no GPU metrics still tells of the job that it ran inside, and a command
-    -- that was recorded on purpose is listed even if it used no GPU.
+    -- Keep a tracker run with no GPU metrics, since it describes the job that it ran inside. Keep a
+    -- command that `gpuledger run` recorded even if it used no GPU.
     where gpu_count > 0 or gpu_count is null and inside_id is not null or origin = 'run'
 ),
--- One export may have the Cluster column where another has not.
+-- Fills in the cluster for exports that lack the Cluster column.
 clusters as (
     select (origin, run_id, started_at, host) as run_on_host, max(cluster) as known_cluster
     from stated where cluster is not null group by all
@@ -24,14 +24,14 @@ records as (
         epoch_ms(started_at) as start_ms,
         epoch_ms(ended_at) as recorded_end_ms,
         coalesce(cluster, known_cluster) as cluster,
-        -- What tells apart the runs that bear one id at once. Two clusters with no name may both
-        -- have a job 1, but not on the same nodes.
+        -- Tells apart simultaneous runs with the same id. Two unnamed clusters may both have a job
+        -- 1, but not on the same nodes.
         case origin when 'slurm' then first_host when 'kubernetes' then raw_id end as namesake
     from stated
     left join clusters on run_on_host is not distinct from (origin, run_id, started_at, host)
     left join first_hosts on job is not distinct from (source_id, cluster, run_id, started_at)
 ),
--- Records of one run that overlap in time are one attempt: its other hosts, or its other versions.
+-- Records of one run that overlap in time are one attempt, seen on other hosts or in other exports.
 starts as (
     select origin, cluster, run_id, namesake, start_ms, max(recorded_end_ms) as end_ms
     from records group by all
@@ -60,7 +60,7 @@ identified as (
 ranked as (
     select
         records.*, attempt_id,
-        -- A finished record beats a running one, a later sight an earlier, a later load an earlier.
+        -- Prefer a finished record to a running one, then the later snapshot, then the later load.
         row_number() over (order by
             outcome = 'running',
             if(outcome = 'running', recorded_end_ms, null) desc,
@@ -74,7 +74,7 @@ ranked as (
         and run.cluster is not distinct from records.cluster
         and run.namesake is not distinct from records.namesake
 ),
--- An export with fewer columns does not erase what another said.
+-- Take each column from the best record that has it, since exports differ in their columns.
 best as (
     select
         min(preference) as preference,
@@ -99,7 +99,7 @@ last_samples as (
 select
     ranked.* exclude (recorded_end_ms, ingest_number, "user", team, name, raw_id, sluid, gpu_model,
         submitted_at, mean_util_pct, gpu_mean_util_pcts, peak_gpu_mem_mib),
-    -- With no end on record, an attempt ends where it was last observed, never at today's clock.
+    -- An attempt with no recorded end ends where it was last observed, never at the current time.
     coalesce(recorded_end_ms, greatest(
         start_ms,
         epoch_ms(last_checkpoint_at),

@@ -21,7 +21,8 @@ ids as (
     select attempt_id, run_id as log_id from gathered
     union select attempt_id, raw_id from gathered
 ),
--- A log speaks for the last attempt with its id that went wrong, unless its folder names a cluster.
+-- A log belongs to the latest unsuccessful attempt with its id. If the log's path names a cluster,
+-- that cluster's attempts come first.
 evidence as (
     select attempt_id, signature
     from logs join ids using (log_id) join gathered using (attempt_id)

@@ -1,11 +1,12 @@
--- Grain: one row per attempt of a pod. A termination ends an attempt, which lasts through the
--- back-off until the next start. Restarts that no listing showed form one attempt.
+-- Grain: one row per attempt of a pod. Each container restart begins a new attempt, and the
+-- back-off before it belongs to the previous one. Restarts that no snapshot showed are merged into
+-- one attempt.
 with starts as (
     select
         pod_uid, container, started_at,
         max(restart_number) as restart_number,
         max(ended_at) as ended_at,
-        -- Only the listing that read the log knows more than `failed`.
+        -- Prefer the most specific outcome: only a poll that read the log knows more than `failed`.
         arg_min(outcome, (outcome <> 'gpu_oom', outcome = 'failed', outcome)) as outcome,
         max(exit_code) as exit_code
     from container_sightings
@@ -20,7 +21,7 @@ restarts as (
     from paired
     where restart_number > 0 or previous.started_at is not null
 ),
--- The last known cause of an unseen termination is that of the next one that was seen.
+-- Assume that a termination that no snapshot showed had the same cause as the next one seen.
 cuts as (
     select
         pod_uid,

@@ -1,24 +1,24 @@
--- Grain: one row per pod that held GPUs, as its sightings together show it.
--- Each poll lists a running pod again, so its sightings are cut down before any is sorted.
+-- Grain: one row per pod that held GPUs, combining all its snapshots.
+-- Every poll lists a running pod again, so an aggregate picks the best snapshot before any sort.
 with histories as (
     select pod_uid, max(columns('^(cluster|seen_at)$')), min(scheduled_at) as scheduled_at,
         coalesce(
-            max(sighting.seen_at) filter (ended_at is not null and is_finished),
-            max(sighting.seen_at) filter (ended_at is not null),
-            max(sighting.seen_at) filter (is_finished),
-            max(sighting.seen_at)
+            max(pod_snapshot.seen_at) filter (ended_at is not null and is_finished),
+            max(pod_snapshot.seen_at) filter (ended_at is not null),
+            max(pod_snapshot.seen_at) filter (is_finished),
+            max(pod_snapshot.seen_at)
         ) as best_seen_at
-    from pod_sightings as sighting group by pod_uid
+    from pod_sightings as pod_snapshot group by pod_uid
 ),
 latest as (
     select
-        sighting.* exclude (cluster, labels, seen_at, scheduled_at),
+        pod_snapshot.* exclude (cluster, labels, seen_at, scheduled_at),
         list_transform(labels, lambda label: string_split(label, '=')) as label_pairs,
         history.cluster, history.scheduled_at, history.seen_at
-    from pod_sightings as sighting
+    from pod_sightings as pod_snapshot
     join histories as history
-        on history.pod_uid = sighting.pod_uid and best_seen_at = sighting.seen_at
-    qualify row_number() over (partition by sighting.pod_uid order by
+        on history.pod_uid = pod_snapshot.pod_uid and best_seen_at = pod_snapshot.seen_at
+    qualify row_number() over (partition by pod_snapshot.pod_uid order by
         ended_at is not null desc, is_finished desc, outcome = 'running', source_id
     ) = 1
 ),
@@ -31,7 +31,7 @@ teams as (
         and tag_key(name) in (tag_key(pair[1]), tag_key(split_part(pair[1], '/', -1)))
     group by pod_uid
 ),
--- Metrics and the agent may have seen a pod after the last listing did.
+-- Metrics and the agent may have seen a pod after its last snapshot.
 later_uses as (
     select latest.pod_uid, epoch_ms(max(span.end_ms)) as used_until
     from latest
@@ -86,13 +86,14 @@ gathered as (
 select
     source_id, cluster, pod_uid, namespace, pod, workload, "user", team, experiment, sweep, host,
     gpu_model, created_at, scheduled_at, exit_code,
-    -- A rule on names outranks what the owner suggests: a notebook may be run as a Deployment.
+    -- The user's kind rules beat the kind that the pod's owner suggests: a notebook may be run as a
+    -- Deployment.
     if(exists (
         from kind_rules as rule
         where fits(workload, rule.job_name) and fits(gathered."user", rule."user")
             and fits(team, rule.run_team)
     ), null, kind) as kind,
-    -- Three replicas on a node with one GPU are parts of that GPU.
+    -- With time-slicing, three replicas on a node with one GPU are shares of that one GPU.
     if(gpu_share < 1, least(gpu_count, node_gpus), gpu_count) as held_gpus,
     least(1, gpu_share * gpu_count / held_gpus) as gpu_share,
     coalesce(ended_at, greatest(

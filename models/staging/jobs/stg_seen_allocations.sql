@@ -1,4 +1,5 @@
--- Grain: one row per host and job or pod that was seen on its GPUs and has no record of its own.
+-- Grain: one row per host and job or pod that telemetry saw on its GPUs, but no scheduler's record
+-- lists.
 with records as (
     select origin, run_id, raw_id, sluid, "partition", short_name(host) as host_key,
         epoch_ms(started_at) as start_ms, coalesce(epoch_ms(ended_at), never_ms()) as end_ms
@@ -33,7 +34,7 @@ recorded as (
         and span.start_ms < record.end_ms + clock_skew_ms()
         and record.start_ms < span.end_ms + clock_skew_ms()
     union all
-    -- An export with no SLUID, or no raw id for an array task, cannot show that it is another job.
+    -- If the export lacks the SLUID, or an array task's raw id, assume that it is the same job.
     select span_id
     from spans as span
     join vague_records as record on record.host_key = span.host_key and day = middle_ms // day_ms()
@@ -41,7 +42,7 @@ recorded as (
     where if(slurm_job_id like 's%', sluid is null,
         slurm_job_id is not null and raw_id is null and regexp_matches(record.run_id, '[_+]'))
     union all
-    -- The agent may know only the uid or SLUID of what the metrics' labels name.
+    -- The agent may know only the uid or SLUID of a job that DCGM's labels already name.
     select span.span_id
     from spans as span
     join labelled_spans as labelled on labelled.host_key = span.host_key
@@ -63,7 +64,7 @@ unrecorded as (
     from spans anti join recorded using (span_id)
 ),
 allocations as (from join_spans(unrecorded, getvariable('work_gap_ms'))),
--- Only a node tells that its GPUs are time-sliced.
+-- Only a node's snapshot shows that its GPUs are time-sliced.
 nodes as (
     select short_name(host) as host_key, max(cluster) as node_cluster,
         arg_max(gpu_share, (seen_at, gpu_share)) filter (resource like '%/gpu%') as unit_share

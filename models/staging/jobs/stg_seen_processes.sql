@@ -19,7 +19,7 @@ daily_records as (
     select *, unnest(days_of(start_ms, least(end_ms, (select max(end_ms) from spans)))) as day
     from records semi join spans using (host_key)
 ),
--- A record that does not say which GPUs it had may have had this one.
+-- A record that does not name its GPUs may have had any GPU of the host.
 overlapping as (
     select span_id as key, record.start_ms, record.end_ms
     from daily_spans as span
@@ -40,13 +40,14 @@ remainders as (
     union all
     select key, 0, min(start_ms) from covered group by key
 ),
--- A program starts a little before its run does, and ends a little after. That is no other run.
+-- A process starts a little before its run and ends a little after. Those margins are not a
+-- separate run.
 uncovered as (
     select spans.* replace (greatest(start_ms, from_ms) as start_ms, least(end_ms, until_ms) as end_ms)
     from spans left join remainders using (span_id)
     where from_ms is null or overlap_ms(start_ms, end_ms, from_ms, until_ms) > 5 * clock_skew_ms()
 ),
--- The ranks of one job start together and end together.
+-- Processes that start together and end together are the ranks of one job.
 by_start as (
     select *, (host_key, "user", notebook, run_id, team, experiment) as owner,
         start_ms > lag(start_ms) over (partition by owner order by start_ms, end_ms, span_id)
@@ -82,7 +83,7 @@ named as (
 )
 select
     source_id, 'process' as origin, cluster, host, "user", team, experiment, gpu_indices,
-    -- Records with one id that overlap would be taken for versions of one attempt.
+    -- Make the id unique, or overlapping records would be merged as versions of one attempt.
     if(start_ms < max(end_ms) over (
         partition by id, host order by start_ms, end_ms, gpu_indices
         rows between unbounded preceding and 1 preceding

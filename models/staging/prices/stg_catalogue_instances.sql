@@ -1,5 +1,6 @@
--- Grain: one row per entry of the catalogue, with what the clouds have since said of their types.
--- The lowest position that fits counts: the user's entries, fetched prices, then built-in entries.
+-- Grain: one row per catalogue entry, fetched price or polled machine type.
+-- Of the rows that match, use the lowest position: the user's entries, fetched prices, then
+-- built-in entries.
 -- Prices are on demand.
 with fetched as (
     select provider, instance_type, region, gpu_model, gpu_count, currency, priced_on,
@@ -22,7 +23,8 @@ select
     row_number() over (order by rank, position, provider, instance_type, region, gpu_count)
         as position,
     provider, instance_type, region, list_price_per_hour, currency, priced_on,
-    -- A cloud's names are coarser than the catalogue's: AWS calls both sizes of A100 alike.
+    -- Prefer the catalogue's GPU names, which are more exact: AWS gives both sizes of A100 one
+    -- name.
     if(rank = 1, gpu_model, first(gpu_model ignore nulls) over known_first) as gpu_model,
     if(rank = 1, gpu_count, first(gpu_count ignore nulls) over known_first) as gpu_count
 from entries
