@@ -47,10 +47,16 @@ def file_literal(path: Path) -> str:
     return literal("".join(f"[{char}]" if char in "[*?" else char for char in str(path)))
 
 
-def read_parquet(paths: Iterable[Path]) -> str:
-    # A home under a folder such as `month=3` must not gain a column from it.
+def read_parquet(paths: Iterable[Path], column_types: Mapping[str, str] | None = None) -> str:
+    """With `column_types`, columns are read by name, and are NULL in a file that lacks them."""
     files = ", ".join(map(file_literal, paths))
-    return f"read_parquet([{files}], hive_partitioning = false)"
+    columns = ", ".join(
+        f"{literal(name)}: {{name: {literal(name)}, type: {literal(kind)}, default_value: null}}"
+        for name, kind in (column_types or {}).items()
+    )
+    schema = f", schema = map {{{columns}}}" if columns else ""
+    # A home under a folder such as `month=3` must not gain a column from it.
+    return f"read_parquet([{files}], hive_partitioning = false{schema})"
 
 
 def fetch_rows(connection: Connection, query: str, parameters: object = None) -> list[Row]:

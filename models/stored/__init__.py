@@ -7,6 +7,6 @@ rule or a longer catalogue also improves data that was loaded earlier.
 from gpuledger.models.discovery import declared_in
 from gpuledger.models.schema import Table
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 STORED_TABLES: tuple[Table, ...] = declared_in(__name__, "TABLES")

@@ -13,7 +13,7 @@ from gpuledger.pipelines.demo.story import tell_story
 from gpuledger.pipelines.demo.world import Fleet
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.storage.home import Home
-from gpuledger.pipelines.storage.store import Store
+from gpuledger.pipelines.storage.migrations import open_store
 
 _DEMO_INTERVAL_SECONDS = 120
 
@@ -28,7 +28,7 @@ def write_exports(fleet: Fleet, folder: Path, interval_seconds: int) -> Decimal:
 def set_up_demo(home: Home, seed: int, progress: Progress) -> None:
     """Writes the exports to `home.demo_exports`, and forgets any earlier demo."""
     with home.writing(progress) as scratch, progress.working("Simulating three months"):
-        store = Store(home)
+        store = open_store(home, scratch)
         if store.live and not store.is_simulated:
             raise GpuledgerError(
                 f"{home.folder} holds your own data, and the demo must not mix with it. Give the "

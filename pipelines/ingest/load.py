@@ -22,7 +22,7 @@ from gpuledger.pipelines.ingest.rows import take_rows
 from gpuledger.pipelines.ingest.transaction import Changes, IngestResult
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.storage.home import Home
-from gpuledger.pipelines.storage.store import Store
+from gpuledger.pipelines.storage.migrations import open_store
 from gpuledger.reports.formats import listed
 
 _MB_PER_SQL_THREAD = 200
@@ -54,7 +54,7 @@ def store_batch(
     with home.writing(progress) as scratch, connect(scratch / "spill") as connection:
         _limit_memory(connection, memory_limit_mb)
         define_macros(connection)
-        store = Store(home)
+        store = open_store(home, scratch)
         is_real = batch.rows or any(
             not file.path.is_relative_to(home.demo_exports) for file in batch.files
         )

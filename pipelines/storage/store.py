@@ -29,12 +29,16 @@ class StoredFile:
 
 
 class Store:
-    """Changes stay in the scratch folder, unseen by others, until `commit`."""
+    """Changes stay in the scratch folder, unseen by others, until `commit`.
+
+    A writer gets its store from `migrations.open_store`.
+    """
 
     def __init__(self, home: Home) -> None:
         self._home = home
         self._staged: dict[str, Path] = {}
         self._retired: list[StoredFile] = []
+        self.format_version = FORMAT_VERSION
         self.ingests = 0
         self.is_simulated = False
         self.live: list[StoredFile] = []
@@ -63,7 +67,7 @@ class Store:
         files = self.files(table) if files is None else files
         if not files:
             return table.select_no_rows()
-        return f"select * from {read_parquet(map(self.path, files))}"
+        return f"select * from {read_parquet(map(self.path, files), table.column_types)}"
 
     def files_from(
         self, connection: Connection, table: Table, source_ids: Collection[str]
@@ -81,7 +85,7 @@ class Store:
     def stage(
         self, table: Table, partition: str, parquet: Path, **details: str | None
     ) -> StoredFile:
-        """Gives a finished file its place in the record. It counts once it is added."""
+        """Gives a finished file its place in the raw store. It counts once it is added."""
         file = StoredFile(
             table.name, partition, f"{table.name}/{partition}-{uuid.uuid4().hex}.parquet", details
         )
@@ -121,7 +125,7 @@ class Store:
 
     def _write_index(self, scratch: Path, files: list[StoredFile]) -> None:
         index = {
-            "format_version": FORMAT_VERSION,
+            "format_version": self.format_version,
             "ingests": self.ingests,
             "is_simulated": self.is_simulated,
             "collected": self.collected if files or self._home.index_file.exists() else {},
@@ -138,6 +142,7 @@ class Store:
                     f"{self._home.folder} has storage format {index['format_version']}, and this "
                     f"gpuledger reads up to {FORMAT_VERSION}. Upgrade gpuledger."
                 )
+            self.format_version = index["format_version"]
             self.ingests = index["ingests"]
             self.is_simulated = index["is_simulated"]
             self.collected = index["collected"]

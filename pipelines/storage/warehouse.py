@@ -99,7 +99,7 @@ def is_simulated(warehouse: Connection) -> bool:
 def _samples_query(home: Home, names: Sequence[str]) -> str:
     if not names:
         return SAMPLES.select_no_rows()
-    return f"select {SAMPLES.select_list()} from {read_parquet(home.data / name for name in names)}"
+    return f"from {read_parquet((home.data / name for name in names), SAMPLES.column_types)}"
 
 
 def _create_view(connection: Connection, view: Table, query: str) -> None:
