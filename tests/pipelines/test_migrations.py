@@ -52,6 +52,7 @@ def test_a_step_that_fails_changes_nothing(old, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setitem(migrations.STEPS, FORMAT_VERSION, fail_halfway)
+    old.run("late", 0, 60)
     before = old.stored_state()
     with pytest.raises(KeyboardInterrupt):
         old.ingest()
