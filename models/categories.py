@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Evidence = Literal["GPU samples", "job records", "a bill"]
+Hatch = Literal["", "/", "\\", "x", "-", "|", "."]
 
 
 @dataclass(frozen=True)
@@ -15,8 +16,8 @@ class Category:
     label: str
     meaning: str
     colour: str
-    hatch: str = ""
-    """One of / \\ x | - . so that categories can be told apart without colour."""
+    hatch: Hatch = ""
+    """Tells categories apart in black and white."""
     is_waste: bool = False
     needs: Evidence | None = None
     """The source that shows this waste. Without it, finding none proves nothing."""

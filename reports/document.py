@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gpuledger.models.categories import Hatch
+
 
 @dataclass(frozen=True)
 class Fill:
     """A colour, with a hatching that tells it from its neighbours in black and white."""
 
     colour: str
-    hatch: Literal["", "/", "\\", "x", "-", "|", "."] = ""
+    hatch: Hatch = ""
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from datetime import date
 from decimal import Decimal
 
+from gpuledger.models.categories import CATEGORIES
 from gpuledger.reports import formats
-from gpuledger.reports.categories import CATEGORIES
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.queries.figures import UNOWNED, Figures, Part, Split
 

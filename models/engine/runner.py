@@ -6,6 +6,7 @@ from functools import cache
 
 from gpuledger.models.algorithms.gpu_assignment import infer_gpus
 from gpuledger.models.database import Connection, fetch_rows, run_fixed
+from gpuledger.models.engine.category_macros import category_macros
 from gpuledger.models.engine.graph import MODELS_FOLDER, Model, all_models, needed_for
 from gpuledger.models.engine.parameters import load_parameters
 from gpuledger.models.errors import CheckFailedError
@@ -15,6 +16,7 @@ _PLANS = ("core_run_edges", "core_sampled_gpus")
 
 
 def define_macros(connection: Connection) -> None:
+    run_fixed(connection, category_macros())
     for topic in ("time", "money", "matching", "text"):  # each may use those before it
         run_fixed(connection, (MODELS_FOLDER / "macros" / f"{topic}.sql").read_text("utf-8"))
 

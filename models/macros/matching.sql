@@ -18,7 +18,7 @@ create macro fits(value, patterns) as
 
 create macro is_overridden(entry, rule) as
     is_valid_on(date_of(entry.day), rule.valid_from, rule.expires)
-    and entry.category not in ('overhead', 'non_gpu') and fits(entry.category, rule.only_categories)
+    and may_be_overridden(entry.category) and fits(entry.category, rule.only_categories)
     and (fits(entry.run_id, rule.run_id) or list_contains(rule.run_id, entry.attempt_key))
     and fits(entry.name, rule.job_name) and fits(entry.experiment, rule.experiment)
     and fits(entry."user", rule."user") and fits(entry.team, rule.team)

@@ -15,10 +15,6 @@ create macro prorate(total, weight, running_weight, total_weight) as
 create macro units_per_gpu() as 840000;
 create macro to_share_units(share) as round(share * units_per_gpu())::bigint;
 
-create macro is_waste(category) as category in (
-    'oom_retry', 'over_provisioning', 'idle', 'ablation_tax', 'interrupted', 'unused_commitment'
-);
-
 -- What every monthly mart reports. Waste is NULL, not 0, where nothing could be judged.
 create macro monthly_totals(category, is_waste, cost_basis, gpu_us, cost) as {
     'gpu_hours': sum(gpu_us) / hour_us(),

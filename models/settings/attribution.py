@@ -1,10 +1,11 @@
 """Who owns a run, what kind of run it is, and where a person overrules the waste rules."""
 
 from datetime import date
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from gpuledger.models.categories import CATEGORIES
 from gpuledger.models.settings.base import Dated, Name, Patterns, Section, written_as
 
 
@@ -59,16 +60,11 @@ BUILT_IN_KIND_RULES = (
 )
 
 
-Category = Literal[
-    "productive",
-    "exploration",
-    "headroom",
-    "idle",
-    "over_provisioning",
-    "oom_retry",
-    "ablation_tax",
-    "interrupted",
-]
+if TYPE_CHECKING:
+    NewCategory = OverriddenCategory = str
+else:
+    NewCategory = Literal[*(c.name for c in CATEGORIES.values() if c.may_be_set_by_override)]
+    OverriddenCategory = Literal[*(c.name for c in CATEGORIES.values() if c.may_be_overridden)]
 CONDITIONS = ("run_id", "job_name", "experiment", "user", "team", "host", "resource_id")
 
 
@@ -78,8 +74,8 @@ class Override(Section):
     expires: date
     """The first day of use that it does not cover. Earlier days stay as it left them."""
     valid_from: date | None = None
-    category: Category = "headroom"
-    only_categories: tuple[Category | Literal["unobserved", "unused_commitment"], ...] = ()
+    category: NewCategory = "headroom"
+    only_categories: tuple[OverriddenCategory, ...] = ()
     run_id: Patterns = ()
     job_name: Patterns = ()
     experiment: Patterns = ()

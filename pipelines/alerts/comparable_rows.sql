@@ -10,7 +10,8 @@ windowed as (
         entry.attempt_key is not null as is_held,
         coalesce(run."user", machine) as actor,
         coalesce(found_category, category) as found,
-        found in ('oom_retry', 'interrupted', 'ablation_tax') as is_lost_work,
+        list_contains($shown_by_records, found) as is_lost_work,
+        list_contains($shown_by_bill, found) as is_from_bill,
         case
             -- Nobody knew yet how that run would end.
             when is_lost_work and run.ended_at > $cutoff then null
@@ -19,7 +20,7 @@ windowed as (
         end as counted_as
     from ledger as entry left join runs as run using (attempt_key)
     where day between $first_day and $last_day
-        and (found = 'unused_commitment' or entry.gpu_hours is distinct from 0)
+        and (is_from_bill or entry.gpu_hours is distinct from 0)
 ),
 machines as (
     select
@@ -49,7 +50,8 @@ valued as (
         and coalesce(first_held - first_seen < 14, true)
 )
 select day_number, team, is_priced, currency, hash(team, is_priced, currency) as payer,
-    hash(machine) as machine, machine_name, run_id, is_held, found, is_lost_work, counted_as, value
+    hash(machine) as machine, machine_name, run_id, is_held, found, is_lost_work, is_from_bill,
+    counted_as, value
 from valued
 where value > 0
 -- With no bill, a host enters the ledger when its data does. Among lasting hosts, a new one is

@@ -9,7 +9,7 @@ with cells as (
         coalesce(sum(value) filter (not is_lost_work), 0) as open_to_samples,
         coalesce(sum(value) filter (not is_lost_work and found <> 'unobserved'), 0) as seen,
         seen / nullif(open_to_samples, 0) as coverage
-    from comparable_rows, (select unnest(['idle', 'over_provisioning']) as category)
+    from comparable_rows, (select unnest($shown_by_samples) as category)
     group by payer, machine, is_held, day_number, category
 ),
 habits as (
@@ -40,7 +40,7 @@ waste as (
     union all
     select payer, counted_as, day_number, sum(value)
     from comparable_rows
-    where counted_as is not null and (is_lost_work or counted_as = 'unused_commitment')
+    where counted_as is not null and (is_lost_work or is_from_bill)
     group by all
 ),
 totals as (

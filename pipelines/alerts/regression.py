@@ -6,23 +6,14 @@ from datetime import date, timedelta
 from importlib.resources import files
 
 from gpuledger.models.alert import Alert, alert_id
+from gpuledger.models.categories import CATEGORIES, waste_shown_by
 from gpuledger.models.settings.alerts import Alerts
 from gpuledger.pipelines.alerts.situation import Situation, amount_fields, in_cents
 from gpuledger.pipelines.alerts.variation import BASELINE, WEEK, Comparison, compare
 from gpuledger.reports import formats
-from gpuledger.reports.categories import CATEGORIES
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.text.alerts import explain_command
 
-_NEXT_STEPS = {
-    "idle": "Release GPUs that are held with no work, and look for hangs and slow data loading.",
-    "over_provisioning": "Ask for only the GPUs that these runs use.",
-    "oom_retry": "Size the job with `gpuledger preflight` before it is launched again.",
-    "interrupted": "Find why these runs stop, and checkpoint more often.",
-    "ablation_tax": "Try changes on one small GPU first, or declare the trials as a sweep.",
-    "unused_commitment": "Move on-demand work onto the committed capacity.",
-}
-_NEEDS_RECORDS = ("oom_retry", "interrupted", "ablation_tax")
 _CULPRITS = f"""
     select run_id, if(run_id is null, machine_name, null) as host,
         coalesce(sum(value) filter (counted_as = $category), 0) as waste
@@ -107,10 +98,12 @@ def daily_series(now: Situation, last_day: date) -> Iterator[Series]:
             "last_day": last_day,
             "cutoff": now.cutoff,
             "dated_rules": dated_rules,
+            "shown_by_records": waste_shown_by("job records"),
+            "shown_by_bill": waste_shown_by("a bill"),
         },
     )
-    for row in now.rows(_query("daily_waste")):
-        if row["had_records"] or row["category"] not in _NEEDS_RECORDS:
+    for row in now.rows(_query("daily_waste"), shown_by_samples=waste_shown_by("GPU samples")):
+        if row["had_records"] or CATEGORIES[row["category"]].needs != "job records":
             wastes, totals = [0.0] * (BASELINE + WEEK), [0.0] * (BASELINE + WEEK)
             for position, day in enumerate(row["day_numbers"]):
                 wastes[day], totals[day] = row["wastes"][position], row["totals"][position]
@@ -137,7 +130,7 @@ def _alert(now: Situation, series: Series, week: Comparison, last_day: date) -> 
         + f": {unit.phrase(in_cents(row['waste']))}"
         for row in culprits[:_MOST_NAMED]
     ]
-    step = _NEXT_STEPS[series.category]
+    step = CATEGORIES[series.category].alert_step
     if culprits:
         step += f" Start with {explain_command(culprits[0]['run_id'] or culprits[0]['host'])}"
     return Alert(

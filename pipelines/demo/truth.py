@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 
+from gpuledger.models.categories import waste_shown_by
 from gpuledger.models.database import Connection
 from gpuledger.pipelines.demo.world import HOUR, Fleet, Machine, Span, hours_of, without
 
@@ -15,7 +16,7 @@ Costs = dict[tuple[str, str | None, str], Decimal]
 """By resource, run and category."""
 
 # Job records show these, so they are known even while the logger is down.
-_KNOWN_WITHOUT_SAMPLES = {"oom_retry", "ablation_tax", "interrupted"}
+_KNOWN_WITHOUT_SAMPLES = waste_shown_by("job records")
 
 
 @dataclass(frozen=True)

@@ -4,51 +4,14 @@ from collections.abc import Iterator
 from datetime import timedelta
 from itertools import groupby
 
+from gpuledger.models.categories import REASONS, reasons_for
 from gpuledger.models.database import Connection, Row, fetch_value
 from gpuledger.reports.explanation.layout import duration
 from gpuledger.reports.explanation.timeline import gpu_of, mean_util_pct
 
-_LOST = (
-    "Its work since the last checkpoint is lost; with no checkpoint time, its last "
-    "{lost_work_minutes:g} minutes (lost_work_minutes)."
-)
-_TRIAL = (
-    "within {trial_minutes:g} minutes (trial_minutes), saved no checkpoint, and its experiment "
-    "ran again within {trial_follow_up_hours:g} hours (trial_follow_up_hours)."
-)
-_RULES = {
-    "override": "An entry under [[overrides]] covers it.",
-    "unallocated": "No run held the GPU, and it was under {idle_util_pct:g}% (idle_util_pct) or "
-    "a scheduler's records show it free.",
-    "untracked": "No recorded run held the GPU, but samples show work.",
-    "gpu_oom": f"It failed, and its record or log shows that GPU memory ran out. {_LOST}",
-    "host_oom": f"It failed, and its record or log shows that host memory ran out. {_LOST}",
-    "cancelled_trial": f"It was cancelled {_TRIAL}",
-    "failed_trial": f"It failed {_TRIAL}",
-    "preemption": f"It was preempted. {_LOST}",
-    "node_failure": f"It lost its node. {_LOST}",
-    "crash": f"It failed. {_LOST}",
-    "timeout": "It timed out. Its work since the last checkpoint is lost.",
-    "no_telemetry": "There are no usable samples, so nothing is claimed either way.",
-    "unused_gpu": "In a run of {unused_gpu_minutes:g} minutes or more (unused_gpu_minutes), no "
-    "5-minute mean of this GPU reached {idle_util_pct:g}% (idle_util_pct), while another's did.",
-    "held_idle": "Under {idle_util_pct:g}% (idle_util_pct) for {idle_minutes:g} minutes or more "
-    "in a row (idle_minutes).",
-    "hung": "At least {hung_util_pct:g}% (hung_util_pct) at near-idle power (hung_power_pct) for "
-    "{hung_minutes:g} minutes or more (hung_minutes).",
-    "stalled": "15-minute means stayed under {stalled_util_pct:g}% (stalled_util_pct) for "
-    "{stalled_minutes:g} minutes or more (stalled_minutes). Only the share of that time with no "
-    "kernel running counts.",
-    "low_job_mean": "Only the job's mean utilisation is known. Under {idle_util_pct:g}% "
-    "(idle_util_pct) all its time counts; under {stalled_util_pct:g}% (stalled_util_pct), the "
-    "share with no kernel running; and so does what a smaller GPU would have saved.",
-    "oversized_gpu": "It ran for {oversized_minutes:g} minutes or more (oversized_minutes), its "
-    "peak memory plus {memory_margin_pct:g}% (memory_margin_pct) fits a smaller GPU, and that "
-    "would have cost at least {oversized_saving_pct:g}% less (oversized_saving_pct).",
-    "no_waste_found": "No rule found waste.",
-}
-_STOPPED = {"preemption", "node_failure", "crash", "timeout"}
-_TRIALS = {"cancelled_trial", "failed_trial"}
+_OOM = reasons_for("oom_retry")
+_STOPPED = reasons_for("interrupted")
+_TRIALS = reasons_for("ablation_tax")
 
 
 class Rules:
@@ -57,17 +20,17 @@ class Rules:
         self._limits = dict(warehouse.execute("select name, value from thresholds").fetchall())
 
     def describe(self, category: str, reason: str) -> str | None:
-        if reason not in _RULES:
+        if not REASONS[reason].rule_text:
             return None
         spare = " For an inference service this is spare capacity, not waste."
         is_spare = category == "headroom" and reason != "override"
-        return _RULES[reason].format(**self._limits) + spare * is_spare
+        return REASONS[reason].rule_text.format(**self._limits) + spare * is_spare
 
     def not_fired(self, attempt: Row, spans: list[Row], fired: set[str]) -> Iterator[str]:
         """`fired` has the reasons that the attempt's ledger rows give."""
         fired = fired | {span["reason"] for span in spans}
         outcome = attempt["outcome"]
-        if not fired & {"gpu_oom", "host_oom"}:
+        if not fired & _OOM:
             yield "Out of memory: " + _why_no_oom(outcome)
         if not fired & _TRIALS:
             yield "Discarded trial: " + self._why_no_trial(attempt)
@@ -166,7 +129,7 @@ def _why_no_oom(outcome: str) -> str:
 
 
 def _why_not_interrupted(outcome: str, fired: set[str]) -> str:
-    if fired & {"gpu_oom", "host_oom", *_TRIALS}:
+    if fired & (_OOM | _TRIALS):
         return "an earlier rule took its lost work."
     if outcome in ("preempted", "node_failure", "failed"):
         return "no work was lost since its last checkpoint."

@@ -6,6 +6,7 @@ from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
 
+from gpuledger.models.categories import CATEGORIES
 from gpuledger.models.database import Row
 from gpuledger.reports.explanation.layout import duration
 
@@ -13,14 +14,8 @@ _CELLS = 60
 _MAX_LINES = 16
 _BARS = "▁▂▃▄▅▆▇█"
 _NO_SAMPLES = "·"
-_MARKS = {
-    "idle": "i",
-    "over_provisioning": "u",
-    "oom_retry": "o",
-    "interrupted": "x",
-    "ablation_tax": "t",
-}
-_LEGEND = {"i": "idle", "u": "unused", "o": "out of memory", "x": "interrupted", "t": "trial"}
+_MARKS = {name: each.timeline_mark[0] for name, each in CATEGORIES.items() if each.timeline_mark}
+_LEGEND = dict(each.timeline_mark for each in CATEGORIES.values() if each.timeline_mark)
 gpu_of = itemgetter("host", "gpu_index")
 
 

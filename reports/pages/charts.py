@@ -7,7 +7,12 @@ from datetime import date, timedelta
 from decimal import Decimal
 
 from gpuledger.reports import formats
-from gpuledger.reports.categories import CATEGORIES, PLAIN, PLAIN_LIGHT
+from gpuledger.reports.categories import (
+    GPU_CATEGORIES,
+    PLAIN,
+    PLAIN_LIGHT,
+    fill_of,
+)
 from gpuledger.reports.document import Chart, Fill, Series
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.queries.figures import Split
@@ -93,8 +98,8 @@ def _by_category(splits: Sequence[Split], unit: Unit) -> list[Layer]:
     if Split.of_all("", splits).waste is None or not any(split.total for split in splits):
         return [(unit.noun, PLAIN, [split.total for split in splits])]
     return [
-        (category.label, category.fill, amounts)
-        for category in CATEGORIES.values()
+        (category.label, fill_of(category.name), amounts)
+        for category in GPU_CATEGORIES
         if any(amounts := [split.by_category.get(category.name, Decimal(0)) for split in splits])
     ]
 

@@ -6,8 +6,11 @@ from datetime import date
 from decimal import Decimal
 from itertools import compress
 
+from gpuledger.models.categories import CATEGORIES, Category
 from gpuledger.reports import formats
-from gpuledger.reports.categories import CATEGORIES, Category
+from gpuledger.reports.categories import (
+    fill_of,
+)
 from gpuledger.reports.document import Cell, Column, Line, Table
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.queries.figures import UNKNOWN_MODEL, Figures, Split
@@ -66,10 +69,10 @@ def waste_amount(unit: Unit, value: Decimal | None) -> Cell:
 def why_none(figures: Figures, whole: Split, category: Category) -> Cell:
     """Finding none of a kind of waste means something only where it could have been seen."""
     if figures.lacks_source_for(category.name):
-        return absent("needs " + " or ".join(category.needs))
-    if category.name == "unused_commitment":
+        return absent(f"needs {category.needs}")
+    if category.needs == "a bill":
         return absent("none found")
-    is_unseen = "GPU samples" in category.needs and not figures.coverage("sampled_gpu_hours")
+    is_unseen = category.needs == "GPU samples" and not figures.coverage("sampled_gpu_hours")
     return absent("not measured" if whole.waste is None or is_unseen else "none found")
 
 
@@ -77,11 +80,11 @@ def category_bar(category: Category, whole: Split) -> Cell:
     value = whole.by_category.get(category.name, 0)
     if value <= 0:
         return BLANK
-    return Cell(fill=category.fill, bar=float(value / max(whole.by_category.values())))
+    return Cell(fill=fill_of(category.name), bar=float(value / max(whole.by_category.values())))
 
 
 def category_name(name: str) -> Cell:
-    return Cell(CATEGORIES[name].label, fill=CATEGORIES[name].fill)
+    return Cell(CATEGORIES[name].label, fill=fill_of(name))
 
 
 def without_empty_columns(table: Table) -> Table:

@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from gpuledger.reports import findings, formats
-from gpuledger.reports.categories import CATEGORIES, PLAIN
+from gpuledger.reports.categories import (
+    PLAIN,
+    fill_of,
+)
 from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.pages import charts
@@ -63,7 +66,7 @@ def _coverage(figures: Figures) -> Iterator[Block]:
     yield charts.stacked(
         f"GPU-hours by day{remark}",
         charts.day_labels(days),
-        [("With samples", PLAIN, sampled), ("Without", CATEGORIES["unobserved"].fill, rest)],
+        [("With samples", PLAIN, sampled), ("Without", fill_of("unobserved"), rest)],
         Unit(is_money=False),
         has_totals=False,
     )

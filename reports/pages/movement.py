@@ -5,7 +5,9 @@ from decimal import Decimal
 
 from gpuledger.models.database import Row
 from gpuledger.reports import findings, formats
-from gpuledger.reports.categories import PLAIN
+from gpuledger.reports.categories import (
+    PLAIN,
+)
 from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.pages import charts

@@ -5,7 +5,6 @@ from decimal import Decimal
 
 from gpuledger.models.database import Row
 from gpuledger.reports import formats
-from gpuledger.reports.categories import CATEGORIES
 from gpuledger.reports.document import Cell, Column, Line, Section, Table, Text
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.pages import elements as put
@@ -107,7 +106,7 @@ def _line(row: Row) -> Line:
             put.month(row["month"]),
             Cell(_CAUSES.get(row["cause"]) or row["cause"]),
             Cell(row["team"]),
-            put.category_name(category) if category in CATEGORIES else Cell("Not GPUs"),
+            Cell("Not GPUs") if category == "non_gpu" else put.category_name(category),
             put.amount(unit, row["cost_before"]),
             put.amount(unit, row["cost_after"]),
             put.amount(unit, row["difference"], in_hours),

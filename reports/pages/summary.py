@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gpuledger.models.categories import CATEGORIES
 from gpuledger.models.database import Row
 from gpuledger.reports import findings, formats
-from gpuledger.reports.categories import CATEGORIES, outcome_label
+from gpuledger.reports.categories import (
+    outcome_label,
+)
 from gpuledger.reports.document import Block, Bullets, Heading, Section, Text, Tile, Tiles
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.pages import actions, budgets, charts, movement, reconciliation, restatements

@@ -5,7 +5,12 @@ from dataclasses import replace
 
 from gpuledger.models.database import Row
 from gpuledger.reports import findings, formats
-from gpuledger.reports.categories import CATEGORIES, outcome_label, reason_label
+from gpuledger.reports.categories import (
+    GPU_CATEGORIES,
+    fill_of,
+    outcome_label,
+    reason_label,
+)
 from gpuledger.reports.document import (
     Block,
     Cell,
@@ -79,14 +84,14 @@ def _categories(team: TeamPart) -> Table:
     lines = [
         Line(
             [
-                Cell(category.label, fill=category.fill),
+                Cell(category.label, fill=fill_of(category.name)),
                 Cell("waste" if category.is_waste else ""),
                 put.category_bar(category, whole),
                 put.amount(unit, amount),
                 put.share(amount, whole.total),
             ]
         )
-        for category in CATEGORIES.values()
+        for category in GPU_CATEGORIES
         if (amount := whole.by_category.get(category.name))
     ]
     total = [Cell("Total"), put.BLANK, put.BLANK, put.amount(unit, whole.total), put.BLANK]
@@ -141,7 +146,7 @@ def _run_table(runs: Sequence[Row], unit: Unit) -> Table:
         cause = put.BLANK
         if run["waste"]:
             doubt = " (estimated)" if run["is_estimated"] else ""
-            cause = Cell(reason_label(run["reason"]) + doubt, fill=CATEGORIES[run["category"]].fill)
+            cause = Cell(reason_label(run["reason"]) + doubt, fill=fill_of(run["category"]))
         about = " · ".join(filter(None, [run["run_id"], run["name"], run["user"]]))
         no_waste = put.absent("none found" if run["is_judged"] else "not measured")
         cells = [

@@ -4,8 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
 
+from gpuledger.models.categories import Category
 from gpuledger.reports import findings, formats
-from gpuledger.reports.categories import CATEGORIES, Category, outcome_label, reason_label
+from gpuledger.reports.categories import (
+    GPU_CATEGORIES,
+    fill_of,
+    outcome_label,
+    reason_label,
+)
 from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
 from gpuledger.reports.pages import charts
 from gpuledger.reports.pages import elements as put
@@ -45,8 +51,8 @@ def _categories(figures: Figures, part: Part) -> Table:
     def lines(category: Category) -> Iterator[Line]:
         total = whole.by_category.get(category.name)
         estimated = part.estimated_by_category.get(category.name, Decimal(0))
-        if total or (category.is_waste and (unit.is_money or category.name != "unused_commitment")):
-            name = Cell(category.label, fill=category.fill)
+        if total or (category.is_waste and (unit.is_money or category.needs != "a bill")):
+            name = Cell(category.label, fill=fill_of(category.name))
             meaning = Cell(note=category.meaning)
             otherwise = put.why_none(figures, whole, category)
             cells = amounts(total, estimated if category.is_waste else None, otherwise)
@@ -56,19 +62,19 @@ def _categories(figures: Figures, part: Part) -> Table:
             for split in part.reasons
             if (amount := split.by_category.get(category.name))
         }
-        if category.name in ("idle", "over_provisioning") and len(reasons) > 1:
+        if category.needs == "GPU samples" and len(reasons) > 1:
             for reason, amount in sorted(reasons.items(), key=lambda each: -each[1]):
                 cells = amounts(amount, None, put.DASH)
                 yield Line([Cell(reason_label(reason)), put.BLANK, *cells], "detail")
 
-    wastes = [category for category in CATEGORIES.values() if category.is_waste]
+    wastes = [category for category in GPU_CATEGORIES if category.is_waste]
     rows = [line for category in wastes for line in lines(category)]
     estimated = sum(
         (part.estimated_by_category.get(each.name, Decimal(0)) for each in wastes), Decimal(0)
     )
     all_waste = amounts(whole.waste, estimated, put.waste_amount(unit, whole.waste))
     rows.append(Line([Cell("All waste"), put.BLANK, *all_waste], "sum"))
-    rows += [line for each in CATEGORIES.values() if not each.is_waste for line in lines(each)]
+    rows += [line for each in GPU_CATEGORIES if not each.is_waste for line in lines(each)]
     rows.append(Line([Cell("Total"), put.BLANK, *amounts(whole.total, None, put.DASH)], "sum"))
     columns = [
         put.words("Category", 1.1),
@@ -162,7 +168,7 @@ def _wasteful_runs(part: Part) -> Iterator[Block]:
                 Cell(run["run_id"]) if is_impersonal(run["run_id"]) else put.absent("not named"),
                 Cell(run["team"]),
                 Cell(outcome_label(run["outcome"])),
-                Cell(reason_label(run["reason"]), fill=CATEGORIES[run["category"]].fill),
+                Cell(reason_label(run["reason"]), fill=fill_of(run["category"])),
                 put.amount(unit, run["total"]),
                 put.amount(unit, run["waste"]),
             ]

@@ -6,11 +6,11 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
+from gpuledger.models.categories import CATEGORIES
 from gpuledger.models.database import Connection, Row, fetch_rows
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.views.advice import TELLING_DAYS
 from gpuledger.reports import formats
-from gpuledger.reports.categories import CATEGORIES
 from gpuledger.reports.formats import Unit
 
 _RUNS_SHOWN = 10
@@ -115,7 +115,7 @@ class Figures:
         return float(sum(day[column] for day in self.coverage_by_day))
 
     def lacks_source_for(self, category: str) -> bool:
-        return not self.sources.intersection(CATEGORIES[category].needs)
+        return CATEGORIES[category].needs not in self.sources
 
 
 def read_figures(connection: Connection, month: str | None = None) -> Figures:

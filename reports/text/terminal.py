@@ -5,7 +5,9 @@ from collections.abc import Collection, Sequence
 
 from gpuledger.models.database import Connection, fetch_rows
 from gpuledger.reports import findings, formats
-from gpuledger.reports.categories import CATEGORIES
+from gpuledger.reports.categories import (
+    GPU_CATEGORIES,
+)
 from gpuledger.reports.queries.figures import Figures, Part
 from gpuledger.reports.render.tables import printable
 
@@ -82,7 +84,7 @@ def _part(part: Part) -> str:
             formats.percent(amount, whole.total),
             "waste" if category.is_waste else "",
         )
-        for category in CATEGORIES.values()
+        for category in GPU_CATEGORIES
         if (amount := whole.by_category.get(category.name))
     ]
     if rows:

@@ -43,8 +43,7 @@ select
         when lost_category is not null then lost_category
         when reason = 'no_telemetry' then 'unobserved'
         when keeps_headroom then 'headroom'
-        when reason = 'unused_gpu' then 'over_provisioning'
-        else 'idle'
+        else category_of(reason)
     end as category,
     case
         when reason is null then 0
@@ -55,7 +54,7 @@ select
     case
         when lost_category is not null then is_assumed
         when reason = 'no_telemetry' then false
-        else is_inferred or is_job_mean or reason in ('hung', 'stalled')
+        else is_inferred or is_job_mean or is_estimated_reason(reason)
     end as is_estimated,
     if(is_in_sweep, 'exploration', 'productive') as default_category,
     is_inferred or is_job_mean as is_default_estimated

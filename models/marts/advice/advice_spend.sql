@@ -48,16 +48,9 @@ select
     described.*,
     case
         when reason = 'override' then null
-        when category = 'over_provisioning' then 'right_size'
-        when reason = 'unallocated' then 'idle_machine'
         when category = 'idle' and run_kind = 'interactive' then 'idle_notebook'
-        when category = 'idle' and reason = 'hung' then 'hung_run'
-        when category = 'idle' and reason = 'held_idle' then 'idle_run'
-        when category = 'idle' then 'starved_input'
-        when category = 'oom_retry' and failures > 0 then 'repeated_oom'
-        when reason in ('preemption', 'node_failure') then 'checkpoint_interval'
-        when category = 'unused_commitment' then 'unused_commitment'
-        when category = 'overhead' then 'storage_and_transfer'
+        when category = 'oom_retry' and coalesce(failures, 0) = 0 then null
+        else advice_kind(category, reason)
     end as kind,
     -- What tells a team's actions of one kind apart, and finds each again next month.
     case kind
