@@ -1,11 +1,13 @@
-"""How a table is declared. Its types, comments and data dictionary derive from the declaration."""
+"""How a table is declared. Its types, comments, checks and data dictionary follow from that."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 MONEY = "DECIMAL(38,12)"
 TEXT = "VARCHAR"
 TIME = "TIMESTAMP"
+MONTH_PATTERN = r"^\d{4}-(?:0[1-9]|1[0-2])$"
 
 
 @dataclass(frozen=True)
@@ -13,6 +15,24 @@ class Column:
     name: str
     sql_type: str
     description: str
+    values: tuple[str, ...] = ()
+    """If given, the only values allowed. NULL is allowed too, unless `not_null` is set."""
+    at_least: float | None = None
+    at_most: float | None = None
+    is_month: bool = False
+    not_null: bool = False
+
+    @property
+    def rules(self) -> dict[str, str]:
+        """What was declared, by kind, in words that complete "must be"."""
+        limits = (("at least", self.at_least), ("at most", self.at_most))
+        rules = {
+            "not_null": "known" * self.not_null,
+            "month": "a month" * self.is_month,
+            "values": f"one of {', '.join(self.values)}" * bool(self.values),
+            "bounds": " and ".join(f"{word} {each:g}" for word, each in limits if each is not None),
+        }
+        return {kind: wording for kind, wording in rules.items() if wording}
 
 
 @dataclass(frozen=True)
@@ -20,6 +40,10 @@ class Table:
     name: str
     description: str
     columns: tuple[Column, ...]
+    key: tuple[str, ...] = ()
+    """No two rows agree on all of these columns. NULL counts as a value."""
+    key_note: str = ""
+    """What a reader must know about the key, or why there is none."""
 
     @property
     def column_names(self) -> list[str]:
@@ -32,6 +56,9 @@ class Table:
     def pick(self, *names: str) -> tuple[Column, ...]:
         by_name = {column.name: column for column in self.columns}
         return tuple(by_name[name] for name in names)
+
+    def column(self, name: str, **changes: Any) -> Column:
+        return replace(self.pick(name)[0], **changes)
 
     def select_list(self, present: Collection[str] | None = None) -> str:
         """SQL for the columns in order and type. Those not in `present` become NULL."""

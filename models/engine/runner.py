@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 from gpuledger.models.algorithms.gpu_assignment import infer_gpus
-from gpuledger.models.database import Connection, fetch_rows, run_fixed
+from gpuledger.models.database import Connection, run_fixed
 from gpuledger.models.engine.category_macros import category_macros
 from gpuledger.models.engine.graph import MODELS_FOLDER, Model, all_models, needed_for
 from gpuledger.models.engine.parameters import load_parameters
-from gpuledger.models.errors import CheckFailedError
 from gpuledger.models.settings import Settings
 
 _PLANS = ("core_run_edges", "core_sampled_gpus")
@@ -44,22 +43,6 @@ def complete(
             create(connection, model, "view" if runs_as_view(model) else "table")
         if by_day:
             run_by_day(by_day)
-
-
-def check(connection: Connection) -> None:
-    """A check is a query for the rows that break its promise, which its first line states."""
-    for file in sorted((MODELS_FOLDER / "checks").glob("*.sql")):
-        query = file.read_text(encoding="utf-8")
-        if rows := fetch_rows(connection, f"from ({query}) limit 3"):
-            promise = query.splitlines()[0].removeprefix("-- ")
-            evidence = "\n".join(
-                "  " + ", ".join(f"{name} {value}" for name, value in row.items()) for row in rows
-            )
-            raise CheckFailedError(
-                f"The build failed the check {file.name.removesuffix('.sql')}. {promise}\n"
-                f"{evidence}\nThe warehouse was left as it was. This is a fault in gpuledger, not "
-                "in your files. Please report it."
-            )
 
 
 def _stages(models: Sequence[Model]) -> Iterator[tuple[list[Model], list[Model]]]:

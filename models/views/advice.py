@@ -2,14 +2,20 @@
 
 from gpuledger.models.schema import MONEY, TEXT, Column, Table
 
-# Fewer days than this say too little about a month.
+# A saving is scaled up to a month only from at least this many days of data.
 TELLING_DAYS = 7
 
 RECOMMENDATIONS = Table(
     "recommendations",
     "One row per action and month. The savings of one month never overlap, so they can be added",
     (
-        Column("month", TEXT, "The month whose spending the action rests on, YYYY-MM"),
+        Column(
+            "month",
+            TEXT,
+            "The month whose spending the action rests on, YYYY-MM",
+            is_month=True,
+            not_null=True,
+        ),
         Column("kind", TEXT, "What sort of action it is, such as right_size or idle_machine"),
         Column("team", TEXT, "The team that owns it"),
         Column("run_id", TEXT, "The run that it concerns, or the costliest of them"),
@@ -24,7 +30,7 @@ RECOMMENDATIONS = Table(
         ),
         Column("currency", TEXT, "Currency code"),
         Column("is_cash", "BOOLEAN", "It lowers the bill. Otherwise it frees paid-for capacity"),
-        Column("confidence", TEXT, "high, medium or low"),
+        Column("confidence", TEXT, "high, medium or low", values=("high", "medium", "low")),
         Column("missing_input", TEXT, "What is needed to put a figure on it"),
         Column("waste_cost", MONEY, "The month's waste that it addresses"),
         Column(
@@ -38,6 +44,18 @@ RECOMMENDATIONS = Table(
         Column("observed_days", "INTEGER", "Days of the month that the data covers"),
         Column("realised_saving", MONEY, "What spot has saved already, after lost work"),
     ),
+    key=(
+        "month",
+        "kind",
+        "team",
+        "provider",
+        "currency",
+        "is_cash",
+        "run_id",
+        "resource_id",
+        "host",
+        "title",
+    ),
 )
 
 RIGHT_SIZING = Table(
@@ -49,7 +67,12 @@ RIGHT_SIZING = Table(
         Column("gpu_model", TEXT, "The GPUs that it held"),
         Column("held_gpus", "INTEGER", "How many it held"),
         Column("working_gpus", "INTEGER", "Those of them that were not found unused"),
-        Column("peak_memory_mib", "DOUBLE", "Peak of its fullest working GPU. NULL if unknown"),
+        Column(
+            "peak_memory_mib",
+            "DOUBLE",
+            "Peak of its fullest working GPU. NULL if unknown",
+            at_least=0,
+        ),
         Column("is_oversized", "BOOLEAN", "A card with less memory would have done, for less"),
         Column("finding", TEXT, "Why, or why not, in a sentence"),
         Column("new_instance_type", TEXT, "The machine to rent instead, if one is cheaper"),
@@ -57,10 +80,11 @@ RIGHT_SIZING = Table(
         Column("new_machines", "INTEGER", "How many such machines"),
         Column("new_price_per_hour", MONEY, "Their on-demand list price, together"),
         Column("currency", TEXT, "Currency code of that price"),
-        Column("spare_memory_mib", "DOUBLE", "What each GPU there has beyond the peak"),
+        Column("spare_memory_mib", "DOUBLE", "What each GPU there has beyond the peak", at_least=0),
         Column("slowdown", "DOUBLE", "How many times as long the run would take there"),
         Column("saving_pct", "DOUBLE", "How much less the run would cost there, at list prices"),
     ),
+    key=("attempt_key",),
 )
 
 MARTS = (RECOMMENDATIONS, RIGHT_SIZING)

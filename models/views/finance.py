@@ -15,6 +15,7 @@ RECONCILIATION = Table(
             TEXT,
             "tied, differs, export_only (no invoice total was given) or no_export (no billed "
             "cost was loaded)",
+            values=("tied", "differs", "export_only", "no_export"),
         ),
         Column("is_final", "BOOLEAN", "The provider has closed the month, or the export ties"),
         Column("invoice_total", MONEY, "The sum of the invoices under [[finance.invoices]]"),
@@ -32,6 +33,7 @@ RECONCILIATION = Table(
         Column("effective_non_gpu_cost", MONEY, "The rest of the bill, at effective cost"),
         Column("effective_total", MONEY, "The sum of the two before it, which the ledger spreads"),
     ),
+    key=("month", "provider", "currency"),
 )
 SPEND_CHANGES = Table(
     "spend_changes",
@@ -40,7 +42,7 @@ SPEND_CHANGES = Table(
         *_MONTH_AND_CURRENCY,
         Column("days", "INTEGER", "Days of the month that the data covers"),
         Column("is_part_month", "BOOLEAN", "The data starts or ends within the month"),
-        Column("gpu_hours", "DOUBLE", "GPU-hours"),
+        Column("gpu_hours", "DOUBLE", "GPU-hours", at_least=0),
         Column("cost", MONEY, "GPU spend: all categories but non_gpu, on every cost basis"),
         Column("daily_cost", MONEY, "Cost per day covered"),
         Column("previous_days", "INTEGER", "Days covered in the month before"),
@@ -52,6 +54,7 @@ SPEND_CHANGES = Table(
         Column("price_effect", MONEY, "From the cost of an hour of the same model"),
         Column("other_effect", MONEY, "From money with no GPU-hours, such as late corrections"),
     ),
+    key=("month", "currency"),
 )
 MONTHLY_WASTE = Table(
     "monthly_waste",
@@ -60,6 +63,7 @@ MONTHLY_WASTE = Table(
         *LEDGER.pick("month", "team", "category", "confidence", "is_cash"),
         *LEDGER.pick("currency", "gpu_hours", "cost"),
     ),
+    key=("month", "team", "category", "confidence", "is_cash", "currency"),
 )
 CHARGEBACK = Table(
     "chargeback",
@@ -68,13 +72,19 @@ CHARGEBACK = Table(
         *LEDGER.pick("month", "team", "currency", "cost_basis"),
         Column("cost_centre", TEXT, "The team's cost centre in that month"),
         Column("ledger_code", TEXT, "Its account in the general ledger"),
-        Column("gpu_hours", "DOUBLE", "GPU-hours that the ledger gives the team, before sharing"),
+        Column(
+            "gpu_hours",
+            "DOUBLE",
+            "GPU-hours that the ledger gives the team, before sharing",
+            at_least=0,
+        ),
         Column("direct", MONEY, "GPU time that it used or held, and its unused commitments"),
         Column("unallocated", MONEY, "Its part of the capacity that no run held"),
         Column("overhead", MONEY, "Its part of the GPU machines' storage and transfer"),
         Column("non_gpu", MONEY, "Its lines of the rest of the bill. They are never shared"),
         Column("total", MONEY, "The sum of the four. Rows of basis `bill` add up to the bill"),
     ),
+    key=("month", "team", "currency", "cost_basis"),
 )
 
 _FORECAST = (
@@ -91,6 +101,7 @@ DAILY_FORECASTS = Table(
     "daily_forecasts",
     "One row per day, team and currency: the month's forecast as of the end of that day",
     (*LEDGER.pick("month"), Column("day", "DATE", "The last UTC day that it rests on"), *_FORECAST),
+    key=("day", "team", "currency"),
 )
 BUDGETS = Table(
     "budgets",
@@ -106,6 +117,7 @@ BUDGETS = Table(
             "that is over, the forecast of the 15th",
         ),
     ),
+    key=("month", "team", "currency"),
 )
 UNOWNED_SPEND = Table(
     "unowned_spend",
@@ -113,11 +125,17 @@ UNOWNED_SPEND = Table(
     (
         *_MONTH_AND_CURRENCY,
         Column("rank", "INTEGER", "1 for the rule that claims most"),
-        Column("condition", TEXT, "user, tag, host, resource_id or account. NULL if none fits"),
+        Column(
+            "condition",
+            TEXT,
+            "user, tag, host, resource_id or account. NULL if none fits",
+            values=("user", "tag", "host", "resource_id", "account"),
+        ),
         Column("pattern", TEXT, "The value to give that condition under [[teams.rules]]"),
         Column("may_name_a_person", "BOOLEAN", "It is a user, or a tag such as `owner`"),
         *LEDGER.pick("gpu_hours", "cost"),
     ),
+    key=("month", "currency", "condition", "pattern"),
 )
 EXCHANGE_RATES = Table(
     "exchange_rates",
@@ -127,6 +145,7 @@ EXCHANGE_RATES = Table(
         Column("reporting_currency", TEXT, "The currency that the rate converts to"),
         Column("rate", "DECIMAL(21,12)", "What one unit of `currency` is worth in it"),
     ),
+    key=("month", "currency"),
 )
 CLOSED_MONTHS = Table(
     "closed_months",
@@ -137,6 +156,7 @@ CLOSED_MONTHS = Table(
         Column("closed_at", TIME, "When it was closed, UTC"),
         Column("is_latest", "BOOLEAN", "Reports and `restatements` use this revision"),
     ),
+    key=("month", "revision"),
 )
 RESTATEMENTS = Table(
     "restatements",
@@ -144,12 +164,19 @@ RESTATEMENTS = Table(
     (
         *CLOSED_MONTHS.pick("month", "revision"),
         *LEDGER.pick("team", "category", "currency"),
-        Column("cause", TEXT, "provider_bill, late_usage or changed_rules"),
+        Column(
+            "cause",
+            TEXT,
+            "provider_bill, late_usage or changed_rules",
+            values=("provider_bill", "late_usage", "changed_rules"),
+        ),
         Column("cost_before", MONEY, "The closed cost, plus the causes listed before this one"),
         Column("cost_after", MONEY, "The same with this cause"),
         Column("difference", MONEY, "The change in cost. NULL for hours with no price"),
         Column("unpriced_gpu_hours", "DOUBLE", "The change in GPU-hours that have no price"),
     ),
+    key=("month", "team", "category", "currency", "cause", "unpriced_gpu_hours"),
+    key_note="`unpriced_gpu_hours` tells hours with no price from cost with no currency",
 )
 
 MARTS = (

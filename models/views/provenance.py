@@ -8,10 +8,15 @@ DAILY_COVERAGE = Table(
     "One row per month, day and host. Machines with no known host share the row whose host is NULL",
     (
         *LEDGER.pick("month", "day", "host"),
-        Column("gpu_hours", "DOUBLE", "GPU-hours in the ledger"),
-        Column("sampled_gpu_hours", "DOUBLE", "Of those, the hours with usable samples"),
-        Column("run_gpu_hours", "DOUBLE", "Of those, the hours that a recorded run held"),
+        Column("gpu_hours", "DOUBLE", "GPU-hours in the ledger", at_least=0),
+        Column(
+            "sampled_gpu_hours", "DOUBLE", "Of those, the hours with usable samples", at_least=0
+        ),
+        Column(
+            "run_gpu_hours", "DOUBLE", "Of those, the hours that a recorded run held", at_least=0
+        ),
     ),
+    key=("month", "day", "host"),
 )
 LOADED_FILES = Table(
     "loaded_files",
@@ -25,8 +30,10 @@ LOADED_FILES = Table(
         ),
         Column("rows_read", "BIGINT", "Rows that were read"),
         Column("rows_skipped", "BIGINT", "Rows that were bad and left out"),
-        Column("is_current", "BOOLEAN", "False for a bill that another version stands in for"),
+        Column("is_current", "BOOLEAN", "False for a bill that another version replaces"),
+        Column("source_id", TEXT, "Its id. A path is listed again if its content has changed"),
     ),
+    key=("source_id",),
 )
 NOTICES = Table(
     "notices",
@@ -37,6 +44,7 @@ NOTICES = Table(
         Column("message", TEXT, "What is wrong, and the fix"),
         Column("is_warning", "BOOLEAN", "It may distort the totals, so a build prints it"),
     ),
+    key=("kind", "subject", "message"),
 )
 THRESHOLDS = Table(
     "thresholds",
@@ -46,6 +54,7 @@ THRESHOLDS = Table(
         Column("value", "DOUBLE", "Its value, in the unit that ends its name"),
         Column("description", TEXT, "What it decides"),
     ),
+    key=("name",),
 )
 
 MARTS = (DAILY_COVERAGE, LOADED_FILES, NOTICES, THRESHOLDS)

@@ -20,35 +20,41 @@ WASTE_RANGE = Table(
             "Waste on a loose reading: also every short pause, and all of a failed attempt that "
             "gave no checkpoint time",
         ),
-        Column("low_gpu_hours", "DOUBLE", "The strict reading, in GPU-hours"),
-        Column("waste_gpu_hours", "DOUBLE", "Waste, in GPU-hours"),
-        Column("high_gpu_hours", "DOUBLE", "The loose reading, in GPU-hours"),
+        Column("low_gpu_hours", "DOUBLE", "The strict reading, in GPU-hours", at_least=0),
+        Column("waste_gpu_hours", "DOUBLE", "Waste, in GPU-hours", at_least=0),
+        Column("high_gpu_hours", "DOUBLE", "The loose reading, in GPU-hours", at_least=0),
     ),
+    key=("month", "team", "currency"),
 )
 
 GPU_TIMELINE = Table(
     "gpu_timeline",
-    "One row per GPU, holder and span in which it behaved alike: the evidence for the verdicts. "
-    "Time with neither a holder nor samples is left out",
+    "One row per GPU, workload and span of like behaviour: the evidence for the verdicts. "
+    "Time with neither a workload nor samples is left out",
     (
         *LEDGER.pick("attempt_key", "host"),
         Column("gpu_index", "INTEGER", "NVML index of the GPU on its host"),
         Column("started_at", TIME, "Start of the span, UTC"),
         Column("ended_at", TIME, "End of the span, UTC, exclusive"),
-        Column("share", "DOUBLE", "The holder's part of the GPU"),
-        Column("is_inferred", "BOOLEAN", "The record gave only a count, and this GPU fits best"),
+        Column("share", "DOUBLE", "The workload's part of the GPU"),
+        Column(
+            "is_inferred", "BOOLEAN", "The job record gave only a count, and this GPU fits best"
+        ),
         Column(
             "signal",
             TEXT,
             "What samples showed: busy, low, quiet, or spinning at near-idle power. job_mean where "
             "only the job's mean is known, NULL where nothing is",
         ),
-        Column("category", TEXT, "As in `ledger`, before right-sizing and overrides"),
-        Column("reason", TEXT, "Likewise. Of a stalled span, only the share with no work is idle"),
-        Column("mean_util_pct", "DOUBLE", "Mean utilisation"),
-        Column("peak_5min_util_pct", "DOUBLE", "Highest 5-minute mean"),
-        Column("peak_memory_mib", "DOUBLE", "Most memory in use, MiB"),
+        LEDGER.column("category", description="As in `ledger`, before right-sizing and overrides"),
+        LEDGER.column(
+            "reason", description="Likewise. Of a stalled span, only the share with no work is idle"
+        ),
+        Column("mean_util_pct", "DOUBLE", "Mean utilisation", at_least=0, at_most=100),
+        Column("peak_5min_util_pct", "DOUBLE", "Highest 5-minute mean", at_least=0, at_most=100),
+        Column("peak_memory_mib", "DOUBLE", "Most memory in use, MiB", at_least=0),
     ),
+    key=("host", "gpu_index", "attempt_key", "started_at"),
 )
 
 OVERRIDES = Table(
@@ -57,17 +63,19 @@ OVERRIDES = Table(
     "with no month",
     (
         Column("override_number", "INTEGER", "Its place under [[overrides]], from 1"),
-        *LEDGER.pick("month", "currency"),
+        LEDGER.column("month", not_null=False),
+        *LEDGER.pick("currency"),
         Column("covers", TEXT, "Its conditions. Users and experiments are not spelt out"),
         Column("category", TEXT, "The category that it gives; headroom for an exemption"),
         Column("reason", TEXT, "Why, in its author's words"),
         Column("author", TEXT, "Who made it"),
         Column("valid_from", "DATE", "The first day of use that it covers"),
         Column("expires", "DATE", "The first day of use that it no longer covers"),
-        Column("gpu_hours", "DOUBLE", "GPU-hours that it covers"),
+        Column("gpu_hours", "DOUBLE", "GPU-hours that it covers", at_least=0),
         Column("cost", MONEY, "Their cost"),
         Column("found_waste_cost", MONEY, "Of that, what the rules had called waste"),
     ),
+    key=("override_number", "month", "currency"),
 )
 
 MARTS = (WASTE_RANGE, GPU_TIMELINE, OVERRIDES)

@@ -1,4 +1,4 @@
-"""Closes a month: stores its figures in the record, as a new numbered revision."""
+"""Closes a month: stores its figures in the raw store, as a new numbered revision."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,6 +13,7 @@ from gpuledger.models.stored.closings import CLOSED_ENTRIES, CLOSINGS
 from gpuledger.models.stored.sources import SOURCES
 from gpuledger.pipelines.close.snapshots import snapshot_views
 from gpuledger.pipelines.progress import Progress
+from gpuledger.pipelines.quality.gate import BlockedError
 from gpuledger.pipelines.storage.fingerprint import fingerprint_of
 from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.storage.store import Store, write_parquet
@@ -24,14 +25,18 @@ from gpuledger.reports.formats import Unit, counted
 def close_month(
     home: Home, month: str, progress: Progress, early: bool = False, now: datetime | None = None
 ) -> int:
-    """Returns the revision. The record gains all of the snapshot or none of it."""
+    """Returns the revision. The snapshot is stored whole or not at all."""
     now = now or datetime.now(UTC)
     check_month(month)
     if month >= f"{now:%Y-%m}" and not early:
         raise GpuledgerError(
-            f"{month} is not over, so nothing was closed. To close it all the same, add --early."
+            f"{month} is not over, so nothing was closed. To close it anyway, add --early."
         )
-    if not build(home, progress).was_up_to_date:
+    try:
+        result = build(home, progress, strict=True)
+    except BlockedError as error:
+        raise GpuledgerError(f"{error} {month} was not closed.") from None
+    if not result.was_up_to_date:
         progress.note("The warehouse was behind the data or the settings, so it was built first.")
     with home.writing(progress) as scratch, open_warehouse(home) as warehouse:
         store, settings = Store(home), load_settings(home.settings_file)
@@ -41,13 +46,13 @@ def close_month(
                 "command again."
             )
         _require_month(warehouse, month)
-        for doubt in _doubts(warehouse, month):
-            progress.warn(f"{doubt} What changes later will show in `gpuledger restatements`.")
+        for reason in _reasons_to_wait(warehouse, month):
+            progress.warn(f"{reason} What changes later will show in `gpuledger restatements`.")
         revision: int = fetch_value(
             warehouse, "select count(*) + 1 from closed_months where month = ?", [month]
         )
         snapshot_views(warehouse, store, month, revision, scratch)
-        _record(warehouse, store, settings, month, revision, now, scratch)
+        _store_closing(warehouse, store, settings, month, revision, now, scratch)
         store.commit(scratch)
     with progress.working("Publishing the closed month"):
         build(home, Progress())  # its warnings were given already
@@ -62,16 +67,16 @@ def _require_month(warehouse: Connection, month: str) -> None:
         )
 
 
-def _doubts(warehouse: Connection, month: str) -> list[str]:
-    doubts = []
+def _reasons_to_wait(warehouse: Connection, month: str) -> list[str]:
+    reasons = []
     for bill in fetch_rows(warehouse, "from reconciliation where month = ?", [month]):
         if bill["status"] == "differs":
             gap = Unit(True, bill["currency"]).cell(abs(bill["difference"]))
-            doubts.append(f"The {bill['provider']} export differs from its invoice by {gap}.")
+            reasons.append(f"The {bill['provider']} export differs from its invoice by {gap}.")
         elif bill["effective_total"] is None:
-            doubts.append(f"No {bill['provider']} export is loaded for the invoice that you gave.")
+            reasons.append(f"No {bill['provider']} export is loaded for the invoice that you gave.")
         elif not bill["is_final"]:
-            doubts.append(
+            reasons.append(
                 f"The {bill['provider']} bill may not be final: its export does not say so, and "
                 "[[finance.invoices]] has no total that it ties to."
             )
@@ -82,13 +87,13 @@ def _doubts(warehouse: Connection, month: str) -> list[str]:
         {"month": month},
     )[0].values()
     if days_left and days_left > 0:
-        doubts.append(f"The data ends {counted(days_left, 'day')} before {month} does.")
+        reasons.append(f"The data ends {counted(days_left, 'day')} before {month} does.")
     if provisional_hours:
-        doubts.append(f"{provisional_hours:,.1f} GPU-hours are not yet billed, or still running.")
-    return list(dict.fromkeys(doubts))
+        reasons.append(f"{provisional_hours:,.1f} GPU-hours are not yet billed, or still running.")
+    return list(dict.fromkeys(reasons))
 
 
-def _record(
+def _store_closing(
     warehouse: Connection,
     store: Store,
     settings: Settings,
@@ -103,7 +108,7 @@ def _record(
     cells = ", ".join(
         f"{literal(value)} as {name}" for name, value in (facts | rule_digests(settings)).items()
     )
-    # The build's own models take the snapshot, so that the two sides are measured alike.
+    # The build's own models take the snapshot, so that both sides are computed the same way.
     warehouse.execute(
         f"create temp view sources as {store.select(SOURCES)};"
         f"create temp view closed_months as select {cells}, * "

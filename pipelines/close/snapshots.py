@@ -32,7 +32,7 @@ def use_closed_books(
 ) -> int | None:
     """Makes this connection's views show the month as it was closed, and returns the revision.
 
-    That is None for an open month. With no month, each closed month's rows replace today's.
+    An open month gives None. With no month, each closed month's rows replace today's.
     """
     closings = warehouse.execute(
         "select month, revision from closed_months where coalesce(month = $month, true) "
@@ -74,7 +74,7 @@ def _kept(view: Table, month: str) -> str:
     """Summaries keep the earlier months too, since a report shows their trend."""
     columns, closed = view.column_names, literal(month)
     if view.name == "notices":
-        return f"not (kind = 'restated' and subject = {closed})"  # this close takes the change in
+        return f"not (kind = 'restated' and subject = {closed})"  # this close includes it
     if "month" in columns:
         is_detail = view.name == "billing_lines" or "attempt_key" in columns
         return f"month {'=' if is_detail else '<='} {closed}"
@@ -89,7 +89,7 @@ def _kept(view: Table, month: str) -> str:
 
 
 def _snapshot(warehouse: Connection, store: Store, view: Table, month: str, revision: int) -> str:
-    """A view or column that is newer than the close is empty, rather than today's."""
+    """A view or column that was added after the close is empty, not filled from today's data."""
     files = store.files(_SNAPSHOTS, _partition(view, month, revision))
     if not files:
         return view.select_no_rows()

@@ -15,12 +15,11 @@ from gpuledger.models.stored.samples import SAMPLES
 from gpuledger.models.views import MARTS
 from gpuledger.pipelines.orchestration.common import WRITER_POOL, LoggedProgress, plain_failures
 from gpuledger.pipelines.orchestration.source_assets import record_key
-from gpuledger.pipelines.quality.check import Outcome
-from gpuledger.pipelines.quality.suites import all_checks
+from gpuledger.pipelines.quality.check import Check, Outcome
+from gpuledger.pipelines.quality.suites import published_checks
 from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.storage.warehouse import open_warehouse
-from gpuledger.pipelines.transform.build import slice_days
-from gpuledger.pipelines.transform.gate import build_if_sound
+from gpuledger.pipelines.transform.build import build_and_check, slice_days
 
 SLICES, WAREHOUSE = dg.AssetKey("daily_slices"), dg.AssetKey("warehouse")
 _STORED = {table.name for table in STORED_TABLES}
@@ -59,7 +58,7 @@ def slices_asset(first_day: date) -> dg.AssetsDefinition:
 def model_assets() -> dg.AssetsDefinition:
     """One step: the models live in one in-memory database, which is checked and then published."""
     models = needed_for(all_models())
-    checks = all_checks(Settings(), date.min)
+    checks = published_checks(Settings(), date.min)
     published = dg.AssetSpec(
         WAREHOUSE,
         deps=[view.name for view in MARTS],
@@ -72,7 +71,10 @@ def model_assets() -> dg.AssetsDefinition:
         specs=[*map(_spec, models), published],
         check_specs=[
             dg.AssetCheckSpec(
-                check.name, asset=check.view, description=check.promise, blocking=check.is_blocking
+                check.name,
+                asset=_asset_of(check),
+                description=check.promise,
+                blocking=check.is_blocking,
             )
             for check in checks
         ],
@@ -84,14 +86,14 @@ def model_assets() -> dg.AssetsDefinition:
     ) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
         home = Home.at()
         with plain_failures():
-            verdict = build_if_sound(home, LoggedProgress())
+            verdict = build_and_check(home, LoggedProgress())
         for model in models:
             if dg.AssetKey(model.name) in context.selected_asset_keys:
                 rows = verdict.rows_by_model.get(model.name)
                 metadata = {} if rows is None else {"dagster/row_count": rows}
                 yield dg.MaterializeResult(asset_key=model.name, metadata=metadata)
         for outcome in verdict.outcomes:
-            key = dg.AssetCheckKey(dg.AssetKey(outcome.check.view), outcome.check.name)
+            key = dg.AssetCheckKey(_asset_of(outcome.check), outcome.check.name)
             if key in context.selected_asset_check_keys:
                 yield _result(outcome)
         if verdict.blocking:
@@ -132,10 +134,15 @@ def _opening_comment(model: Model) -> str:
     return " ".join(comment[0].replace("--", "").split()).removeprefix("Grain: ")
 
 
+def _asset_of(check: Check) -> dg.AssetKey:
+    """`samples` is a view of the warehouse that no model builds."""
+    return dg.AssetKey(check.view) if check.view in all_models() else WAREHOUSE
+
+
 def _result(outcome: Outcome) -> dg.AssetCheckResult:
     is_blocking = outcome.check.is_blocking
     return dg.AssetCheckResult(
-        asset_key=outcome.check.view,
+        asset_key=_asset_of(outcome.check),
         check_name=outcome.check.name,
         passed=not outcome.problems,
         severity=dg.AssetCheckSeverity.ERROR if is_blocking else dg.AssetCheckSeverity.WARN,

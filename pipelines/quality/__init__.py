@@ -1,1 +1,1 @@
-"""Data-quality checks. Only `validation` imports Great Expectations."""
+"""Data-quality checks. Builds run them as SQL; only `check` and Dagster load Great Expectations."""

@@ -1,17 +1,56 @@
-"""Runs checks through Great Expectations."""
+"""Checks the published warehouse: Great Expectations validates each view's rows against its
+declaration, and the checks that compare or sum views run as SQL."""
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from math import ceil
 from typing import Any
 
 import duckdb
 
-from gpuledger.models.database import Connection
-from gpuledger.pipelines.quality.check import Check, Expectation, Outcome
+from gpuledger.models.database import Connection, fetch_value, identifier
+from gpuledger.models.schema import MONTH_PATTERN, Column, Table
+from gpuledger.models.settings import load_settings
+from gpuledger.models.views import MARTS
+from gpuledger.pipelines.quality.check import MOST_SHOWN, Check, Outcome, Verdict, run_checks
+from gpuledger.pipelines.quality.suites import published_checks
+from gpuledger.pipelines.storage.home import Home
+from gpuledger.pipelines.storage.warehouse import open_warehouse
 
-_MOST_SHOWN = 3
+# Great Expectations has no DuckDB engine, so it gets a view in pandas batches of about this size.
+BATCH_ROWS = 200_000
+
+
+def check_published(home: Home) -> Verdict:
+    checks = published_checks(load_settings(home.settings_file), datetime.now(UTC).date())
+    with open_warehouse(home) as warehouse:
+        rows = {view.name: _count(warehouse, view) for view in MARTS}
+        return Verdict(validate(warehouse, checks), rows)
 
 
 def validate(connection: Connection, checks: Sequence[Check]) -> list[Outcome]:
+    problems: dict[str, list[str]] = {}
+    wanted, batches = {check.name for check in checks}, _batch_definition()
+    for view in MARTS:
+        if names := wanted & {f"{view.name}_key", f"{view.name}_ranges"}:
+            problems |= {name: [] for name in names}
+            try:
+                for frame in _frames(connection, view):
+                    batch = batches.get_batch({"dataframe": frame})
+                    for name, problem in _problems(view, batch.validate(_suite(view)), frame):
+                        problems.setdefault(name, []).append(problem)
+            except duckdb.Error as error:
+                cause = f"It could not be run: {str(error).splitlines()[0]}"
+                problems |= {name: [cause] for name in names}
+    return [
+        Outcome(check, tuple(dict.fromkeys(problems[check.name])))
+        if check.name in problems
+        else run_checks(connection, [check])[0]
+        for check in checks
+    ]
+
+
+def _batch_definition() -> Any:
     import great_expectations as gx  # it takes seconds
     from great_expectations.data_context.types import base
 
@@ -25,42 +64,75 @@ def validate(connection: Connection, checks: Sequence[Check]) -> list[Outcome]:
         ),
     )
     frames = context.data_sources.add_pandas("warehouse").add_dataframe_asset("rows")
-    batches = frames.add_batch_definition_whole_dataframe("all")
-
-    def problems_of(check: Check) -> Iterator[str]:
-        try:
-            frame = connection.execute(check.query).df()
-        except duckdb.Error as error:
-            yield f"It could not be run: {str(error).splitlines()[0]}"
-            return
-        expectations = [
-            getattr(gx.expectations, each.kind)(
-                column=each.column, meta={"position": position}, **each.arguments
-            )
-            for position, each in enumerate(check.expectations)
-        ]
-        suite = gx.ExpectationSuite(check.name, expectations=expectations)
-        results = batches.get_batch({"dataframe": frame}).validate(suite).results
-        by_position = {each.expectation_config.meta["position"]: each for each in results}
-        for position, expectation in enumerate(check.expectations):
-            yield from _problems(expectation, by_position.get(position), frame)
-
-    return [Outcome(check, tuple(problems_of(check))) for check in checks]
+    return frames.add_batch_definition_whole_dataframe("all")
 
 
-def _problems(expectation: Expectation, result: Any, frame: Any) -> Iterator[str]:
-    column = expectation.column
-    # Great Expectations reports an error as a result with no counts.
-    if result is None or "unexpected_count" not in result.result:
-        yield f"The expectation on {column} could not be run{_cause(result)}"
-    elif not result.success:
-        rows = result.result["partial_unexpected_index_list"]
-        shown = dict.fromkeys(
-            (f"{frame['subject'][row]}: " if "subject" in frame else "")
-            + f"{column} is {frame[column][row]}, and must be {expectation.wording}."
-            for row in rows
+def _count(connection: Connection, view: Table) -> int:
+    return int(fetch_value(connection, f"select count(*) from {view.name}"))
+
+
+def _frames(connection: Connection, view: Table) -> Iterator[Any]:
+    """Every row, with the columns that have a rule. Rows with the same key share a batch."""
+    columns = [column for column in view.columns if column.rules or column.name in view.key]
+    cells = ", ".join(f"{_cell(column)} as {identifier(column.name)}" for column in columns)
+    key = ", ".join(map(identifier, view.key or view.column_names))
+    batches = max(1, ceil(_count(connection, view) / BATCH_ROWS))
+    for number in range(batches):
+        query = f"select {cells} from {view.name} where hash({key}) % {batches} = {number}"
+        yield connection.execute(query).df()
+
+
+def _cell(column: Column) -> str:
+    name = identifier(column.name)
+    # pandas would take NaN for a missing value, which passes.
+    return f"if(isnan({name}), '-inf', {name}::double)" if "bounds" in column.rules else name
+
+
+def _suite(view: Table) -> Any:
+    from great_expectations import ExpectationSuite
+    from great_expectations import expectations as gxe
+
+    expectations: list[Any] = []
+    if len(view.key) > 1:
+        expectations.append(
+            gxe.ExpectCompoundColumnsToBeUnique(column_list=[*view.key], ignore_row_if="never")
         )
-        yield from list(shown)[:_MOST_SHOWN] or [f"{column} must be {expectation.wording}."]
+    elif view.key:
+        expectations.append(gxe.ExpectColumnValuesToBeUnique(column=view.key[0]))
+    for column in view.columns:
+        bounds = {"min_value": column.at_least, "max_value": column.at_most}
+        kinds: dict[str, tuple[Any, dict[str, Any]]] = {
+            "not_null": (gxe.ExpectColumnValuesToNotBeNull, {}),
+            "month": (gxe.ExpectColumnValuesToMatchRegex, {"regex": MONTH_PATTERN}),
+            "values": (gxe.ExpectColumnValuesToBeInSet, {"value_set": [*column.values]}),
+            "bounds": (gxe.ExpectColumnValuesToBeBetween, bounds),
+        }
+        for kind, wording in column.rules.items():
+            expect, arguments = kinds[kind]
+            expectations.append(expect(column=column.name, meta={"must_be": wording}, **arguments))
+    return ExpectationSuite(view.name, expectations=expectations)
+
+
+def _problems(view: Table, validation: Any, frame: Any) -> Iterator[tuple[str, str]]:
+    """Each failure, as the name of its check and a sentence."""
+    for result in validation.results:
+        if result.success:
+            continue
+        config = result.expectation_config
+        must_be = config.meta.get("must_be")
+        name = f"{view.name}_{'ranges' if must_be else 'key'}"
+        # Great Expectations reports an error as a result with no counts.
+        if "unexpected_count" not in result.result:
+            yield name, f"The expectation {config.type} could not be run{_cause(result)}"
+            continue
+        for position in result.result["partial_unexpected_index_list"][:MOST_SHOWN]:
+            row = frame.loc[position].dropna()
+            if must_be:
+                column = config.kwargs["column"]
+                yield name, f"{column} is {row.get(column, 'NULL')}, and must be {must_be}."
+            else:
+                key = ", ".join(str(row[column]) for column in view.key if column in row)
+                yield name, f"{key}: several rows have this key."
 
 
 def _cause(result: Any) -> str:

@@ -1,9 +1,9 @@
-"""Brings the warehouse up to date with the record and the settings."""
+"""Brings the warehouse up to date with the raw store and the settings."""
 
 import shutil
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
@@ -18,16 +18,20 @@ from gpuledger.models.settings import Settings, load_settings
 from gpuledger.models.stored import STORED_TABLES
 from gpuledger.models.stored.samples import SAMPLES
 from gpuledger.pipelines.progress import Progress
+from gpuledger.pipelines.quality import gate
+from gpuledger.pipelines.quality.check import Verdict
+from gpuledger.pipelines.quality.suites import built_in_checks
+from gpuledger.pipelines.quality.validation import check_published
 from gpuledger.pipelines.storage.fingerprint import fingerprint_of
 from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.storage.store import Store
-from gpuledger.pipelines.storage.warehouse import publish, published_fingerprint
+from gpuledger.pipelines.storage.warehouse import open_warehouse, publish, published_fingerprint
 from gpuledger.pipelines.transform.day_batches import DayBatches
 from gpuledger.pipelines.transform.retention import days_to_prune, prune_samples
 from gpuledger.pipelines.transform.slice_cache import update_slices
 
-# The rest cost more in planning than they save on these models. Joins run in the order in which
-# they are written, so a wrong guess at a size cannot turn one into a product of two tables.
+# DuckDB's other optimizers cost more in planning than they save here. Joins run in the order
+# written, so a wrong row estimate cannot turn one into a cross product.
 _OPTIMIZERS = [
     *("expression_rewriter", "filter_pushdown", "join_filter_pushdown", "cte_inlining"),
     *("unused_columns", "column_lifetime", "empty_result_pullup", "deliminator"),
@@ -36,7 +40,7 @@ _OPTIMIZERS = [
 # Below this, threads and batches cost more than they save.
 SMALL_HOME_BYTES = 1_000_000
 _LIBRARIES_MB = 250
-# DuckDB does not count all that it holds.
+# DuckDB uses more memory than it counts against its limit.
 _DUCKDB_SHARE_OF_THE_REST = 0.65
 _MB_PER_THREAD = 180
 
@@ -51,10 +55,10 @@ def build(
     home: Home,
     progress: Progress,
     full: bool = False,
-    before_publishing: Callable[[Connection], None] = lambda models: None,
     scheduler: str | None = None,
+    strict: bool = False,
 ) -> BuildResult:
-    """`before_publishing` sees every model, and keeps the last warehouse by raising."""
+    """A failed check that the user made blocking is an error if `strict`, and else a warning."""
     if not home.data.exists():
         raise GpuledgerError(
             f"Nothing has been loaded into {home.folder}. Run `gpuledger analyze FOLDER`, or name "
@@ -70,6 +74,9 @@ def build(
         is_due = full or days_to_prune(store, settings)
         if not is_due and fingerprint == published_fingerprint(home):
             store.sweep()
+            if settings.quality.blocking:
+                with open_warehouse(home) as warehouse:
+                    gate.apply_user_checks(warehouse, settings, progress, strict)
             return BuildResult(was_up_to_date=True, days_sliced=0)
         if full:
             for results in ("slices", "batches"):
@@ -87,12 +94,12 @@ def build(
                 "backup."
             ) from None
         with progress.working("Checking and publishing"):
-            runner.check(connection)
+            gate.require(connection, built_in_checks())
             for subject, message in connection.execute(
                 "select subject, message from notices where is_warning"
             ).fetchall():
                 progress.warn(f"{subject}: {message}")
-            before_publishing(connection)
+            gate.apply_user_checks(connection, settings, progress, strict)
             if prune_samples(connection, store, settings, scratch, progress):
                 fingerprint = fingerprint_of(home, store, settings)
             publish(connection, home, store, fingerprint, scratch)
@@ -100,8 +107,17 @@ def build(
     return BuildResult(was_up_to_date=False, days_sliced=days_sliced)
 
 
+def build_and_check(home: Home, progress: Progress) -> Verdict:
+    """Builds strictly, then runs every check. If one blocks, the last warehouse stays in place."""
+    try:
+        result = build(home, progress, strict=True)
+    except gate.BlockedError as error:
+        return Verdict(error.outcomes)
+    return replace(check_published(home), was_built=not result.was_up_to_date)
+
+
 def slice_days(home: Home, days: Collection[date], progress: Progress) -> int:
-    """Does these days' slicing ahead of a build, and returns how many needed it."""
+    """Slices these days ahead of a build, and returns how many needed it."""
     with home.writing(progress) as scratch, _workspace(scratch) as connection:
         settings, store = load_settings(home.settings_file), Store(home)
         _plan(connection, store, settings)
@@ -137,7 +153,7 @@ def _tune(connection: Connection, store: Store, settings: Settings) -> None:
     connection.execute(
         f"set memory_limit = '{memory_mb}MB'; set threads = {threads};"
         "set enable_external_file_cache = false;"
-        # A wrong guess at a table's size would make such a join take quadratic time.
+        # With a wrong row estimate, a nested-loop ASOF join would take quadratic time.
         "set asof_loop_join_threshold = 0"
     )
 
@@ -149,7 +165,7 @@ def _is_small(store: Store) -> bool:
 def _plan(connection: Connection, store: Store, settings: Settings) -> None:
     _tune(connection, store, settings)
     if _is_small(store):
-        connection.begin()  # quicker, but nothing that is dropped is freed until it ends
+        connection.begin()  # quicker, but dropped tables are only freed at the commit
     for table in STORED_TABLES:
         if table is not SAMPLES:
             connection.execute(f"create view {table.name} as {store.select(table)}")

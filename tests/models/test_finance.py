@@ -336,13 +336,13 @@ def test_pools_are_shared_by_use_or_go_to_a_central_team(shared):
 
 
 def test_a_build_that_shares_out_more_than_the_ledger_holds_is_refused(shared, monkeypatch):
-    check = runner.check
+    complete = runner.complete
 
-    def spoil_then_check(connection):
+    def complete_then_spoil(connection):
+        complete(connection)
         connection.execute("update chargeback set total = total + 0.000000000001")
-        check(connection)
 
-    monkeypatch.setattr(runner, "check", spoil_then_check)
+    monkeypatch.setattr(runner, "complete", complete_then_spoil)
     with pytest.raises(GpuledgerError, match="chargeback_equals_ledger"):
         with_settings(shared, "assumed_currency = 'USD'")
 

@@ -1,33 +1,32 @@
-"""Digests of the rules in force, by which a restatement is traced to a change in them."""
+"""Digests of the settings that can move the ledger, so a restatement can name them as its cause."""
 
 import hashlib
 from importlib.metadata import version
+from typing import Any
 
 from gpuledger.models.database import Connection, create_table
 from gpuledger.models.schema import TEXT
 from gpuledger.models.settings import Settings
 
-# A section that is added later counts as a rule until it is listed here.
-_NOT_OTHER_RULES = {
-    "teams",
-    "finance",
-    "sources",
-    "report",
-    "alerts",
-    "quality",
-    "schedule",
-    "build",
+# A setting that is added later counts as a rule until it is listed here.
+_CANNOT_MOVE_THE_LEDGER: dict[str, Any] = {
+    **dict.fromkeys(
+        ("advice", "alerts", "build", "finance", "quality", "report", "schedule", "sources"), True
+    ),
+    "overrides": {"__all__": {"author", "reason"}},
 }
 
 
 def rule_digests(settings: Settings) -> dict[str, str]:
+    """Closed months store these. The team digest has no version in it, so the same settings must
+    give the same digest in every release."""
     owners = [
         entry.model_dump(exclude={"per_gpu_hour"}) for entry in settings.rate_card if entry.team
     ]
     rules = {
         "team_rules_digest": (settings.teams.model_dump_json(), owners),
         "other_rules_digest": (
-            settings.model_dump_json(exclude=_NOT_OTHER_RULES),
+            settings.model_dump_json(exclude=_CANNOT_MOVE_THE_LEDGER | {"teams": True}),
             version("gpuledger"),
         ),
     }

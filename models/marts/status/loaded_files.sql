@@ -1,5 +1,5 @@
 select
-    path, format, label, rows_read, rows_skipped, warnings,
+    source_id, path, format, label, rows_read, rows_skipped, warnings,
     list_sort([
         map {
             'bill_lines': 'a bill', 'samples': 'GPU samples', 'attempt_records': 'job records',

@@ -20,14 +20,15 @@ def check(
     home: HomeOption = None,
 ) -> None:
     """Run the data-quality checks on the warehouse."""
-    from gpuledger.pipelines.transform.gate import build_if_sound, check_published
+    from gpuledger.pipelines.quality.validation import check_published
+    from gpuledger.pipelines.transform.build import build_and_check
     from gpuledger.reports.formats import counted
     from gpuledger.reports.render.tables import printable
 
     place, progress = Home.at(home or context.obj), console_progress()
     if not build:
         warn_if_behind(place, "Add --build.")
-    verdict = build_if_sound(place, progress) if build else check_published(place)
+    verdict = build_and_check(place, progress) if build else check_published(place)
     troubled = sorted(
         (each for each in verdict.outcomes if each.problems), key=lambda each: not each.blocks
     )
