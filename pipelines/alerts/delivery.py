@@ -11,12 +11,13 @@ from datetime import UTC, date, datetime, timedelta
 from gpuledger.models.alert import Alert
 from gpuledger.models.database import Connection
 from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.freshness import read_watermarks
 from gpuledger.models.settings import load_settings
 from gpuledger.models.settings.alerts import Alerts, Rule
 from gpuledger.pipelines.alerts.digest import digests
 from gpuledger.pipelines.alerts.routing import route_digest, routes_for, send
 from gpuledger.pipelines.alerts.rules import find_alerts, has_lapsed, replay
-from gpuledger.pipelines.alerts.situation import Situation, data_reach
+from gpuledger.pipelines.alerts.situation import Situation
 from gpuledger.pipelines.alerts.state import (
     Message,
     OpenAlert,
@@ -96,7 +97,7 @@ def snooze(home: Home, alert_id: str, days: int) -> date:
 def _present(home: Home, warehouse: Connection, state: State, day: date) -> Situation:
     settings, store = load_settings(home.settings_file), Store(home)
     if store.is_simulated:  # the demo's story has its own last day
-        until = max(row["until"] for row in data_reach(warehouse, datetime.max))
+        until = max(row["until"] for row in read_watermarks(warehouse))
         day = (until - timedelta(seconds=1)).date()
     pulls = {name: store.collected.get(name, {}).get("collected_at") for name in settings.sources}
     return Situation(

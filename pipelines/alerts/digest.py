@@ -6,25 +6,12 @@ from datetime import date
 from gpuledger.models.alert import Alert
 from gpuledger.models.database import Row
 from gpuledger.models.views.advice import TELLING_DAYS
-from gpuledger.pipelines.alerts.situation import Situation, in_cents
+from gpuledger.pipelines.alerts.situation import Situation, in_cents, query_file
 from gpuledger.pipelines.alerts.state import Message
 from gpuledger.reports import formats
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.text import advice
 
-_WEEKS = """
-    select team, cost is not null as is_priced, currency,
-        sum(size) filter (is_recent) as total,
-        coalesce(sum(size) filter (is_recent and is_waste), 0) as waste,
-        coalesce(sum(size) filter (is_recent and category = 'unobserved'), 0) as unobserved,
-        coalesce(sum(size) filter (not is_recent), 0) as before
-    from (
-        select *, day > $last_day - 7 as is_recent,
-            coalesce(cost, gpu_hours::decimal(38, 12)) as size
-        from ledger where day between $last_day - 13 and $last_day and category <> 'non_gpu'
-    )
-    group by all having total > 0 order by team, is_priced desc, currency
-"""
 _ACTIONS = f"""
     from recommendations
     where team = $team and realised_saving is null
@@ -38,7 +25,7 @@ def digests(now: Situation, open_alerts: Sequence[Alert]) -> Iterator[Message]:
     last_day = now.last_whole_day()
     if last_day is None or (now.day - last_day).days > 7:
         return
-    weeks = now.rows(_WEEKS, last_day=last_day)
+    weeks = now.rows(query_file("team_weeks"), last_day=last_day)
     for team in dict.fromkeys(row["team"] for row in weeks):
         lines = [_spending(row) for row in weeks if row["team"] == team]
         lines += [f"Open: {alert.title}" for alert in open_alerts if alert.team == team][:5]

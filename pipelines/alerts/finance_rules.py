@@ -5,7 +5,8 @@ from datetime import date, timedelta
 from decimal import Decimal
 
 from gpuledger.models.alert import Alert, alert_id
-from gpuledger.pipelines.alerts.situation import BILL, Situation, amount_fields, in_cents
+from gpuledger.models.freshness import BILL
+from gpuledger.pipelines.alerts.situation import Situation, amount_fields, in_cents, query_file
 from gpuledger.reports import formats
 from gpuledger.reports.formats import Unit
 
@@ -20,32 +21,10 @@ _FORECASTS = """
     from daily_forecasts where budget is not null and month = $month and day <= $day
     qualify day = max(day) over () order by team, currency
 """
-_UNUSED = """
-    select * from (
-        select team, provider, currency,
-            sum(cost) filter (category = 'unused_commitment') as unused,
-            sum(sum(cost) filter (purchase_option = 'on_demand' and gpu_hours > 0))
-                over (partition by provider, currency) as on_demand
-        from ledger where day between $last_day - 6 and $last_day and cost_basis = 'bill'
-        group by team, provider, currency
-    )
-    where unused > 0 order by all
-"""
 _COMMITMENTS = """
     from commitments where month <= $month and gpu_share > 0 and commitment_id is not null
     qualify month = max(month) over (partition by provider, commitment_id)
     order by unused_cost desc, commitment_id
-"""
-_RESTATED = """
-    with causes as (
-        select month, revision, team, currency, cause, sum(difference) as net,
-            sum(abs(difference)) as moved
-        from restatements join closed_months using (month, revision)
-        where closed_at < $cutoff and difference is not null group by all
-    )
-    select month, revision, team, currency, sum(net) as net, sum(moved) as moved,
-        list((cause, causes.net) order by cause) as causes
-    from causes group by all order by all
 """
 
 
@@ -101,7 +80,7 @@ def unused_commitment(now: Situation) -> Iterator[Alert]:
         yield from now.still_open("unused_commitment")
         return
     commitments = now.rows(_COMMITMENTS, month=f"{last_day:%Y-%m}")
-    for row in now.rows(_UNUSED, last_day=last_day):
+    for row in now.rows(query_file("unused_commitments"), last_day=last_day):
         unit, subject = Unit(True, row["currency"]), f"{row['provider']} {row['currency']}"
         key = alert_id("unused_commitment", row["team"], "unused_commitment", subject)
         if row["unused"] < now.floor(unit) * (_CLEARLY_UNDER if key in now.open_alerts else 1):
@@ -153,7 +132,7 @@ def unused_commitment(now: Situation) -> Iterator[Alert]:
 
 
 def closed_month_changed(now: Situation) -> Iterator[Alert]:
-    for row in now.rows(_RESTATED, cutoff=now.cutoff):
+    for row in now.rows(query_file("restated_months"), cutoff=now.cutoff):
         unit, net = Unit(True, row["currency"]), in_cents(row["net"])
         if net:
             change = f"its total {'rose' if net > 0 else 'fell'} by {unit.phrase(abs(net))}"

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
-from importlib.resources import files
 
 from gpuledger.models.alert import Alert, alert_id
 from gpuledger.models.categories import CATEGORIES, waste_shown_by
 from gpuledger.models.settings.alerts import Alerts
-from gpuledger.pipelines.alerts.situation import Situation, amount_fields, in_cents
+from gpuledger.pipelines.alerts.situation import Situation, amount_fields, in_cents, query_file
 from gpuledger.pipelines.alerts.variation import BASELINE, WEEK, Comparison, compare
 from gpuledger.reports import formats
 from gpuledger.reports.formats import Unit
@@ -92,7 +91,7 @@ def daily_series(now: Situation, last_day: date) -> Iterator[Series]:
         if any(day and first_day < day <= last_day for day in (rule.valid_from, rule.valid_to))
     ]
     now.warehouse.execute(
-        f"create or replace temp table comparable_rows as {_query('comparable_rows')}",
+        f"create or replace temp table comparable_rows as {query_file('comparable_rows')}",
         {
             "first_day": first_day,
             "last_day": last_day,
@@ -102,17 +101,13 @@ def daily_series(now: Situation, last_day: date) -> Iterator[Series]:
             "shown_by_bill": waste_shown_by("a bill"),
         },
     )
-    for row in now.rows(_query("daily_waste"), shown_by_samples=waste_shown_by("GPU samples")):
+    for row in now.rows(query_file("daily_waste"), shown_by_samples=waste_shown_by("GPU samples")):
         if row["had_records"] or CATEGORIES[row["category"]].needs != "job records":
             wastes, totals = [0.0] * (BASELINE + WEEK), [0.0] * (BASELINE + WEEK)
             for position, day in enumerate(row["day_numbers"]):
                 wastes[day], totals[day] = row["wastes"][position], row["totals"][position]
             unit = Unit(row["is_priced"], row["currency"])
             yield Series(row["team"], row["category"], unit, wastes, totals)
-
-
-def _query(name: str) -> str:
-    return (files("gpuledger.pipelines.alerts") / f"{name}.sql").read_text(encoding="utf-8")
 
 
 def _alert(now: Situation, series: Series, week: Comparison, last_day: date) -> Alert:

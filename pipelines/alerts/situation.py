@@ -5,30 +5,14 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cached_property
+from importlib.resources import files
 
 from gpuledger.models.alert import Alert
 from gpuledger.models.database import Connection, Row, fetch_rows
+from gpuledger.models.freshness import BILL, RECORDS, SAMPLES, read_watermarks
 from gpuledger.models.settings import Settings
 from gpuledger.models.settings.alerts import Rule
 from gpuledger.reports.formats import Unit
-
-BILL, SAMPLES, RECORDS = "bill", "samples", "records"
-_REACH = f"""
-    select '{BILL}' as kind, provider, least(max(ended_at), $cutoff) as until
-    from billing_lines where line_kind = 'usage' and started_at < $cutoff group by provider
-    union all
-    select '{SAMPLES}', null, least(max(ended_at), $cutoff)
-    from gpu_timeline where signal <> 'job_mean' and started_at < $cutoff having count(*) > 0
-    union all
-    select '{RECORDS}', null, least(max(ended_at), $cutoff)
-    from runs where started_at < $cutoff having count(*) > 0
-    order by all
-"""
-
-
-def data_reach(warehouse: Connection, cutoff: datetime) -> list[Row]:
-    """How far each provider's bill, the samples and the job records go, up to `cutoff`."""
-    return fetch_rows(warehouse, _REACH, {"cutoff": cutoff})
 
 
 @dataclass(frozen=True)
@@ -46,14 +30,14 @@ class Situation:
         return datetime.combine(self.day + timedelta(days=1), time())
 
     @cached_property
-    def reach(self) -> list[Row]:
-        return data_reach(self.warehouse, self.cutoff)
+    def watermarks(self) -> list[Row]:
+        return read_watermarks(self.warehouse, self.cutoff)
 
-    def reach_of(self, *kinds: str) -> datetime | None:
-        return max((row["until"] for row in self.reach if row["kind"] in kinds), default=None)
+    def watermark_of(self, *kinds: str) -> datetime | None:
+        return max((row["until"] for row in self.watermarks if row["kind"] in kinds), default=None)
 
     def last_whole_day(self, *kinds: str) -> date | None:
-        until = self.reach_of(*kinds or (BILL, SAMPLES, RECORDS))
+        until = self.watermark_of(*kinds or (BILL, SAMPLES, RECORDS))
         # A day's last reading or job may end a little before midnight.
         return until and (until + timedelta(hours=1)).date() - timedelta(days=1)
 
@@ -74,6 +58,10 @@ class Situation:
 
     def rows(self, query: str, **parameters: object) -> list[Row]:
         return fetch_rows(self.warehouse, query, parameters)
+
+
+def query_file(name: str) -> str:
+    return (files("gpuledger.pipelines.alerts") / "queries" / f"{name}.sql").read_text("utf-8")
 
 
 def in_cents(amount: Decimal | float) -> Decimal:

@@ -5,20 +5,12 @@ from datetime import date, datetime, timedelta
 
 from gpuledger.models.alert import Alert, alert_id
 from gpuledger.models.database import Row
-from gpuledger.pipelines.alerts.situation import (
-    BILL,
-    RECORDS,
-    SAMPLES,
-    Situation,
-    amount_fields,
-    in_cents,
-)
+from gpuledger.models.freshness import BILL, RECORDS, RETIRED_AFTER, SAMPLES
+from gpuledger.pipelines.alerts.situation import Situation, amount_fields, in_cents
 from gpuledger.reports import formats
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.text.alerts import moment
 
-# One that is this far behind the others was given up, not forgotten.
-_RETIRED = timedelta(days=35)
 # A cluster may well stand still over a long weekend.
 _QUIET_DAYS = 4
 _COVERAGE_FALL = 0.2
@@ -47,10 +39,10 @@ _STEP = "Run `gpuledger collect` and `gpuledger build`, and read what they say."
 
 
 def stale_data(now: Situation) -> Iterator[Alert]:
-    newest = now.reach_of(BILL, SAMPLES, RECORDS)
-    for row in now.reach:
+    newest = now.watermark_of(BILL, SAMPLES, RECORDS)
+    for row in now.watermarks:
         grace = timedelta(days=_QUIET_DAYS * (row["kind"] == RECORDS and row["until"] != newest))
-        if newest and now.is_stale(row["until"] + grace) and newest - row["until"] < _RETIRED:
+        if newest and now.is_stale(row["until"] + grace) and newest - row["until"] < RETIRED_AFTER:
             yield _stopped(now, row)
     for name, pulled_at in now.last_pulls.items():
         if pulled_at is None or now.is_stale(pulled_at):
@@ -67,13 +59,8 @@ def stale_data(now: Situation) -> Iterator[Alert]:
         )
 
 
-def _label(row: Row) -> str:
-    labels = {BILL: f"the {row['provider']} bill", SAMPLES: "GPU samples", RECORDS: "job records"}
-    return labels[row["kind"]]
-
-
 def _stopped(now: Situation, row: Row) -> Alert:
-    until, label = row["until"], _label(row)
+    until, label = row["until"], row["label"]
     days = now.days_since(until)
     unseen = _spend(now, until.date() - timedelta(days=1), row["provider"], days)
     evidence = [f"The newest data is from {moment(until)}."]
@@ -87,7 +74,7 @@ def _stopped(now: Situation, row: Row) -> Alert:
         title=f"Nothing new in {label} for {formats.counted(days, 'day')}",
         evidence=tuple(evidence),
         next_step=f"Check that the export still runs. {_STEP}",
-        lapses_on=(until + _RETIRED).date(),
+        lapses_on=(until + RETIRED_AFTER).date(),
         **unseen,
     )
 
@@ -108,7 +95,7 @@ def _not_pulled(now: Situation, name: str, pulled_at: datetime | None) -> Alert:
 
 
 def _coverage_fall(now: Situation) -> Iterator[Alert]:
-    until, last_day = now.reach_of(SAMPLES), now.last_whole_day(SAMPLES)
+    until, last_day = now.watermark_of(SAMPLES), now.last_whole_day(SAMPLES)
     earlier = now.open_alerts.get(alert_id("stale_data", None, None, "coverage"))
     if until is None or last_day is None or now.is_stale(until):
         yield from [earlier] if earlier else []

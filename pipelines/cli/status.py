@@ -11,6 +11,8 @@ from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.storage.store import Store
 from gpuledger.pipelines.storage.warehouse import open_warehouse
 from gpuledger.reports.queries.figures import read_figures
+from gpuledger.reports.queries.status import read_latest_by_source
+from gpuledger.reports.render.tables import text_table
 from gpuledger.reports.text import terminal
 
 _BUILD = "Next: gpuledger build"
@@ -24,7 +26,7 @@ def describe_home(home: Home) -> str:
     if home.warehouse.exists():
         with open_warehouse(home) as connection:
             figures = read_figures(connection)
-            blocks.append(terminal.status(connection, figures))
+            blocks.append(terminal.status(figures, read_latest_by_source(connection)))
         if is_up_to_date(home):
             state, step = "The warehouse is up to date.", terminal.next_step(figures)
         else:
@@ -38,15 +40,13 @@ def describe_home(home: Home) -> str:
 
 
 def _pulls(sources: Mapping[str, Source], store: Store) -> str:
-    labels = {name: f"{name} ({source.model_dump()['type']})" for name, source in sources.items()}
-    width = max(map(len, labels.values()))
-    lines = ["Last good pull of each source (UTC)"]
-    for name, label in labels.items():
+    rows = []
+    for name, source in sources.items():
         pulled_at = store.collected.get(name, {}).get("collected_at")
         when = (
             f"{datetime.fromisoformat(pulled_at):%Y-%m-%d %H:%M}"
             if pulled_at
             else f"none yet. Run `gpuledger collect {name}`"
         )
-        lines.append(f"  {label:{width}}  {when}")
-    return "\n".join(lines)
+        rows.append((f"{name} ({source.model_dump()['type']})", when))
+    return "\n".join(["Last good pull of each source (UTC)", *text_table(rows, indent=2)])

@@ -1,20 +1,16 @@
 """Why a run or a machine cost what it did, as text that its owner can check."""
 
-from gpuledger.models.database import Connection, fetch_rows
+from gpuledger.models.database import Connection
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.reports.explanation.machines import explain_machine
 from gpuledger.reports.explanation.runs import explain_runs
+from gpuledger.reports.queries import explanation as queries
 from gpuledger.reports.render.tables import printable
 
 
 def explain(warehouse: Connection, name: str, month: str | None = None) -> str:
     """`name` is a run id, an attempt key, a resource id or a host name."""
-    attempts = fetch_rows(
-        warehouse,
-        "from runs where $name in (run_id, attempt_key) and ($month is null or $month between "
-        "strftime(started_at, '%Y-%m') and strftime(ended_at, '%Y-%m')) order by started_at",
-        {"name": name, "month": month},
-    )
+    attempts = queries.read_attempts(warehouse, name, month)
     lines = (
         explain_runs(warehouse, attempts) if attempts else explain_machine(warehouse, name, month)
     )
@@ -24,18 +20,7 @@ def explain(warehouse: Connection, name: str, month: str | None = None) -> str:
 
 
 def _not_found(warehouse: Connection, name: str, month: str | None) -> str:
-    rows = warehouse.execute(
-        """
-        select known, jaro_winkler_similarity(known, $name) as similarity
-        from (
-            select run_id as known from runs
-            union select unnest([resource_id, host]) from monthly_by_instance
-        )
-        where similarity > 0.85 and known <> $name order by similarity desc, known limit 3
-        """,
-        {"name": name},
-    ).fetchall()
-    close = [known for known, _ in rows]
+    close = queries.read_similar_names(warehouse, name)
     advice = (
         f"Did you mean {' or '.join(close)}?"
         if close

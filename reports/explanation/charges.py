@@ -2,11 +2,13 @@
 
 from datetime import datetime
 
-from gpuledger.models.database import Connection, Row, fetch_rows
+from gpuledger.models.database import Connection, Row
 from gpuledger.reports.explanation.layout import duration, money, paragraph, span, table
 from gpuledger.reports.explanation.rules import Rules
 from gpuledger.reports.explanation.timeline import gpu_of, gpus_name, mean_util_pct, seconds
 from gpuledger.reports.formats import hours
+from gpuledger.reports.queries import explanation as queries
+from gpuledger.reports.queries.explanation import LedgerRows
 
 _MAX_EVIDENCE = 3
 _MAX_BILL_ROWS = 12
@@ -14,22 +16,6 @@ _BASES = {
     "estimate": "is an estimate for hours that the bill has not reached",
     "rate_card": "comes from the rate card",
 }
-
-
-def read_verdicts(warehouse: Connection, where: str, values: Row) -> list[Row]:
-    return fetch_rows(
-        warehouse,
-        f"""
-        select
-            category, reason, is_waste, confidence, currency, override_number,
-            sum(gpu_hours) as gpu_hours, sum(cost) as cost,
-            list_sort(list_distinct(list(found_category))) as found_categories
-        from ledger where {where}
-        group by all
-        order by is_waste desc, cost desc, gpu_hours desc, category, reason
-        """,
-        values,
-    )
 
 
 def verdict_lines(
@@ -53,24 +39,9 @@ def verdict_lines(
     return lines
 
 
-def bill_lines(
-    warehouse: Connection, where: str, values: Row, start: datetime, end: datetime
-) -> list[str]:
-    """The lines of the machines in these ledger rows, between two moments."""
-    rows = fetch_rows(
-        warehouse,
-        f"""
-        select
-            resource_id, coalesce(usage_type, description, instance_type) as item, charge_type,
-            currency, count(*) as lines, sum(effective_cost) as cost
-        from billing_lines
-        where is_gpu and started_at < $end and ended_at > $start and resource_id in (
-            select resource_id from ledger where cost_basis = 'bill' and {where}
-        )
-        group by all order by cost desc, resource_id, item
-        """,
-        {**values, "start": start, "end": end},
-    )
+def bill_lines(ledger: LedgerRows, start: datetime, end: datetime) -> list[str]:
+    """The bill lines of the machines in these ledger rows, between two moments."""
+    rows = ledger.bill_items(start, end)
     lines = ["Behind its cost"]
     if rows:
         lines += table(
@@ -85,12 +56,7 @@ def bill_lines(
         )
         if len(rows) > _MAX_BILL_ROWS:
             lines.append(f"  and {len(rows) - _MAX_BILL_ROWS:,} more, in the view billing_lines")
-    for basis in fetch_rows(
-        warehouse,
-        "select cost_basis, currency, sum(cost) as cost, sum(gpu_hours) as gpu_hours from ledger "
-        f"where {where} and category not in ('overhead', 'non_gpu') group by all order by all",
-        values,
-    ):
+    for basis in ledger.costs_by_basis():
         lines += paragraph(_basis(basis))
     return lines
 
@@ -104,7 +70,7 @@ def _basis(row: Row) -> str:
 
 
 def _evidence(spans: list[Row]) -> list[str]:
-    """Spans that touch are told as one, and so are GPUs with the same span."""
+    """Merges adjacent spans, and lists GPUs that share a span on one line."""
     joined: list[Row] = []
     for row in spans:
         last = joined[-1] if joined else None
@@ -131,9 +97,7 @@ def _evidence(spans: list[Row]) -> list[str]:
 
 
 def _override(warehouse: Connection, verdict: Row) -> str:
-    (entry,) = fetch_rows(
-        warehouse, "from overrides where override_number = ? limit 1", [verdict["override_number"]]
-    )
+    entry = queries.read_override(warehouse, verdict["override_number"])
     return (
         f"Entry {entry['override_number']}, by {entry['author']}, until {entry['expires']}: "
         f"{entry['reason']} (the rules had found: {', '.join(verdict['found_categories'])})"

@@ -1,13 +1,12 @@
 """The small pieces that explanations are written with."""
 
-import io
 import textwrap
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 
 from gpuledger.reports.formats import Unit
-from gpuledger.reports.render.tables import write_table
+from gpuledger.reports.render.tables import text_table
 
 WIDTH = 100
 
@@ -42,6 +41,4 @@ def paragraph(text: str, indent: int = 2) -> list[str]:
 
 
 def table(names: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
-    out = io.StringIO()
-    write_table(names, ([cell or "" for cell in row] for row in rows), out)
-    return [f"  {line}" for line in out.getvalue().splitlines()]
+    return text_table(([cell or "" for cell in row] for row in rows), names, indent=2)

@@ -5,9 +5,10 @@ from datetime import timedelta
 from itertools import groupby
 
 from gpuledger.models.categories import REASONS, reasons_for
-from gpuledger.models.database import Connection, Row, fetch_value
+from gpuledger.models.database import Connection, Row
 from gpuledger.reports.explanation.layout import duration
 from gpuledger.reports.explanation.timeline import gpu_of, mean_util_pct
+from gpuledger.reports.queries import explanation as queries
 
 _OOM = reasons_for("oom_retry")
 _STOPPED = reasons_for("interrupted")
@@ -17,7 +18,7 @@ _TRIALS = reasons_for("ablation_tax")
 class Rules:
     def __init__(self, warehouse: Connection) -> None:
         self._warehouse = warehouse
-        self._limits = dict(warehouse.execute("select name, value from thresholds").fetchall())
+        self._limits = queries.read_thresholds(warehouse)
 
     def describe(self, category: str, reason: str) -> str | None:
         if not REASONS[reason].rule_text:
@@ -73,11 +74,7 @@ class Rules:
             return "it is interactive."
         if attempt["sweep"]:
             return f"it belongs to the declared sweep {attempt['sweep']}."
-        next_start = fetch_value(
-            self._warehouse,
-            "select min(started_at) from runs where experiment = ? and started_at >= ?",
-            [attempt["experiment"], attempt["ended_at"]],
-        )
+        next_start = queries.read_next_start(self._warehouse, attempt)
         wait = f"{self._limits['trial_follow_up_hours']:g} hours"
         if next_start is None:
             return f"its experiment did not run again, which it must within {wait}."

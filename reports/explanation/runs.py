@@ -4,12 +4,14 @@ from collections import defaultdict
 from datetime import timedelta
 from decimal import Decimal
 
-from gpuledger.models.database import Connection, Row, fetch_rows
+from gpuledger.models.database import Connection, Row
 from gpuledger.reports.explanation import charges
 from gpuledger.reports.explanation.layout import duration, money, paragraph, span, table
 from gpuledger.reports.explanation.rules import Rules
 from gpuledger.reports.explanation.timeline import timeline
 from gpuledger.reports.formats import counted, hours, listed, toml_string
+from gpuledger.reports.queries import explanation as queries
+from gpuledger.reports.queries.explanation import LedgerRows
 
 _MAX_LISTED = 30
 _MAX_DETAILED = 3
@@ -54,19 +56,16 @@ def _attempt(warehouse: Connection, rules: Rules, attempt: Row) -> list[str]:
         ),
     ]
     if attempt["allocation_key"]:
-        (allocation,) = fetch_rows(
-            warehouse, "from runs where attempt_key = ?", [attempt["allocation_key"]]
-        )
+        allocation = queries.read_attempt(warehouse, attempt["allocation_key"])
         lines.append(f"  It ran inside {allocation['run_id']}, which bears its cost:")
         return [*lines, "", *_attempt(warehouse, rules, allocation)]
 
-    where, values = "attempt_key = $key", {"key": attempt["attempt_key"]}
-    verdicts = charges.read_verdicts(warehouse, where, values)
+    key = attempt["attempt_key"]
+    ledger = LedgerRows.of_attempt(warehouse, key)
+    verdicts = ledger.verdicts()
     if not verdicts:
         return [*lines, "  It held no GPU time that is in the ledger."]
-    spans = fetch_rows(
-        warehouse, f"from gpu_timeline where {where} order by host, gpu_index, started_at", values
-    )
+    spans = queries.read_attempt_spans(warehouse, key)
     if any(row["is_inferred"] for row in spans):
         lines.append("  Its record gives only a count, so which GPUs it held was inferred.")
     first = min([start, *(row["started_at"] for row in spans)])
@@ -74,12 +73,12 @@ def _attempt(warehouse: Connection, rules: Rules, attempt: Row) -> list[str]:
         lines.append(f"  It also holds the {duration(start - first)} since its machine's launch.")
     lines += ["", *timeline(spans, first, end)]
     lines += ["", *charges.verdict_lines(warehouse, rules, verdicts, spans)]
-    for sizing in fetch_rows(warehouse, f"from right_sizing where {where}", values):
+    for sizing in queries.read_right_sizing(warehouse, key):
         lines += ["", "Fewer or smaller GPUs", *paragraph(sizing["finding"])]
     lines += ["", "Rules that did not fire"]
     for reason in rules.not_fired(attempt, spans, {row["reason"] for row in verdicts}):
         lines += paragraph(reason)
-    return [*lines, "", *charges.bill_lines(warehouse, where, values, first, end)]
+    return [*lines, "", *charges.bill_lines(ledger, first, end)]
 
 
 def _attempt_row(attempt: Row) -> list[str]:

@@ -25,6 +25,7 @@ from gpuledger.reports.pages.privacy import Names, Withhold
 from gpuledger.reports.pages.team_files import team_file_stem
 from gpuledger.reports.queries.figures import UNOWNED, Figures, Scope
 from gpuledger.reports.queries.finance_figures import Books, in_unit, read_books
+from gpuledger.reports.queries.people import read_user_names
 from gpuledger.reports.queries.team_figures import TeamPart, read_team_parts
 
 _BASES = {
@@ -44,7 +45,7 @@ def compose(
         period=findings.period(figures),
         stamp=_stamp(figures, restatements.status(figures, books, revision)),
         is_simulated=is_simulated,
-        sections=list(_sections(figures, books, Names(connection).withhold)),
+        sections=list(_sections(figures, books, Names(read_user_names(connection)).withhold)),
         footer=f"Made by gpuledger {version('gpuledger')}",
     )
     by_team: dict[str, list[TeamPart]] = {}

@@ -1,41 +1,55 @@
-"""A query's rows as a table, CSV or JSON. Money keeps every digit in all three."""
+"""Rows as a text table, CSV or JSON. Money keeps every digit in all three."""
 
 import csv
 import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import date, time
 from decimal import Decimal
+from itertools import starmap
 from typing import Any, TextIO
 
 Rows = Iterable[Sequence[Any]]
 
 
 def printable(text: str) -> str:
-    """Control characters in a name must not drive the terminal."""
+    """Escapes control characters, so that a name cannot send commands to the terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
-def write_table(names: Sequence[str], rows: Rows, out: TextIO) -> None:
+def text_table(
+    rows: Rows,
+    headings: Sequence[str] = (),
+    right_aligned: Collection[int] = (),
+    indent: int = 0,
+) -> list[str]:
+    """The lines of a table for the terminal. Columns that hold numbers are aligned right too."""
     values = list(rows)
-    is_number = [
-        any(isinstance(row[position], int | float | Decimal) for row in values)
-        for position in range(len(names))
-    ]
+    right_aligned = {*right_aligned} | {
+        position
+        for row in values
+        for position, value in enumerate(row)
+        if isinstance(value, int | float | Decimal)
+    }
     lines = [
         ["NULL" if value is None else printable(_text(value)).replace("\n", "\\n") for value in row]
-        for row in (names, *values)
+        for row in ([headings, *values] if headings else values)
     ]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    for line in lines:
-        cells = []
-        for cell, width, is_right in zip(line, widths, is_number, strict=True):
-            padding = " " * (width - _width(cell))
-            cells.append(padding + cell if is_right else cell + padding)
-        out.write("  ".join(cells).rstrip() + "\n")
+    if headings:
+        lines.insert(1, ["-" * width for width in widths])
+
+    def padded(position: int, cell: str) -> str:
+        padding = " " * (widths[position] - _width(cell))
+        return padding + cell if position in right_aligned else cell + padding
+
+    return [" " * indent + "  ".join(starmap(padded, enumerate(line))).rstrip() for line in lines]
+
+
+def write_table(names: Sequence[str], rows: Rows, out: TextIO) -> None:
+    out.writelines(f"{line}\n" for line in text_table(rows, names))
 
 
 def write_csv(names: Sequence[str], rows: Rows, out: TextIO) -> None:

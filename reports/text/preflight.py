@@ -1,6 +1,5 @@
 """A preflight verdict as text or JSON."""
 
-import io
 from dataclasses import asdict
 from typing import Any
 
@@ -8,7 +7,7 @@ from gpuledger.models.sizing.preflight.job import Method
 from gpuledger.models.sizing.preflight.memory import GIB, Parts
 from gpuledger.models.sizing.preflight.verdict import Verdict
 from gpuledger.reports import formats
-from gpuledger.reports.render.tables import printable, write_table
+from gpuledger.reports.render.tables import printable, text_table
 
 
 def as_json(verdict: Verdict) -> dict[str, Any]:
@@ -116,7 +115,6 @@ def _machines(verdict: Verdict) -> str:
         )
         for rental, batch in verdict.rentals
     ]
-    out = io.StringIO()
     names = ["provider", "machine", "GPUs", "region", "per hour", "priced on", "largest batch"]
-    write_table(names, rows, out)
-    return f"The cheapest machines that fit, at on-demand list prices:\n{out.getvalue().rstrip()}"
+    heading = "The cheapest machines that fit, at on-demand list prices:"
+    return "\n".join([heading, *text_table(rows, names)])

@@ -6,21 +6,17 @@ from typing import TextIO
 
 from gpuledger.models.database import Row
 from gpuledger.reports.formats import Unit
-from gpuledger.reports.render.tables import write_table
+from gpuledger.reports.render.tables import text_table
 
 _LABELS = ("month", "revision", "team", "category", "cause")
 _AMOUNTS = ("before", "after", "difference")
 
 
 def write_restatement_table(changes: Sequence[Row], out: TextIO) -> None:
-    amounts = [_AMOUNTS, *map(_amounts, changes)]
-    width = max(len(cell) for cells in amounts for cell in cells)
-    headings, *aligned = ([cell.rjust(width) for cell in cells] for cells in amounts)
-    rows = (
-        [*(change[label] for label in _LABELS), *cells]
-        for change, cells in zip(changes, aligned, strict=True)
-    )
-    write_table([*_LABELS, *headings], rows, out)
+    rows = ([*(change[label] for label in _LABELS), *_amounts(change)] for change in changes)
+    headings = [*_LABELS, *_AMOUNTS]
+    for line in text_table(rows, headings, right_aligned=range(len(_LABELS), len(headings))):
+        print(line, file=out)
 
 
 def _amounts(change: Row) -> tuple[str, str, str]:

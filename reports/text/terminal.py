@@ -1,15 +1,15 @@
 """The summary and the status, as plain text."""
 
 import textwrap
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
+from datetime import date, datetime
 
-from gpuledger.models.database import Connection, fetch_rows
 from gpuledger.reports import findings, formats
 from gpuledger.reports.categories import (
     GPU_CATEGORIES,
 )
 from gpuledger.reports.queries.figures import Figures, Part
-from gpuledger.reports.render.tables import printable
+from gpuledger.reports.render.tables import printable, text_table
 
 _WIDTH = 100
 _SUBJECTS_SHOWN = 40
@@ -30,24 +30,11 @@ def next_step(figures: Figures) -> str:
     return textwrap.fill(f"Next: {steps[0]}", _WIDTH)
 
 
-def status(connection: Connection, figures: Figures) -> str:
+def status(figures: Figures, latest_by_source: Mapping[str, date | datetime]) -> str:
     latest = {
-        row["source"]: f"up to {row['latest']:%Y-%m-%d %H:%M}"
-        for row in fetch_rows(
-            connection,
-            """
-            from (
-                select 'a bill' as source,
-                    coalesce(max(ended_at) filter (is_gpu), max(started_at)) as latest
-                from billing_lines
-                union all select 'job records', max(ended_at) from runs
-            ) where latest is not null
-            """,
-        )
+        source: f"up to {until:%Y-%m-%d %H:%M}" if isinstance(until, datetime) else f"up to {until}"
+        for source, until in latest_by_source.items()
     }
-    sampled_days = [day["day"] for day in figures.coverage_by_day if day["sampled_gpu_hours"]]
-    if sampled_days:
-        latest["GPU samples"] = f"up to {sampled_days[-1]}"
     sources = [
         (
             row["label"],
@@ -58,7 +45,11 @@ def status(connection: Connection, figures: Figures) -> str:
         )
         for row in figures.files
     ]
-    blocks = [f"Sources (times in UTC)\n{_columns(sources, left={0, 4})}"]
+    blocks = [
+        "\n".join(
+            ["Sources (times in UTC)", *text_table(sources, right_aligned={1, 2, 3}, indent=2)]
+        )
+    ]
     if figures.coverage_by_day:
         blocks.append(f"{findings.period(figures)}: {findings.coverage(figures)}.")
     for notice in figures.notices:
@@ -88,7 +79,8 @@ def _part(part: Part) -> str:
         if (amount := whole.by_category.get(category.name))
     ]
     if rows:
-        lines.append(_columns([*rows, ("Total", unit.cell(whole.total), "", "")], left={0, 3}))
+        rows.append(("Total", unit.cell(whole.total), "", ""))
+        lines += text_table(rows, right_aligned={1, 2}, indent=2)
     if part.bill:
         verdict = "equals" if part.bill.in_ledger == part.bill.effective else "DIFFERS FROM"
         billed = "" if part.bill.billed is None else f" ({unit.cell(part.bill.billed)} billed)"
@@ -100,15 +92,3 @@ def _part(part: Part) -> str:
         if basis in part.by_basis:
             lines.append(f"{unit.cell(part.by_basis[basis])} is an estimate, from {meaning}.")
     return "\n".join(lines)
-
-
-def _columns(rows: Sequence[Sequence[str]], left: Collection[int]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  "
-        + "  ".join(
-            cell.ljust(width) if position in left else cell.rjust(width)
-            for position, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    )
