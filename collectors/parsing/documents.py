@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from gpuledger.collectors.parsing.encoding import encoding_of
 from gpuledger.models.errors import GpuledgerError
 
 MAX_YAML_DEPTH = 100
@@ -18,7 +19,7 @@ _ESCAPES = re.compile(r"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)")
 def parse_json(content: str | bytes) -> Any:
     """Whatever is wrong with it raises ValueError."""
     if isinstance(content, bytes):
-        content = content.decode(json.detect_encoding(content), "replace")
+        content = content.decode(encoding_of(content), "replace").removeprefix("\ufeff")
     try:
         return json.loads(storable_json(content))
     except RecursionError:

@@ -4,13 +4,13 @@ import codecs
 import hashlib
 import io
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Literal
 
+from gpuledger.collectors.parsing.encoding import encoding_of
 from gpuledger.collectors.parsing.files import READ_ERRORS, InputFile
 from gpuledger.collectors.parsing.limits import MAX_DOCUMENT_BYTES, MAX_LINE_BYTES
 from gpuledger.models.errors import GpuledgerError
@@ -18,20 +18,12 @@ from gpuledger.models.errors import GpuledgerError
 SnapshotForm = Literal["bytes", "text", "table", "document"]
 
 _CHUNK_BYTES = 1 << 20
-_WINDOWS_FALLBACK = "gpuledger_windows_1252"
-
-
-def _decode_as_windows(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error(_WINDOWS_FALLBACK, _decode_as_windows)
+_NOT_ASCII = bytes(range(128, 256))
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A private copy, which a logger that is still writing cannot change under the reader."""
+    """A private copy of a file, so that a logger cannot change it while it is being read."""
 
     path: Path
     sha256: str
@@ -61,7 +53,7 @@ def read_head(file: InputFile, size_bytes: int) -> bytes:
 
 
 def decode_head(head: bytes) -> str:
-    return _tidy(_decoder(head).decode(head))
+    return "".join(decode_chunks([head]))
 
 
 def take_snapshot(
@@ -70,7 +62,7 @@ def take_snapshot(
     form: SnapshotForm,
     companions: Sequence[InputFile] = (),
 ) -> Snapshot:
-    """A table is held in memory a line at a time, and a document whole, so those have limits."""
+    """Limits a table's line length and a document's size, since readers hold those in memory."""
     digest = hashlib.sha256()
     for companion in companions:  # so that the file is read again when one of them changes
         with suppress(EOFError):
@@ -80,7 +72,7 @@ def take_snapshot(
     chunks = _chunks(file, _CHUNK_BYTES)
     with destination.open("wb") as copy:
         try:
-            for chunk in chunks if form == "bytes" else _as_utf8(chunks):
+            for chunk in chunks if form == "bytes" else map(str.encode, decode_chunks(chunks)):
                 digest.update(chunk)
                 copy.write(chunk)
                 is_ascii = is_ascii and chunk.isascii()
@@ -103,30 +95,38 @@ def take_snapshot(
     return Snapshot(destination, digest.hexdigest(), is_cut_short, is_ascii)
 
 
-def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    first = next(chunks, b"")
-    decoder, is_utf8 = _decoder(first), _encoding(first) == "utf-8-sig"
+def decode_chunks(chunks: Iterable[bytes]) -> Iterator[str]:
+    """The first block that is not plain ASCII decides the encoding of the rest."""
+    decoder = None
+    line_ends = io.IncrementalNewlineDecoder(None, translate=True)
+    for block, is_last in _blocks(chunks):
+        if decoder is None and not block.isascii():
+            decoder = codecs.getincrementaldecoder(encoding_of(block))("replace")
+        text = decoder.decode(block, is_last) if decoder else block.decode("ascii")
+        yield line_ends.decode(_tidy(text), is_last)
+
+
+def _blocks(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
+    """Cuts at line ends, or in a very long line after an ASCII byte, so no UTF-8 character is
+    split. Each block comes with whether it is the last."""
+    rest = b""
     try:
-        for chunk in chain([first], chunks):
-            is_as_wanted = is_utf8 and _is_plain(chunk) and decoder.getstate()[0] == b""
-            # The decoder may also be holding back a carriage return.
-            if is_as_wanted and not decoder.getstate()[1] & 1:
-                yield chunk
-            else:
-                yield _tidy(decoder.decode(chunk)).encode()
+        for chunk in chunks:
+            rest += chunk
+            end = rest.rfind(b"\n") + 1
+            if len(rest) - end >= _CHUNK_BYTES:
+                end = len(rest.rstrip(_NOT_ASCII)) or len(rest)
+            yield rest[:end], False
+            rest = rest[end:]
     except EOFError:
-        yield decoder.decode(b"", final=True).encode()
+        yield rest, True
         raise
-    yield decoder.decode(b"", final=True).encode()
-
-
-def _is_plain(chunk: bytes) -> bool:
-    return chunk.isascii() and b"\r" not in chunk and b"\0" not in chunk
+    yield rest, True
 
 
 def _tidy(text: str) -> str:
-    """A crash leaves runs of NULs in a log, pasted text brings no-break spaces, files that were
-    joined have a byte-order mark each, and macOS may store an accent apart from its letter."""
+    """Removes NULs (left by a crash), byte-order marks (from joined files) and no-break spaces
+    (from pasting), and joins accents to their letters, which macOS may store apart."""
     text = text.replace("\0", "").replace("\xa0", " ").replace("\ufeff", "")
     return unicodedata.normalize("NFC", text)
 
@@ -141,19 +141,3 @@ def _chunks(file: InputFile, size_bytes: int) -> Iterator[bytes]:
         raise
     except READ_ERRORS as error:
         raise GpuledgerError(f"Cannot read {file}: {error}. Copy it again.") from None
-
-
-def _encoding(head: bytes) -> str:
-    if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return "utf-16"
-    if head[0:8:2].strip(b"\0") and head[1:8:2] == b"\0" * 4:
-        return "utf-16-le"
-    if head[1:8:2].strip(b"\0") and head[0:8:2] == b"\0" * 4:
-        return "utf-16-be"
-    return "utf-8-sig"
-
-
-def _decoder(head: bytes) -> io.IncrementalNewlineDecoder:
-    encoding = _encoding(head)
-    errors = _WINDOWS_FALLBACK if encoding == "utf-8-sig" else "replace"
-    return io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), True)

@@ -61,7 +61,8 @@ BUILT_IN_KIND_RULES = (
 
 
 if TYPE_CHECKING:
-    NewCategory = OverriddenCategory = str
+    NewCategory = str
+    OverriddenCategory = str
 else:
     NewCategory = Literal[*(c.name for c in CATEGORIES.values() if c.may_be_set_by_override)]
     OverriddenCategory = Literal[*(c.name for c in CATEGORIES.values() if c.may_be_overridden)]
