@@ -22,7 +22,7 @@ class Pull:
     name: str
     """The source's name in the settings."""
     cursor: Any
-    """That of the last batch that was stored. None at first, and after its settings change."""
+    """The last stored batch's cursor. None at first, and after the source's settings change."""
     folder: Path
     """The source's own folder in the cache. It is kept between pulls, but may be deleted."""
     home_folder: Path
@@ -55,7 +55,7 @@ class Batch:
     files: Sequence[InputFile] = ()
     rows: Rows | None = None
     cursor: Any = None
-    """Anything that JSON can hold. None keeps the last."""
+    """Any JSON value. None keeps the previous cursor."""
     options: ReadOptions = field(default_factory=ReadOptions)
     mode: LoadMode = "auto"
 

@@ -14,7 +14,7 @@ from gpuledger.models.errors import GpuledgerError
 _PACKAGES = [
     f"gpuledger.collectors.{name}" for name in ("billing", "inventory", "runs", "telemetry")
 ]
-# A native format goes first, since a plain one asks for few columns.
+# Native formats go first, since plain ones need so few columns that they match too.
 READERS: list[Reader] = sorted(
     (reader for package in _PACKAGES for reader in declared_in(package, "READERS")),
     key=lambda reader: reader.label.startswith("plain"),
@@ -37,7 +37,7 @@ class Recognised:
 @dataclass(frozen=True)
 class Unrecognised:
     hint: str | None = None
-    """Why a file that comes close cannot be read."""
+    """Why a file that nearly matches a format cannot be read."""
 
 
 def recognise(head: Head, options: ReadOptions) -> Recognised | Unrecognised:
@@ -97,7 +97,7 @@ def _near_miss(head: Head, layouts: list[Layout]) -> str | None:
             if len(missing) != 1 or layout.has(*reader.ruled_out_by):
                 continue
             if reader.is_bill and not reader.label.startswith("plain"):
-                # Skipping a bill would leave a total that is short, with only a warning to show.
+                # An error, not a warning: skipping a bill would leave the total too low.
                 raise GpuledgerError(
                     f"{head.file} looks like a bill ({reader.label}) but has no column "
                     f"{missing[0]}. Export it again with that column."

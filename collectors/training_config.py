@@ -177,7 +177,7 @@ def _first(keys: Mapping[str, Any], *spellings: str) -> Any:
 
 
 def _word(keys: Mapping[str, Any], *spellings: str) -> str:
-    """`QLoRA` must not pass for a word that is not known, and so for the default."""
+    """Normalises case, so that `QLoRA` is not taken as unknown and replaced by the default."""
     return unicodedata.normalize("NFKC", str(_first(keys, *spellings) or "")).strip().lower()
 
 
@@ -288,7 +288,7 @@ def _not_counted(keys: Mapping[str, Any]) -> tuple[str, ...]:
     }
     return tuple(
         f"The estimate is too {way}: it does not allow for {what}."
-        for way, doubts in (("low", too_low), ("high", too_high))
-        for what, applies in doubts.items()
+        for way, caveats in (("low", too_low), ("high", too_high))
+        for what, applies in caveats.items()
         if applies
     )

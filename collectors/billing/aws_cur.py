@@ -18,7 +18,7 @@ from gpuledger.models.stored.bills import BILL_LINES
 
 _TAG_COLUMN = re.compile(r"resource[_ ]?tags[/_ ](.+)", re.IGNORECASE)
 
-# Each of these has a twin, net of private discounts, in months that have such a discount.
+# In months with a private discount, each of these also has a column that is net of it.
 _GROSS_AND_NET = {
     "unblended": ("lineItem", "UnblendedCost"),
     "plan_effective": ("savingsPlan", "SavingsPlanEffectiveCost"),
@@ -106,7 +106,7 @@ def _read(reading: Reading) -> None:
         tags = f"json_merge_patch(coalesce({tags}, '{{}}'), json_object({pairs}))::varchar"
     billed = _net("unblended")
     if cells.count(f"net_unblended <> unblended and not {_IS_DISCOUNT}"):
-        # The net columns already hold the discount that these rows would take off again.
+        # The net columns already include the discount, so these rows would subtract it twice.
         billed = f"if({_IS_DISCOUNT}, 0, {billed})"
     billed = f"if({IS_SPLIT_COST}, 0, {billed})"
 

@@ -47,7 +47,7 @@ def _pull(source: AwsBillSource, pull: Pull) -> Iterator[Batch]:
             files, state = export.fetch(key, known)
             if known and month < f"{pull.now:%Y-%m}":
                 pull.note(f"{pull.name}: AWS has delivered {month} again.")
-            # The current manifest is the truth, even where it takes usage back.
+            # The current manifest wins, even if it lists less usage than before.
             yield Batch(files, cursor={**cursor, month: state}, mode="replace")
             cursor[month] = state
         export.drop_downloads()
@@ -90,7 +90,7 @@ class _Export:
         return {"manifest": manifest, "parts": parts, "digest": digest}
 
     def fetch(self, key: str, known: Row | None) -> tuple[list[InputFile], Row]:
-        """A delivery that was the same before and after its download."""
+        """Downloads a delivery, and retries if it changed during the download."""
         for _ in range(_TRIES):
             self.drop_downloads()
             try:
@@ -125,7 +125,7 @@ class _Export:
         return [part.key for part in parts]
 
     def _locate(self, listed: str, manifest_key: str) -> StoredObject:
-        """A manifest's keys start at the bucket's root, and ours below it, so match their ends."""
+        """Matches on the end of the key: a manifest's start at the bucket's root, ours below it."""
         steps = listed.split("/")
         for ending in ("/".join(steps[start:]) for start in range(len(steps))):
             part = self._objects.get(ending) or self._objects.get(ending.removesuffix(".gz"))

@@ -62,7 +62,7 @@ def _manifest_paths(path: PurePath) -> list[PurePath]:
 
 
 def _cost_type_in(*names: str) -> str | None:
-    """What the first name that tells says."""
+    """The cost type in the first of these names that mentions one."""
     for name in names:
         if re.search("amorti[sz]", name, re.IGNORECASE):
             return "amortised"
@@ -121,7 +121,7 @@ def _read(reading: Reading) -> None:
             category as service,
             nullif(concat_ws(': ', category, meter), '') as usage_type,
             sku,
-            -- The order names what a reservation is for, which may not be what it was used on.
+            -- The order names what a reservation was bought for, which may differ from its use.
             if({_TYPE} = 'usage', product, nullif(concat_ws(', ', product, order_name), ''))
                 as description,
             {resource_id} as resource_id,
@@ -155,7 +155,7 @@ def _read(reading: Reading) -> None:
 READER = Reader(
     "azure",
     "Azure cost export",
-    # `Cost` and `Date` are too common to mark the format. The reader asks for them.
+    # `Cost` and `Date` are too common to identify the format, so the reader requires them later.
     signature=(
         ("MeterCategory", "MeterId", "MeterName", *_OWN_COST_HEADERS),
         ("MeterCategory", "ConsumedService", "MeterSubCategory", *_OWN_COST_HEADERS),

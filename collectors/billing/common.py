@@ -13,7 +13,7 @@ MAX_GPUS_PER_MACHINE = 1024
 
 
 def provider_name(column: str) -> str:
-    """SQL for one spelling of each provider, so that its bills and catalogue entries meet."""
+    """SQL that normalises a provider's name, so that its bills match its catalogue entries."""
     return f"""case
         when regexp_matches(lower({column}), '^(aws|amazon)\\b') then 'aws'
         when regexp_matches(lower({column}), '^(microsoft|azure)\\b') then 'azure'
@@ -23,7 +23,7 @@ def provider_name(column: str) -> str:
 
 
 def aws_account(column: str) -> str:
-    """SQL that gives an account id back the leading zeros that a spreadsheet took."""
+    """SQL that restores the leading zeros that a spreadsheet dropped from an account id."""
     is_short = f"strlen({column}) between 9 and 11 and regexp_full_match({column}, '\\d+')"
     return f"if({is_short}, lpad({column}, 12, '0'), {column})"
 
@@ -60,7 +60,7 @@ def is_rerated(cells: Cells, is_usage: str, charge: str) -> str:
 
 
 def warn_of_gaps(reading: Reading, cells: Cells) -> None:
-    """Warn of lost account ids, currencies and tags. None costs the line its money."""
+    """Warns of lost account ids, currencies and tags. Such lines still keep their cost."""
     if cells.count(f"{is_rounded_id('account')} or {is_rounded_id('billing_account')}"):
         reading.warnings.append(
             "a spreadsheet has rounded its account ids, as in 1.23457E+11, so accounts cannot be "

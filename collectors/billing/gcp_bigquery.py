@@ -181,10 +181,10 @@ def _result_of(job: Any) -> Any:
 
 
 def _every_row(job: Any, least_rows: int = 0) -> Iterator[Any]:
-    """A result that is short would pass for a smaller bill."""
+    """Raises if rows are missing, since a short result would look like a smaller bill."""
     rows, count = _result_of(job), 0
     for count, row in enumerate(rows, 1):
-        if count > rows.total_rows:  # its pages go round in a circle
+        if count > rows.total_rows:  # the server is repeating pages
             break
         yield row
     if count != (expected := max(rows.total_rows, least_rows)):

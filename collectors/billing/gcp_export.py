@@ -46,7 +46,7 @@ _BETWEEN_RECORDS = re.compile(r"[\s,\[\]]*")
 
 
 def _as_json(cell: str) -> str:
-    """A table that went through Python has its lists in Python's spelling."""
+    """A table exported through Python has lists in Python syntax, so convert those to JSON."""
     respelled = rf"""regexp_replace(replace({cell}, '''', '"'), ': None\b', ': null', 'g')"""
     return f"if(json_valid({cell}), {cell}, {respelled})"
 
@@ -175,7 +175,8 @@ def _read(reading: Reading) -> None:
         from (
             select * exclude (promotion) from lines
             union all by name
-            -- Taken off the machine, a promotion would make the waste that it paid for look free.
+            -- Keep promotions off the machine's cost, or the waste that they paid for would look
+            -- free.
             select
                 provider, billing_account, account, month, exported_at, service, sku, started_at,
                 ended_at, currency, 'Credit' as charge_type, false as is_correction,
@@ -243,7 +244,7 @@ def _read_json_document(reading: Reading) -> None:
 READER = Reader(
     "gcp",
     "Google Cloud billing export",
-    # `cost` is too common a name to mark the format. The reader asks for it.
+    # `cost` is too common a name to identify the format, so the reader requires it later.
     signature=(("usage_start_time",), ("usage_end_time", "usage_start_time")),
     read=_read,
     options=(),

@@ -15,7 +15,7 @@ from gpuledger.models.errors import GpuledgerError
 _LISTS = ("reportKeys", "dataFiles", "blobs")
 _TIME = re.compile(
     r"(\d{4})-?(\d\d)-?(\d\d)T(\d\d)[:_-]?(\d\d)[:_-]?(\d\d)"
-    # Azure's folder, which its run's own follows. An AWS account id has twelve digits too.
+    # Azure's timestamp folder. The run id after it tells it from a 12-digit AWS account id.
     r"|/(20\d{10})/[0-9a-f-]{36}$"
 )
 
@@ -29,7 +29,7 @@ class Manifest:
     exported_at: datetime | None
 
     def supersedes(self, bill: InputFile) -> bool:
-        """Whether a bill that is not listed is a leftover of this export, and not a stranger."""
+        """Whether an unlisted bill is left over from this export, rather than from another."""
         export_name = self.file.path.name.rpartition("-")[0]
         return bill.path.is_relative_to(self.data_folder) and bool(
             re.match(rf"{re.escape(export_name)}-\d+\.", bill.path.name)
@@ -41,7 +41,7 @@ def is_manifest(file: InputFile) -> bool:
 
 
 def read_manifests(files: Sequence[InputFile]) -> list[Manifest]:
-    """The current manifests. The frozen copy inside each delivery's own folder gives way."""
+    """The current manifests, ignoring the frozen copy inside each delivery's own folder."""
     contents = {file.path: (file, read_content(file)) for file in files if is_manifest(file)}
     listing = [path for path, (file, content) in contents.items() if listed_parts(file, content)]
     return [
@@ -64,7 +64,7 @@ def read_content(file: InputFile) -> dict[str, Any]:
 
 
 def listed_parts(manifest: InputFile, content: dict[str, Any]) -> list[str] | None:
-    """None where it has no list of files. A list that can be read only in part is refused."""
+    """None if it has no list of files. Raises if the list is only partly readable."""
     lists = [content[name] for name in _LISTS if isinstance(content.get(name), list)]
     entries: list[Any] = max(lists, key=bool, default=[])
     keys = (entry.get("blobName") if isinstance(entry, dict) else entry for entry in entries)

@@ -1,1 +1,1 @@
-"""Connections to services, with their failures put in words that say what to do."""
+"""Clients for services, with error messages that say what to do."""

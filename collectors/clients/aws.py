@@ -1,4 +1,4 @@
-"""boto3 clients, and their failures put in words that say what to do."""
+"""boto3 clients, with error messages that say what to do."""
 
 import os
 from collections.abc import Iterator
@@ -98,7 +98,7 @@ def _new_session(profile: str | None, **components: Any) -> Any:
 
 @cache
 def _api_models() -> Any:
-    """EC2's takes half a second to load, which would be paid again for each account."""
+    """Shared between accounts, since EC2's API model takes half a second to load."""
     from botocore.loaders import create_loader
 
     return create_loader()

@@ -1,4 +1,4 @@
-"""Lists and fetches the objects under `s3://bucket/prefix`, or in a folder that stands for it."""
+"""Lists and fetches the objects under `s3://bucket/prefix`, or in a local copy of it."""
 
 import os
 import shutil
@@ -45,12 +45,12 @@ class Bucket(ABC):
         return f"{self.location}/{key}"
 
     def list(self, prefix: str = "") -> list[StoredObject]:
-        """The objects whose keys start so, in order, but for keys that could leave a folder."""
+        """The objects with this prefix, in order, skipping keys that would escape a folder."""
         found = (each for each in self._list(prefix) if _stays_inside(each.key))
         return sorted(found, key=lambda each: each.key)
 
     def fetch(self, listed: StoredObject, folder: Path) -> Path:
-        """Copies the very version that was listed to `folder/key`, whole or not at all."""
+        """Copies exactly the version that was listed to `folder/key`, atomically."""
         if not _stays_inside(listed.key):
             raise GpuledgerError(f"The key {listed.key!r} would leave its folder. Rename it.")
         target = folder / listed.key

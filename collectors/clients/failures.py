@@ -1,4 +1,4 @@
-"""How a collector fails: in plain words, and after it has got what it can."""
+"""Error handling for collectors: clear messages, raised after collecting what they can."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,8 +8,11 @@ from gpuledger.models.errors import GpuledgerError, TransientError
 
 @contextmanager
 def well_formed(subject: str) -> Iterator[None]:
-    """Around code that takes a reply apart. With a field missing or of another type, it or the SDK
-    may raise anything, and the error's text may quote a secret."""
+    """Wraps code that parses a reply, and replaces any error with a safe message.
+
+    A missing or mistyped field can make the code or the SDK raise anything, and that error's text
+    may quote a secret.
+    """
     try:
         yield
     except (GpuledgerError, OSError, ImportError, MemoryError):

@@ -1,4 +1,4 @@
-"""Google's credentials, and its clients' failures put in words that say what to do."""
+"""Google credentials and API calls, with error messages that say what to do."""
 
 import re
 from collections.abc import Callable
@@ -39,7 +39,7 @@ def default_credentials() -> Any:
 
 
 def call_google(call: Callable[[], Result], subject: str, permission: str) -> Result:
-    """Tries again where Google asks for that. The clients' own retries last up to 40 minutes."""
+    """Retries where Google asks for it. The clients' own retries would last up to 40 minutes."""
     import requests
     from google.api_core.exceptions import GoogleAPICallError, RetryError
     from google.auth import exceptions as auth

@@ -119,7 +119,7 @@ class Client:
     timeout_seconds: float = 120.0
 
     def post_json(self, path: str, body: Any) -> Any:
-        """It may be sent twice, so it must change nothing."""
+        """Only for requests that change nothing, since a retry may send it twice."""
         return with_retries(lambda: self._post_json(path, body))
 
     def get_bytes(self, path: str, params: Mapping[str, Any] | None = None) -> bytes:
@@ -152,7 +152,7 @@ class Client:
         import requests
 
         url = self._url(path)
-        # A full address comes from a reply, and the token is only for the server in the settings.
+        # A full URL comes from a reply, and the token must only go to the configured server.
         try:
             where = public_url(url)
         except ValueError:

@@ -1,1 +1,1 @@
-"""Readers of records that tie host names to billed resources."""
+"""Readers of inventories, prices, and records that match host names to billed resources."""

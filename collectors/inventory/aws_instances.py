@@ -120,7 +120,7 @@ def _machine(instance: Row, now: datetime) -> Row:
 
 
 def _interruption(instance: Row, machine: Row) -> list[Row]:
-    """With no time on record, the attempts that it ended cannot be told."""
+    """Empty if the stop time is unknown, since the interruption then matches no attempt."""
     if instance.get("StateReason", {}).get("Code") in _INTERRUPTED and machine["stopped_at"]:
         return [_taken(instance["InstanceId"], machine["stopped_at"])]
     return []

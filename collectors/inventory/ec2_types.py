@@ -8,7 +8,7 @@ from gpuledger.models.database import Row
 
 def gpu_types(ec2: Any, place: str, names: list[str] | None = None) -> dict[str, Row]:
     """`gpu_model` and `gpu_count` by type: of these types, or of all that the region offers."""
-    # A filter, since one retired name among `InstanceTypes` fails the whole call.
+    # Uses a filter, since one retired name in `InstanceTypes` fails the whole call.
     wanted = {"Filters": [{"Name": "instance-type", "Values": names}]} if names else {}
     with aws_errors("ec2:DescribeInstanceTypes", f"the instance types of {place}"):
         pages = ec2.get_paginator("describe_instance_types").paginate(**wanted)
@@ -24,6 +24,6 @@ def _describe(gpus: list[Row]) -> Row:
 
 
 def _count(gpu: Row) -> float:
-    """A part of a GPU has a Count of 0."""
+    """EC2 gives a fractional GPU a Count of 0."""
     share = gpu.get("GpuPartitionSize") or 1
     return float(share * gpu.get("LogicalGpuCount", 1) if share < 1 else gpu.get("Count", 0))

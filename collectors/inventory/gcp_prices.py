@@ -140,7 +140,7 @@ def _part_prices(source: GcpPriceSource) -> dict[tuple[str, str], dict[str, Deci
             rate.unit_price.units + Decimal(rate.unit_price.nanos).scaleb(-9)
             for rate in terms.tiered_rates
         )
-        # A free first tier says nothing of what a machine costs.
+        # Skip a free first tier, which is not what a machine costs.
         price = next(filter(None, rates), None)
         if price and price > 0 and terms.usage_unit in _HOURS_PER_UNIT:
             for region in sku.service_regions:

@@ -1,4 +1,4 @@
-"""The plain hosts format, which ties a host name to its billed resource."""
+"""The plain hosts format, which matches a host name to its billed resource."""
 
 from gpuledger.collectors.parsing.cells import Cells, Field, RowRule, signature_of
 from gpuledger.collectors.parsing.reader import Reader, Reading

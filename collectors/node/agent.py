@@ -51,7 +51,7 @@ def run_agent(
 
 
 def _check_spool(spool: Path) -> None:
-    """A wrong path is a mistake to report. A full disk is not, and may pass."""
+    """A wrong path is an error. A full disk is not, since it may clear up."""
     try:
         spool.mkdir(parents=True, exist_ok=True)
     except (PermissionError, FileExistsError, NotADirectoryError, FileNotFoundError) as error:

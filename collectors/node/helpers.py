@@ -1,4 +1,4 @@
-"""Processes that work beside a job, so that their crash or hang cannot reach it."""
+"""Helper processes beside a job, so that their crash or hang cannot affect it."""
 
 from __future__ import annotations
 
@@ -56,12 +56,12 @@ class Sampler:
                 yield message
 
     def stop(self) -> None:
-        """It is never waited for: it may be stuck in the kernel. So its PID stays its own."""
+        """Never waits, since it may be stuck in the kernel. Its PID is therefore never reused."""
         os.kill(self._pid, signal.SIGKILL)
 
 
 class _Silence(Warnings):
-    """A reading that stays NULL is not worth a line in a job's own output."""
+    """Suppresses warnings about unreadable values, which would clutter a job's own output."""
 
     def once(self, topic: str, message: str) -> None:
         pass

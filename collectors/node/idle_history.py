@@ -16,8 +16,8 @@ from gpuledger.collectors.node.readings import GpuReading, Process, Recorder, Ti
 from gpuledger.collectors.node.sampling import now_ms
 from gpuledger.collectors.node.spool import read_ticks, segments_of
 
-# As in the ledger, a sample holds for at most three intervals.
-_HOLD_INTERVALS = 3
+# As in the ledger, a sample is valid for at most three intervals.
+_VALID_INTERVALS = 3
 _LATE_MS = 1000
 
 
@@ -64,7 +64,7 @@ def holdings(spool: Path, host: str, boot_id: str | None, idle_util_pct: float) 
 
 
 def _longest_hold_ms(recorder: Recorder) -> float:
-    return _HOLD_INTERVALS * recorder.interval_s * 1000 + _LATE_MS
+    return _VALID_INTERVALS * recorder.interval_s * 1000 + _LATE_MS
 
 
 def _by_process(tick: Tick) -> dict[Process, list[GpuReading]]:
@@ -80,7 +80,7 @@ def _newest_first(spool: Path, host: str, boot_id: str | None) -> Iterator[tuple
     """A day at a time, so that no more is read than the longest idle stretch needs."""
     days = defaultdict(list)
     for path, status in segments_of(spool, host, "agent") if spool.is_dir() else ():
-        # In a shared folder, anyone could write a history that condemns someone else's process.
+        # In a shared folder, anyone could forge a history that gets someone else's process killed.
         if status.st_uid in (0, os.geteuid()):
             days[path.name.partition(".")[0]].append(path)
     for day in sorted(days, reverse=True):

@@ -90,7 +90,7 @@ def find_idle(options: JanitorOptions) -> list[Finding]:
 
 
 def _jobs_of(process: Process, root: Path) -> set[tuple[str, object]]:
-    """What it shares with the other ranks of its job, which would not survive its end."""
+    """The ids that it shares with the other ranks of its job, which would die with it."""
     assert process.pid
     jobs: set[tuple[str, object]] = {("launcher", process.pid)}
     for field in ("slurm_job_id", "pod_uid", "run_id"):
@@ -135,7 +135,7 @@ def _terminate(doomed: list[Finding], options: JanitorOptions, log: TextIO) -> i
     say(f"waiting {options.warn_minutes:g} minutes. Ctrl-C spares them all.")
     time.sleep(options.warn_minutes * 60)
     still_idle = {each.holding.process for each in find_idle(options) if not each.exemption}
-    # With --host-root the PIDs may be another namespace's, so ours must agree.
+    # With --host-root the PIDs may be from another namespace, so check them in ours too.
     targets = [process for process in warned if process in still_idle and is_alive(process)]
     for process in warned:
         if process not in targets:

@@ -1,4 +1,4 @@
-"""Runs a command as if nothing stood between it and its caller."""
+"""Runs a command transparently: its caller sees the same signals, streams and exit code."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ class Job:
                 return os.waitstatus_to_exitcode(status)
 
     def leave_as(self, code: int) -> int:
-        """Dies of the job's signal, since a shell treats that differently from an exit code."""
+        """Exits with the job's signal, since a shell treats that differently from an exit code."""
         for pending in signal.sigpending():  # these were meant for the job
             signal.sigwait({pending})
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -129,7 +129,7 @@ class Job:
         return bool(seen >> (number - 1) & 1) and os.getpgid(self.pid) == os.getpgrp()
 
     def _post_witness(self) -> None:
-        """It inherits our blocked signals, so they stay pending on it. It ends when we do."""
+        """It inherits our blocked signals, so they stay pending on it. It exits with us."""
         self._dismiss_witness()
         with suppress(OSError):
             self._witness = subprocess.Popen(
@@ -144,7 +144,7 @@ class Job:
 
 
 def _fill_closed_streams() -> None:
-    """Else a pipe of ours would take a closed stream's number. The job finds them still closed."""
+    """Stops our pipes from taking a closed stream's number. The job still sees it as closed."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)

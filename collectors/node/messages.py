@@ -7,11 +7,11 @@ from contextlib import suppress
 
 
 class NodeError(Exception):
-    """Something that the user can put right. The text names the place, cause and remedy."""
+    """An error that the user can fix. The text names the place, cause and remedy."""
 
 
 def printable(text: str) -> str:
-    """Names come from other people's processes, and must not steer a terminal."""
+    """Names come from other people's processes, so remove terminal control characters."""
     return "".join(char if char.isprintable() else "?" for char in text)
 
 
@@ -33,5 +33,5 @@ class Warnings:
             say(f"warning: {message}")
 
     def forget(self, topic: str) -> None:
-        """The cause has gone, so its return will be news."""
+        """The cause has gone, so warn again if it returns."""
         self._given.discard(topic)

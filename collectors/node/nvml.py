@@ -128,7 +128,7 @@ class Gpus:
             readings = [reading]
         power_mw = self._ask("power", pynvml.nvmlDeviceGetPowerUsage, handle)
         energy_mj = self._ask("energy", pynvml.nvmlDeviceGetTotalEnergyConsumption, handle)
-        # These are the board's, so only one of its slices carries them.
+        # Power and energy are for the whole board, so only one slice carries them.
         readings[0] = readings[0]._replace(
             power_w=None if power_mw is None else round(power_mw / 1000, 1),
             energy_j=None if energy_mj is None else round(energy_mj / 1000),

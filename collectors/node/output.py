@@ -41,7 +41,7 @@ class Output:
                     self.redirections[target] = self._relays[-1].inlet
 
     def hand_over(self) -> None:
-        """The job has its ends, and the relays must see them close."""
+        """Closes our copies of the job's write ends, so that the relays see EOF when it exits."""
         for relay in self._relays:
             os.close(relay.inlet)
 
@@ -105,7 +105,7 @@ class _Relay:
         self.tend()
 
     def tend(self) -> None:
-        """Follows the window's size, and the end of the relay's process."""
+        """Tracks changes of window size, and the exit of the relay's process."""
         if not self._pid:
             return
         has_ended, status = os.waitpid(self._pid, os.WNOHANG)
@@ -131,7 +131,7 @@ class _Relay:
     def _copy_all(self, control: socket.socket) -> None:
         while control.fileno() not in select.select([self._outlet, control.fileno()], [], [])[0]:
             self._copy_chunk()
-        # The job has ended. A child that it left may write for ever, but a pipe holds only so much.
+        # The job has ended. Read a bounded amount, since a child that it left may write for ever.
         left_bytes = _TAIL_BYTES
         while left_bytes > 0 and select.select([self._outlet], [], [], 0)[0]:
             left_bytes -= self._copy_chunk()

@@ -1,4 +1,4 @@
-"""Tells from /proc whose a process is. Command lines and other variables are never kept."""
+"""Finds a process's owner from /proc. Command lines and other variables are never kept."""
 
 from __future__ import annotations
 
@@ -113,7 +113,7 @@ class Owners:
             self._warnings.once(
                 "cgroup",
                 f"the cgroup of process {pid} is in a layout that is not known, so processes like "
-                f"it are tied to a user but to no job or pod: {cgroups.splitlines()[-1]}",
+                f"it are attributed to a user but to no job or pod: {cgroups.splitlines()[-1]}",
             )
         return Process(pid, start_ticks, **found)
 

@@ -17,7 +17,7 @@ class Device(NamedTuple):
 
     @property
     def key(self) -> tuple[int, str | None]:
-        """What tells it from the host's others, even when nothing else can be read."""
+        """Identifies it among the host's devices, even when nothing else can be read."""
         return self.gpu_index, self.mig_slice
 
 
@@ -69,4 +69,4 @@ class Recorder(NamedTuple):
     resource_id: str | None = None
     boot_id: str | None = None
     sample_host: str | None = None
-    """A stand-in for `host`, where the GPUs' numbers may not be the host's."""
+    """A placeholder for `host`, used where the GPU numbers may differ from the host's."""

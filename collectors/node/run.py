@@ -23,7 +23,7 @@ from gpuledger.collectors.node.run_gpus import RunGpus
 from gpuledger.collectors.node.sampling import now_ms
 from gpuledger.collectors.node.spool import SpoolWriter
 
-# How long each step of the record may hold up the exit.
+# How long each step of recording may delay the exit.
 _PATIENCE_S = 3
 _CHECKPOINT_SCAN_MS = 60_000
 _NOT_A_CHECKPOINT = re.compile(

@@ -47,7 +47,7 @@ class RunGpus:
         return bool(pid)
 
     def own_readings(self, tick: Tick) -> tuple[GpuReading, ...]:
-        """Of the GPUs that it uses, with only its own memory, and only the others' holds."""
+        """Readings of the GPUs that it uses, with only its own memory and only other processes."""
         used, readings = self._used_keys(), []
         for reading in (each for each in tick.readings if each.device.key in used):
             others = tuple(hold for hold in reading.holds if not self._owns(hold.process))
@@ -73,7 +73,7 @@ class RunGpus:
         return self._touched or (self._risen if named is None else self._risen & named)
 
     def _named(self) -> set[_Key] | None:
-        """The devices in CUDA_VISIBLE_DEVICES, where its words can be trusted to mean them."""
+        """The devices in CUDA_VISIBLE_DEVICES, if its entries identify them reliably."""
         words = os.environ.get("CUDA_VISIBLE_DEVICES")
         if words is None:
             return None

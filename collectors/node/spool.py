@@ -132,7 +132,7 @@ class SpoolWriter:
             data = data[os.write(self._file, data) :]
 
     def _make_room(self) -> None:
-        """Hosts may share a folder, so each bounds its own segments."""
+        """Hosts may share a folder, so each limits only its own segments."""
         segments = segments_of(self._folder, self._recorder.host, self._recorder.origin)
         # A segment ends with the tick that takes it past its limit.
         excess_bytes = 2 * self._segment_limit_bytes - self._max_bytes

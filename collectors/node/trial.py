@@ -42,7 +42,7 @@ class Trial(NamedTuple):
     """The last of those, from its work and not from its start-up."""
     is_settled: bool
     unused_gpus: int
-    """Those that it was given and never opened."""
+    """How many GPUs it was given and never opened."""
     is_shared: bool
     exit_code: int | None
     """None if it had to be stopped."""
@@ -141,7 +141,7 @@ class _Arrivals:
 
 
 def _noted_interrupts() -> list[int]:
-    """Raised at once, one could land while the job starts or stops, and leave it running."""
+    """Records signals: raising during the job's start or stop could leave it running."""
     noted: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
         signal.signal(number, lambda number, frame: noted.append(number))
@@ -163,7 +163,7 @@ def _start(command: Sequence[str], output: Output, run_id: str) -> subprocess.Po
 
 
 def _stop(job: subprocess.Popen[bytes], run_id: str) -> None:
-    """Workers may have left its session, or lost their parent, but they keep its variables."""
+    """Finds workers by environment variable, since they may have left the job's session."""
     for grace_s in (_STOP_GRACE_S, 1):  # the second round is for any that began during the first
         family = []
         for pid in map(int, filter(str.isdecimal, names_in(_ROOT / "proc"))):

@@ -1,4 +1,4 @@
-"""Times that can be read in two ways. The rest of the file settles them, or an option does."""
+"""Ambiguous dates and times. The rest of the file resolves them, or an option does."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -13,7 +13,7 @@ from gpuledger.models.schema import TEXT
 def find_rewriting(
     reading: Reading, texts: str, is_month_first: bool = False
 ) -> Callable[[str], str]:
-    """From all of a file's times, in the query's `text`: SQL that puts a cell's year first."""
+    """Builds SQL that rewrites a cell year first, judging by all the times in column `text`."""
     order = _date_order(reading, texts, is_month_first)
     has_day_numbers = _are_day_numbers(reading, texts)
 
@@ -25,7 +25,7 @@ def find_rewriting(
 
 
 def iso_spellings(reading: Reading, texts: Iterable[str]) -> dict[str, str]:
-    """For a reader that does not go through `Cells`. What is no time is left out."""
+    """For readers that do not use `Cells`. Texts that are not times are left out."""
     create_table(reading.connection, "times", {"text": TEXT}, [{"text": text} for text in texts])
     rewritten = find_rewriting(reading, "from times")
     query = f"""

@@ -62,7 +62,7 @@ class RowRule:
 
 
 def not_rounded(field: str) -> RowRule:
-    """Two ids that a spreadsheet has rounded would become one."""
+    """Rejects ids that a spreadsheet has rounded, since two of them could become equal."""
     return RowRule(
         conversions.is_rounded_id(field),
         field,
@@ -125,7 +125,7 @@ class Cells:
         self._may_be_local = not is_utc and reading.options.timezone != "UTC"
         self._rewritten: dict[str, str] = {}
         self._repeating: list[str] = []
-        # Clean files pay for one pass. What is rare is looked for only in cells that it left.
+        # Clean files take one pass. Rare forms are tried only on the cells that it could not read.
         self._create_table()
         if self._rewrite_spreadsheet_forms(is_month_first):
             self._create_table()

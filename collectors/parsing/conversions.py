@@ -63,7 +63,7 @@ def _to_type(cell: str, mark: DecimalMark, sql_type: str) -> str:
 
 
 def without_adornment(cell: str) -> str:
-    """Drops what a spreadsheet's number formats add: a currency sign, gaps, and brackets."""
+    """Drops what a spreadsheet's number formats add: a currency sign, spaces and brackets."""
     bare = rf"regexp_replace(replace({cell}, chr(8722), '-'), '^([-(]?) ?[$€£¥] ?| ?[$€£¥]$', '\1')"
     signed = rf"regexp_replace({bare}, '^\((\d[^()]*)\)$|^(\d[\d.,]*)-$', '-\1\2')"
     gap = r"[ ''\x{2019}\x{202f}\x{2009}]"

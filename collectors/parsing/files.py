@@ -36,7 +36,7 @@ class InputFile:
     hint: str | None = None
     """Why it cannot be read, where that is known already."""
     packed_bytes: int | None = None
-    """The room that it takes in its archive."""
+    """Its compressed size in its archive."""
 
     @classmethod
     def at(cls, path: Path, known_as: str | None = None) -> "InputFile":
@@ -58,7 +58,7 @@ class InputFile:
 
 
 class _Gunzipped(io.RawIOBase):
-    """Gzip does not declare its size, so it is watched as it grows."""
+    """Gzip does not declare its size, so the limit is checked while reading."""
 
     def __init__(self, file: InputFile, packed: IO[bytes]) -> None:
         self._file, self._packed = file, packed
@@ -149,7 +149,7 @@ def _unpack(path: Path, is_named: bool) -> list[InputFile]:
 
 
 def _members(whole: InputFile, path: Path, members: list[zipfile.ZipInfo]) -> list[InputFile]:
-    """Nothing is extracted, but a member's path ties it to manifests and to earlier loads."""
+    """Nothing is extracted, but a member's path matches it to manifests and to earlier loads."""
     size_bytes = path.stat().st_size
     _check_unpacked_size(whole, sum(member.file_size for member in members), size_bytes)
     # Opening an archive reads its whole list of members, so a long one is kept open.
@@ -178,7 +178,7 @@ def _members(whole: InputFile, path: Path, members: list[zipfile.ZipInfo]) -> li
 
 
 def _sheets(whole: InputFile, path: Path, archive: zipfile.ZipFile) -> list[InputFile]:
-    """The first sheet goes by the workbook's path, and the others lie inside it."""
+    """The first sheet gets the workbook's path, and the others get paths below it."""
     try:
         sheets = workbooks.sheets_of(path, archive)
     except ValueError as error:

@@ -38,7 +38,7 @@ class Layout:
         return [header_key(column) for column in self.columns]
 
     def position(self, *headers: str) -> int | None:
-        """Where the first of these headers that the file has stands."""
+        """The position of the first of these headers that the file has."""
         present = (key for key in map(header_key, headers) if key in self.keys)
         return next((self.keys.index(key) for key in present), None)
 
@@ -58,7 +58,7 @@ class Head:
 
     @property
     def is_archive(self) -> bool:
-        """Of a kind that is not opened, or inside another."""
+        """Whether it is an archive that is not opened: an unsupported kind, or a nested one."""
         is_zip = self.start.startswith(b"PK\x03\x04") and ".zip" in self.file.path.name.lower()
         return is_zip or self.start.startswith(_PACKED) or self.start[257:262] == b"ustar"
 

@@ -20,7 +20,7 @@ LoadMode = Literal["auto", "replace", "add"]
 
 
 class NotCleanError(Exception):
-    """A file needs the careful way of reading."""
+    """The fast path cannot read this file, so the general reader must."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Reader:
     companions: Callable[[PurePath], Iterable[PurePath]] = lambda path: ()
     """The neighbours that it reads along with a file. They are not read by themselves."""
     clean_samples: Callable[[Reading], Iterator["polars.DataFrame"]] | None = None
-    """A quicker way to the samples that `read` gives. It may raise NotCleanError at any point."""
+    """A fast path to the same samples as `read`. It may raise NotCleanError at any point."""
 
     @property
     def form(self) -> SnapshotForm:
@@ -106,7 +106,7 @@ class Reader:
 
     @property
     def all_options(self) -> tuple[str, ...]:
-        """Any table may have been through a spreadsheet."""
+        """Its own options, plus the spreadsheet options that apply to any table."""
         if self.form != "table":
             return self.options
         local = ("repeated_hour",) if "timezone" in self.options else ()

@@ -14,7 +14,7 @@ def is_workbook(archive: zipfile.ZipFile) -> bool:
 
 
 def sheets_of(path: Path, archive: zipfile.ZipFile) -> dict[str, bytes]:
-    """Those that are shown and not empty. A ValueError says why there are none."""
+    """The visible, non-empty sheets. Raises ValueError with the reason if there are none."""
     import fastexcel
 
     _check_size(archive)

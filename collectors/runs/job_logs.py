@@ -24,7 +24,7 @@ def is_slurm_output(file: InputFile) -> bool:
 
 
 def _line_starts(text: TextIO) -> Iterator[str]:
-    """A program may print without ever ending its line."""
+    """Yields lines of bounded length, since a program may print without ever ending one."""
     while rest := text.readline(MAX_LINE_BYTES):
         yield rest
         while rest and not rest.endswith("\n"):

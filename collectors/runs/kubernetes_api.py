@@ -30,7 +30,7 @@ from gpuledger.models.stored.runs import SCHEDULER_WINDOWS
 
 PAGE_SIZE = 500
 LOG_TAIL_LINES = 500
-# A pod may come and go unseen between two listings, so only close ones show that GPUs were free.
+# A pod may come and go between two snapshots, so only close ones prove that GPUs were free.
 LONGEST_COVERED_GAP = timedelta(minutes=15)
 
 _READ_SECONDS = 120.0
@@ -60,7 +60,7 @@ class _Api:
         return paged(self._server, page_after)
 
     def body(self, action: str, call: Callable[..., Any], **arguments: Any) -> bytes:
-        """The client's own models are slow to build, and refuse what a newer server sends."""
+        """The raw reply: the client's models are slow, and reject newer servers' fields."""
         from kubernetes.client.exceptions import ApiException
         from urllib3.exceptions import HTTPError, SSLError
 
@@ -126,7 +126,7 @@ def _log_in(configuration: Any, source: KubernetesSource, pull: Pull) -> None:
 
 
 class _Logs:
-    """Reads each failure's log once. Only what it showed is kept, in the sighting's rows."""
+    """Reads each failure's log once. Only the cause is kept, in the snapshot's rows."""
 
     def __init__(self, api: _Api, pull: Pull, is_wanted: bool, done: list[str]) -> None:
         self._api, self._pull, self._is_wanted, self._done_before = api, pull, is_wanted, set(done)
@@ -190,7 +190,7 @@ def _list_cluster(api: _Api, source: KubernetesSource, pull: Pull, logs: _Logs) 
             raise
         pull.warn(
             f"source {pull.name} may not list nodes, so a time-sliced GPU counts as a whole one "
-            "and nodes are not tied to the bill. Allow `list` on nodes."
+            "and nodes are not matched to the bill. Allow `list` on nodes."
         )
     for pod in pods:
         listing.add("Pod", pod, pull.now)

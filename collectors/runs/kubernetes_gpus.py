@@ -1,4 +1,4 @@
-"""How many GPUs a pod asks for and a node has, and how large a part of a card each one is."""
+"""How many GPUs a pod asks for and a node has, and what fraction of a card each one is."""
 
 import re
 from collections import Counter
@@ -42,7 +42,7 @@ def gpus_of_container(container: Object) -> dict[str, int]:
 def request_of(pod: Object) -> GpuRequest | None:
     spec = part(pod, "spec")
     inits = spec.get("initContainers") or ()
-    # An init container hands its GPUs on, so a pod holds the most that run at one time.
+    # Init containers release their GPUs, so a pod needs the most that are in use at one time.
     stages = [[*(spec.get("containers") or ()), *filter(is_sidecar, inits)]]
     stages += [[*filter(is_sidecar, inits[:at]), init] for at, init in enumerate(inits)]
     requests = filter(None, map(_request_of_stage, stages))

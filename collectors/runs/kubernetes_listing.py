@@ -13,7 +13,7 @@ from gpuledger.collectors.parsing.layouts import Head
 from gpuledger.collectors.parsing.reader import Reader, Reading, ReadOptions
 from gpuledger.collectors.parsing.saved_answers import take_time_in_name, time_in_name
 from gpuledger.collectors.runs.kubernetes_gpus import gpus_of_node, has_unread_request
-from gpuledger.collectors.runs.kubernetes_pods import LogReader, sight_pod
+from gpuledger.collectors.runs.kubernetes_pods import LogReader, read_pod
 from gpuledger.collectors.runs.kubernetes_values import (
     Object,
     latest_time,
@@ -39,7 +39,7 @@ _YAML_SIGNS = (
     r"(?m)^ *kind: +(Pod|Node)(List)?\b",
     r"(?m)^ +uid: +\w",
 )
-# What an object of another shape than the API's raises on its way through.
+# The errors that a malformed object can raise while it is read.
 _MALFORMED = (AttributeError, KeyError, TypeError, ValueError, ArithmeticError, RecursionError)
 
 
@@ -76,9 +76,9 @@ class Listing:
         return warnings
 
     def _add_pod(self, pod: Object, listed_at: datetime) -> None:
-        if sighting := sight_pod(pod, listed_at, self.read_log):
-            self.tables[POD_SIGHTINGS].append({**sighting.pod, "cluster": self.cluster})
-            self.tables[CONTAINER_SIGHTINGS] += sighting.containers
+        if pod_snapshot := read_pod(pod, listed_at, self.read_log):
+            self.tables[POD_SIGHTINGS].append({**pod_snapshot.pod, "cluster": self.cluster})
+            self.tables[CONTAINER_SIGHTINGS] += pod_snapshot.containers
         elif has_unread_request(pod):
             self.pods_unread += 1
 

@@ -1,4 +1,4 @@
-"""What one sighting of a pod says. Its environment, arguments and messages are not kept."""
+"""Reads one snapshot of a pod. Its environment, arguments and messages are not kept."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -78,12 +78,12 @@ LogReader = Callable[[Failure], str]
 
 
 @dataclass(frozen=True)
-class PodSighting:
+class PodSnapshot:
     pod: Row
     containers: list[Row]
 
 
-def sight_pod(pod: Object, listed_at: datetime, read_log: LogReader) -> PodSighting | None:
+def read_pod(pod: Object, listed_at: datetime, read_log: LogReader) -> PodSnapshot | None:
     """None for a pod that holds no GPU."""
     metadata, status = part(pod, "metadata"), part(pod, "status")
     name, namespace = name_of(pod), str(metadata.get("namespace") or "default")
@@ -124,7 +124,7 @@ def sight_pod(pod: Object, listed_at: datetime, read_log: LogReader) -> PodSight
         **_latest_outcome(current, stop, status.get("phase")),
         **_details(metadata),
     }
-    return PodSighting(row, containers)
+    return PodSnapshot(row, containers)
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class _Stop:
 
     outcome: str
     at: datetime | None = None
-    """What had ended before this time ended by itself."""
+    """Containers that ended before this time ended by themselves."""
 
 
 def _condition(pod: Object, name: str, value: str) -> Object:

@@ -97,7 +97,7 @@ def _batches(client: Any, source: MlflowSource, pull: Pull) -> Iterator[Batch]:
                 changed_at += _SILENCE_OF_A_LOST_RUN
             if changed_at and changed_at >= since and run.info.status != "SCHEDULED":
                 changes[run.info.run_id] = (changed_at, run)
-    # A parent's time is that of its children over again.
+    # Skip parent runs, whose time is already counted in their children.
     children = [change for run_id, change in changes.items() if run_id not in parents]
     fetch = partial(_fetch, client, names, pull.now)
     return tracker_runs.pull_runs(pull, "mlflow", "MLflow answer", children, fetch)

@@ -38,7 +38,7 @@ def is_headerless_output(head: Head) -> bool:
 
 @contextmanager
 def without_cycle_search() -> Iterator[None]:
-    """Jobs hold no cycles, and looking for some among them takes a fifth of a large read."""
+    """Pauses the garbage collector: jobs have no cycles, and it takes a fifth of a large read."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -99,7 +99,7 @@ def keep_jobs(reading: Reading, jobs: SlurmJobs) -> None:
 
 
 def _windows(reading: Reading, jobs: SlurmJobs) -> list[Row]:
-    """The time in which a GPU with no job listed was really free."""
+    """The spans that the export covers, in which a GPU with no job listed was really free."""
     owner = "user" if any(job.row["user"] for job in jobs.jobs) else "team"
     windows = []
     for cluster, members in jobs.by_cluster().items():

@@ -18,7 +18,7 @@ _COLUMNS = (
     *("AllocTRES", "NodeList", "AdminComment", "NTasks", "TRESUsageInTot", "TRESUsageInAve"),
 )
 _NO_VALUE = 0xFFFFFFFE  # how the oldest versions write a number that is not set
-# A state comes with its flags. One that is named here says more than the state beside it.
+# A state comes with flags. These flags say more than the state, so they win.
 _TELLING_FLAGS = ("REQUEUED", "RESIZING")
 _BETWEEN_DOCUMENTS = re.compile(r"(?:\s|sacct: .*)*")
 

@@ -29,7 +29,7 @@ def split_records(reading: Reading) -> Iterator[tuple[int, list[str]]]:
 def _fit_to_header(
     reading: Reading, line: int, cells: list[str], free_text: int | None
 ) -> list[str]:
-    """Cells too many are taken as separators inside the column at `free_text`."""
+    """Extra cells are taken to come from separators inside the column at `free_text`."""
     layout = reading.layout
     width = len(layout.columns)
     if len(cells) == width + 1 and not cells[-1]:  # -p ends each line with a separator

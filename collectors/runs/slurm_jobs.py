@@ -240,7 +240,7 @@ class SlurmJobs:
             row = {**job.row, **summary, "host": host, "gpu_count": count}
             if memory_mib:
                 row["peak_gpu_mem_mib"] = memory_mib
-            # With a GPU too few or too many, the figures may be those of another attempt.
+            # If the number of GPUs differs, the figures may be from another attempt.
             if len(utils) == count:
                 row["gpu_mean_util_pcts"], row["mean_util_pct"] = utils, sum(utils) / count
             rows.append(row)

@@ -117,7 +117,7 @@ def _query(
         if len(cells) > len(fields) - _FREE_TEXT_FIELDS:
             jobs.add(place, [*cells, ""])
         elif len(cells) > _FREE_TEXT_FIELDS:  # else it is the rest of some free text
-            # Passed over, the job's time would be called idle.
+            # Fail, since skipping the job would book its time as idle.
             raise GpuledgerError(
                 f"{place}: it has {len(cells)} cells where there should be {len(fields)}. "
                 "Check that `command` passes sacct's output on unchanged."

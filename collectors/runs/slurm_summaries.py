@@ -36,7 +36,7 @@ def step_usage(
     total: str, per_task: str, tasks: int | None, gpus: int, seconds: float | None
 ) -> StepUsage:
     """From TRESUsageInTot, else from TRESUsageInAve or TRESUsageInMax."""
-    # With no count of tasks, one to a GPU gives the doubt to the job.
+    # With no task count, assume one task per GPU, which favours the job.
     text, times = (total, 1) if "gres/gpu" in total else (per_task, tasks or gpus)
     util_pct, memory_bytes = _amount(_UTIL, text), _amount(_MEMORY, text)
     if util_pct is None or util_pct > _MAX_UTIL_PCT_PER_GPU * gpus:

@@ -1,4 +1,4 @@
-"""Tells which GPUs were a tracked run's. A tracker reads every GPU that it can see."""
+"""Works out which GPUs a tracked run used. A tracker reads every GPU that it can see."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

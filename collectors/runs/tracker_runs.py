@@ -104,7 +104,7 @@ def from_iso(text: object) -> datetime | None:
 
 
 def attempts_and_samples(run: TrackerRun) -> tuple[list[Row], pyarrow.Table]:
-    """A run that shows no sign of a GPU gives neither, unless it can name its allocation."""
+    """Empty for a run with no sign of a GPU, unless it names its allocation."""
     gpus = {key: series for key, series in sorted(run.gpus.items()) if series.readings}
     inside_id = run.inside_id or (run.host if _POD_NAME.fullmatch(run.host or "") else None)
     if not run.started_at or not (gpus or run.devices or inside_id):
@@ -125,7 +125,7 @@ def attempts_and_samples(run: TrackerRun) -> tuple[list[Row], pyarrow.Table]:
         "inside_id": inside_id,
         "host": run.host if is_one_node else None,
         "sample_host": sample_host if held and not real_host else None,
-        # One that ended before its first reading is given the least that it can have held.
+        # Assume one GPU for a run that ended before its first reading.
         "gpu_count": len(held) or (1 if run.devices else None),
         "gpu_indices": indices or None,
         "are_gpus_inferred": True,

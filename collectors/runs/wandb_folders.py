@@ -35,7 +35,7 @@ _PREEMPTING, _ENVIRONMENT = 23, 26
 
 
 def is_wandb_log(path: PurePath) -> bool:
-    """W&B names its logs alike in every run, so a name there is not a run's id."""
+    """W&B gives its logs the same names in every run, so such a name is not a run's id."""
     is_debug_log = path.parent.name == "wandb" and path.name.startswith("debug")
     return is_debug_log or (
         path.name.startswith(("debug", "output"))

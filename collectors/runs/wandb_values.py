@@ -134,7 +134,7 @@ def take_metrics(run: TrackerRun, ts: datetime, metrics: Mapping[str, Any]) -> N
 
 
 def take_log(run: TrackerRun, tail: bytes) -> None:
-    """The log gives a cause to a run that failed or vanished, and none to one that went on."""
+    """Takes the cause from the log, only for a run that failed or vanished."""
     if run.outcome not in ("failed", "unknown"):
         return
     lines = [line for line in tail.decode(errors="replace").splitlines() if line.strip()]

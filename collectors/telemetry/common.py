@@ -35,7 +35,7 @@ def read_sample_cells(reading: Reading, fields: Sequence[Field], has_quotes: boo
 
 
 def drop_torn_line(reading: Reading) -> None:
-    """A line cut inside its last number still parses, as a smaller number."""
+    """Drops an unterminated last line: cut inside a number, it would parse as a smaller one."""
     if reading.layout.container != "delimited":
         return
     ending = reading.snapshot.unterminated_last_line()

@@ -14,7 +14,7 @@ from gpuledger.collectors.telemetry.dcgm_labels import (
     holder_of,
     names_an_exporter,
 )
-from gpuledger.models.algorithms.readings import HOLD_INTERVALS, LONGEST_HOLD_MS
+from gpuledger.models.algorithms.readings import MAX_VALID_MS, VALID_INTERVALS
 
 FORMAT = "dcgm"
 
@@ -36,7 +36,7 @@ METRICS = {
     for measure, factors in _MEASURES.items()
     for name, factor in factors.items()
 }
-# DCGM's markers for a blank lie beyond all of these.
+# DCGM's sentinel values for a blank are above all of these limits.
 _LIMITS = {
     **dict.fromkeys(("util", "engine", "sm"), 100.0),
     **dict.fromkeys(("used", "free", "reserved", "total"), MEMORY_LIMITS_MIB[1]),
@@ -45,14 +45,14 @@ _LIMITS = {
 }
 _EXPORTER_INTERVAL_MS = 30_000
 _GPU = ["host", "gpu_index", "mig_slice"]
-_HOLDER = ["slurm_job_id", "pod_uid", "namespace", "pod"]
-_USE = [*_GPU, "mig_profile", *_HOLDER]
+_WORKLOAD = ["slurm_job_id", "pod_uid", "namespace", "pod"]
+_USE = [*_GPU, "mig_profile", *_WORKLOAD]
 _SERIES_SCHEMA = pl.Schema(
     {
         "series": pl.UInt32(),
         "gpu_index": pl.Int16(),
         **dict.fromkeys(["host", "mig_slice", "mig_profile", "gpu_uuid", "gpu_model"], pl.String()),
-        **dict.fromkeys(_HOLDER, pl.String()),
+        **dict.fromkeys(_WORKLOAD, pl.String()),
         "measure": pl.Enum(list(_MEASURES)),
         "factor": pl.Float64(),
         "limit": pl.Float64(),
@@ -116,7 +116,7 @@ def uses_of(spans: Sequence[pl.DataFrame], cluster: str | None) -> pl.DataFrame:
 def _samples(points: pl.DataFrame, described: pl.DataFrame) -> pl.DataFrame:
     value = pl.col("value") * pl.col("factor")
     checked = pl.when(value.is_between(0, pl.col("limit") * 1.001)).then(value.clip(0, "limit"))
-    # Under time-slicing each pod has a copy of the card's value, or its own smaller part of it.
+    # Under time-slicing each pod reports the card's value, or its own smaller share of it.
     measures = (
         points.lazy()
         .with_columns(value=checked)
@@ -164,10 +164,10 @@ def _samples(points: pl.DataFrame, described: pl.DataFrame) -> pl.DataFrame:
 
 
 def _spans(points: pl.DataFrame, described: pl.DataFrame, samples: pl.DataFrame) -> pl.DataFrame:
-    held = described.filter(pl.any_horizontal(pl.col(_HOLDER).is_not_null())).unique("use")
+    held = described.filter(pl.any_horizontal(pl.col(_WORKLOAD).is_not_null())).unique("use")
     gap_ms = pl.col("ts").sort().diff().dt.total_milliseconds()
     intervals = samples.group_by("gpu").agg(
-        interval_ms=gap_ms.filter(gap_ms <= LONGEST_HOLD_MS).median().cast(pl.Int64)
+        interval_ms=gap_ms.filter(gap_ms <= MAX_VALID_MS).median().cast(pl.Int64)
     )
     seen = (
         points.select("use", "ms")
@@ -179,9 +179,9 @@ def _spans(points: pl.DataFrame, described: pl.DataFrame, samples: pl.DataFrame)
 
 
 def _joined(spans: pl.DataFrame, key: list[str]) -> pl.DataFrame:
-    """A sighting holds for as long as a sample does."""
+    """Joins nearby spans. A label stays valid for as long as a sample does."""
     is_same = pl.all_horizontal(pl.col(key).eq_missing(pl.col(key).shift()))
-    is_near = pl.col("ms") - pl.col("last_ms").shift() <= HOLD_INTERVALS * pl.col("interval_ms")
+    is_near = pl.col("ms") - pl.col("last_ms").shift() <= VALID_INTERVALS * pl.col("interval_ms")
     return (
         spans.sort(*key, "ms")
         .group_by(*key, island=(~(is_same & is_near).fill_null(False)).cum_sum())

@@ -120,7 +120,7 @@ def _keep(reading: Reading, series: Series) -> None:
     if exporters := readings.exporter_hosts():
         reading.warnings.append(
             f"its host, {exporters[0]}, is the exporter's pod and not the node. Load it again "
-            "with --host, or tie that name to its machine in a hosts file."
+            "with --host, or match that name to its machine in a hosts file."
         )
     reading.connection.register("dcgm_samples", readings.samples.to_arrow())
     reading.queries[SAMPLES] = "from dcgm_samples"

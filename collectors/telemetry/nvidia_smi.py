@@ -144,7 +144,7 @@ def _clean_samples(reading: Reading) -> Iterator[pl.DataFrame]:
 
 
 def _number_gpus(reading: Reading, cells: Cells) -> None:
-    """nvidia-smi prints the GPUs in index order at each tick, which stands in for the index."""
+    """Without an index column, uses row order: nvidia-smi prints GPUs in index order each tick."""
     if cells.count("gpu_index is not null"):
         numbered = "select record, gpu_index from cells where gpu_index is not null"
     elif not cells.count("coalesce(bus_id, gpu_uuid) is null"):

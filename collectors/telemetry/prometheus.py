@@ -25,7 +25,7 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings.sources import PrometheusSource
 from gpuledger.models.stored.samples import GPU_USES, SAMPLES
 
-# Remote write delivers samples late, and what lies behind the cursor is never asked for again.
+# Stay this far behind now: remote write is late, and time before the cursor is never read again.
 SETTLING_SECONDS = 300
 LONGEST_CHUNK_SECONDS = 3600
 SHORTEST_CHUNK_SECONDS = 60
@@ -141,7 +141,7 @@ def _pull(source: PrometheusSource, pull: Pull) -> Iterator[Batch]:
     while position < last:
         position, readings = server.next_chunk(position, last)
         chunks += [readings] if readings else []
-        # Storing a batch rewrites its days, so a batch keeps to one.
+        # Storing a batch rewrites its days, so keep each batch within one day.
         is_due = position == last or position % _DAY_SECONDS == 0
         if chunks and (is_due or sum(len(each.samples) for each in chunks) >= SAMPLES_PER_BATCH):
             yield _batch(chunks, position, source, sorted(server.warnings - warned))

@@ -161,7 +161,7 @@ def _in_batches(listed: Sequence[StoredObject]) -> Iterator[list[StoredObject]]:
 
 
 def _fetch_all(bucket: Bucket, group: Sequence[StoredObject], pull: Pull) -> list[bytes]:
-    """One that was replaced or removed since the listing is empty, and waits for the next pull."""
+    """A segment replaced or removed since the listing comes back empty, until the next pull."""
     with TemporaryDirectory(dir=pull.folder) as folder:
 
         def fetch(listed: StoredObject) -> bytes:

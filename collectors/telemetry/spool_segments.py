@@ -232,7 +232,7 @@ _HOSTS = """
     order by all
 """
 _RUNS = f"""
-    with sights as (
+    with observations as (
         select
             run.* replace (
                 [gpu for gpu in gpus if gpu.gpu_index between 0 and {MAX_GPU_INDEX}] as gpus
@@ -251,7 +251,7 @@ _RUNS = f"""
         epoch_ms({_within("checkpoint_ms", _TIMES_MS)}) as last_checkpoint_at,
         gpus, len(gpus) as gpu_count, list_sort([gpu.gpu_index for gpu in gpus]) as gpu_indices,
         gpus[1].gpu_model as gpu_model, are_gpus_inferred
-    from sights
+    from observations
     qualify row_number() over (partition by run_id, host, sample_host, started_ms
         order by outcome = 'running', end_ms desc) = 1
     order by started_at, run_id, host, sample_host

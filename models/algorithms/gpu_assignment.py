@@ -17,7 +17,7 @@ _WHOLE_GPU = 1 + 1e-9
 
 
 @dataclass
-class Claim:
+class GpuRequest:
     request_id: int
     host_id: int
     start_ms: int
@@ -27,9 +27,9 @@ class Claim:
     gpu_pool: list[int]
     pool_may_grow: bool
     used_gpus: list[int]
-    """Those on which its processes were seen."""
+    """The GPUs on which its processes were seen."""
     gpu_indices: list[int] | None
-    """Known, or once inferred. A GPU appears twice if the job has two slices of it."""
+    """Stated by the record, or filled in by inference. A GPU appears once per slice used."""
     activity: dict[int, float] = field(default_factory=dict)
     contrast: dict[int, float] = field(default_factory=dict)
 
@@ -40,7 +40,7 @@ class Claim:
 
 def infer_gpus(connection: Connection) -> None:
     """Creates `inferred_gpus` from `core_gpu_requests` and `core_gpu_fits`."""
-    # Hosts are read one at a time, since a year's claims do not fit in memory as objects.
+    # Hosts are read one at a time, since a year's requests do not fit in memory as objects.
     cursor = connection.execute(
         """
         with fits as (
@@ -55,85 +55,87 @@ def infer_gpus(connection: Connection) -> None:
         order by host_id, start_ms, request_id
         """
     )
-    claims = (_claim(*row) for rows in iter(lambda: cursor.fetchmany(2048), []) for row in rows)
-    claim_ids, gpus, shares = array("q"), array("q"), array("d")
-    for _, on_host in groupby(claims, key=lambda claim: claim.host_id):
-        for claim in _assign(list(on_host)):
-            for gpu, slices in Counter(claim.gpu_indices).items():
-                claim_ids.append(claim.request_id)
+    requests = (_request(*row) for rows in iter(lambda: cursor.fetchmany(2048), []) for row in rows)
+    request_ids, gpus, shares = array("q"), array("q"), array("d")
+    for _, on_host in groupby(requests, key=lambda request: request.host_id):
+        for request in _assign(list(on_host)):
+            for gpu, slices in Counter(request.gpu_indices).items():
+                request_ids.append(request.request_id)
                 gpus.append(gpu)
-                shares.append(slices * claim.gpu_share)
+                shares.append(slices * request.gpu_share)
     types = {"request_id": "BIGINT", "gpu_index": "INTEGER", "share": "DOUBLE"}
     columns: dict[str, Sequence[float]] = {
-        "request_id": claim_ids,
+        "request_id": request_ids,
         "gpu_index": gpus,
         "share": shares,
     }
     create_table_of_columns(connection, "inferred_gpus", types, columns)
 
 
-def _claim(*row: Any) -> Claim:
+def _request(*row: Any) -> GpuRequest:
     *cells, gpus, activities, contrasts = row
-    claim = Claim(*cells)
+    request = GpuRequest(*cells)
     if gpus:
-        claim.activity = dict(zip(gpus, activities, strict=True))
-        claim.contrast = dict(zip(gpus, contrasts, strict=True))
-    return claim
+        request.activity = dict(zip(gpus, activities, strict=True))
+        request.contrast = dict(zip(gpus, contrasts, strict=True))
+    return request
 
 
-def _assign(claims: Sequence[Claim]) -> Iterator[Claim]:
-    """Going by start time, a job always finds free GPUs unless the host is really overbooked."""
-    running: list[Claim] = []
-    for position, claim in enumerate(claims):
-        running = [other for other in running if other.end_ms > claim.start_ms]
-        if claim.gpu_indices is None:
-            following = (claims[later] for later in range(position + 1, len(claims)))
-            end_ms = claim.end_ms
+def _assign(requests: Sequence[GpuRequest]) -> Iterator[GpuRequest]:
+    """Assigns in order of start time, so that a job finds free GPUs unless the host is full."""
+    running: list[GpuRequest] = []
+    for position, request in enumerate(requests):
+        running = [other for other in running if other.end_ms > request.start_ms]
+        if request.gpu_indices is None:
+            following = (requests[later] for later in range(position + 1, len(requests)))
+            end_ms = request.end_ms
             overlapping = takewhile(lambda other: other.start_ms < end_ms, following)  # noqa: B023
-            claim.gpu_indices = _choose(claim, [*running, *overlapping])
-            yield claim
-        running.append(claim)
+            request.gpu_indices = _choose(request, [*running, *overlapping])
+            yield request
+        running.append(request)
 
 
-def _choose(claim: Claim, neighbours: list[Claim]) -> list[int]:
+def _choose(request: GpuRequest, neighbours: list[GpuRequest]) -> list[int]:
     load: defaultdict[int, float] = defaultdict(float)
-    rivalry: defaultdict[int, float] = defaultdict(float)
-    brushed: set[int] = set()
-    skew_ms = min(_CLOCK_SKEW_MS, (claim.end_ms - claim.start_ms) // 20) if claim.activity else 0
+    rival_contrast: defaultdict[int, float] = defaultdict(float)
+    within_skew: set[int] = set()
+    skew_ms = (
+        min(_CLOCK_SKEW_MS, (request.end_ms - request.start_ms) // 20) if request.activity else 0
+    )
     for other in neighbours:
         if other.gpu_indices is None:
             for gpu in other.used_gpus:
                 load[gpu] += other.gpu_share
             for gpu in other.best_matches:
-                rivalry[gpu] = max(rivalry[gpu], other.contrast[gpu])
-        elif min(claim.end_ms, other.end_ms) - max(claim.start_ms, other.start_ms) > skew_ms:
+                rival_contrast[gpu] = max(rival_contrast[gpu], other.contrast[gpu])
+        elif min(request.end_ms, other.end_ms) - max(request.start_ms, other.start_ms) > skew_ms:
             for gpu in other.gpu_indices:
                 load[gpu] += other.gpu_share
         else:
-            brushed.update(other.gpu_indices)
+            within_skew.update(other.gpu_indices)
 
     def is_free(gpu: int) -> bool:
-        return load[gpu] + claim.gpu_share <= _WHOLE_GPU
+        return load[gpu] + request.gpu_share <= _WHOLE_GPU
 
     def preference(gpu: int) -> tuple[float, ...]:
-        # The doubt goes to the run: with nothing else to go by, it held the busier GPUs.
-        fit = claim.activity.get(gpu, 0) + _CONTRAST_WEIGHT * (
-            claim.contrast.get(gpu, 0) - rivalry[gpu]
+        # With no other evidence, assume the job used the busier GPUs.
+        fit = request.activity.get(gpu, 0) + _CONTRAST_WEIGHT * (
+            request.contrast.get(gpu, 0) - rival_contrast[gpu]
         )
-        if gpu in claim.used_gpus and (claim.gpu_share == 1 or gpu not in chosen):
+        if gpu in request.used_gpus and (request.gpu_share == 1 or gpu not in chosen):
             return -1, gpu
         if not is_free(gpu):
             return 2, load[gpu], -fit, gpu
-        return gpu not in claim.gpu_pool, -fit, gpu in brushed, -load[gpu], gpu
+        return gpu not in request.gpu_pool, -fit, gpu in within_skew, -load[gpu], gpu
 
     chosen: list[int] = []
-    candidates = list(dict.fromkeys([*claim.gpu_pool, *claim.used_gpus]))
-    if claim.pool_may_grow:
+    candidates = list(dict.fromkeys([*request.gpu_pool, *request.used_gpus]))
+    if request.pool_may_grow:
         unlogged = (gpu for gpu in count() if gpu not in candidates and is_free(gpu))
-        candidates += list(islice(unlogged, claim.gpu_count))
-    if claim.gpu_share == 1:
-        return sorted(candidates, key=preference)[: claim.gpu_count]
-    for _ in range(claim.gpu_count):
+        candidates += list(islice(unlogged, request.gpu_count))
+    if request.gpu_share == 1:
+        return sorted(candidates, key=preference)[: request.gpu_count]
+    for _ in range(request.gpu_count):
         chosen.append(min(candidates, key=preference))
-        load[chosen[-1]] += claim.gpu_share
+        load[chosen[-1]] += request.gpu_share
     return chosen

@@ -1,7 +1,7 @@
-"""Puts a day's slices into the form that outlives its samples, and brings them back.
+"""Converts a day's slices to the form that is kept after pruning, and back.
 
-They come back as they were, unless runs, host names or samples have changed since. They are then
-fitted to what is known now, and each kind of guess is reported as a doubt.
+Slices are restored unchanged, unless runs, host names or samples have changed since. They are then
+re-cut to fit the current data, and each kind of approximation gives a warning.
 """
 
 from datetime import datetime
@@ -12,7 +12,7 @@ import polars as pl
 
 from gpuledger.models.algorithms.readings import DAY_MS, KEYS_PER_SERIES, Array, changes
 from gpuledger.models.algorithms.slicing import (
-    GPUS_PER_LANE,
+    MIG_INDEX_STRIDE,
     SLICE_SCHEMA,
     SUMMED_MEASURES,
     sorted_set,
@@ -20,7 +20,7 @@ from gpuledger.models.algorithms.slicing import (
 )
 from gpuledger.models.stored.pruned import PRUNED_SLICES
 
-# The others are applied after slicing, and so also to pruned days.
+# The other thresholds apply after slicing, so changing them also affects pruned days.
 SLICING_THRESHOLDS = {
     *("idle_util_pct", "idle_minutes", "work_gap_minutes"),
     *("hung_util_pct", "hung_power_pct", "hung_minutes", "stalled_util_pct"),
@@ -28,8 +28,8 @@ SLICING_THRESHOLDS = {
 _TIMES = {"start_ms": "started_at", "end_ms": "ended_at", "read_at_ms": "read_at"}
 
 
-class Doubt(StrEnum):
-    """Each is a kind of notice."""
+class PruningWarning(StrEnum):
+    """The values are the kinds in the `notices` view."""
 
     LATE_RUNS = "pruned_before_runs"
     OVERLAP = "pruned_samples_disagree"
@@ -39,7 +39,7 @@ class Doubt(StrEnum):
 
 
 def as_stored(slices: pl.DataFrame, gpus: pl.DataFrame, pruned_at: datetime) -> pl.DataFrame:
-    """Hosts get back the names that they were loaded under, which no later alias changes."""
+    """Stores hosts under the names that they were loaded with, which no later alias changes."""
     is_sampled_that_day = pl.col("is_own_day")
     names = (
         gpus.filter(is_sampled_that_day == is_sampled_that_day.any().over("series"))
@@ -47,7 +47,7 @@ def as_stored(slices: pl.DataFrame, gpus: pl.DataFrame, pruned_at: datetime) -> 
         .group_by("host", "gpu_index")
         .agg(pl.col("name", "near_idle_w").first(), aliases=pl.col("name").slice(1))
     )
-    lane = pl.col("gpu_index") // GPUS_PER_LANE
+    mig_number = pl.col("gpu_index") // MIG_INDEX_STRIDE
     return (
         slices.join(names, on=["host", "gpu_index"], maintain_order="left")
         .rename(_TIMES)
@@ -56,8 +56,8 @@ def as_stored(slices: pl.DataFrame, gpus: pl.DataFrame, pruned_at: datetime) -> 
             pl.col("peak_memory_mib").replace(0, None),
             pruned_at=pl.lit(pruned_at, pl.Datetime("us")),
             host="name",
-            gpu_index=(pl.col("gpu_index") % GPUS_PER_LANE).cast(pl.Int16),
-            mig_slice=pl.when(lane > 0).then(lane - 1).cast(pl.String),
+            gpu_index=(pl.col("gpu_index") % MIG_INDEX_STRIDE).cast(pl.Int16),
+            mig_slice=pl.when(mig_number > 0).then(mig_number - 1).cast(pl.String),
         )
         .select(PRUNED_SLICES.column_names)
     )
@@ -69,14 +69,14 @@ def restore(
     gpus: pl.DataFrame,
     edge_keys: Array,
     day_start_ms: int,
-) -> tuple[pl.DataFrame, set[Doubt]]:
-    """The day's slices. `late` are those of samples that came after `stored`, and fill its gaps."""
-    lane = (pl.col("mig_slice").cast(pl.Int32) + 1).fill_null(0)
+) -> tuple[pl.DataFrame, set[PruningWarning]]:
+    """The day's slices. `late` holds slices of samples loaded after pruning, which fill gaps."""
+    mig_number = (pl.col("mig_slice").cast(pl.Int32) + 1).fill_null(0)
     stored = (
         stored.rename({"host": "name", "near_idle_w": "near_idle_w_then"})
         .with_columns(
             pl.col("peak_memory_mib").fill_null(0),
-            gpu_index=pl.col("gpu_index").cast(pl.Int32) + lane * GPUS_PER_LANE,
+            gpu_index=pl.col("gpu_index").cast(pl.Int32) + mig_number * MIG_INDEX_STRIDE,
             **{name: pl.col(column).dt.epoch("ms") for name, column in _TIMES.items()},
         )
         .join(gpus, on=["name", "gpu_index"])
@@ -85,19 +85,19 @@ def restore(
     numbers = gpus.select("host", "gpu_index", "series").unique()
     columns = [*SLICE_SCHEMA, "series"]
     candidates = pl.concat([stored[columns], late.join(numbers, on=["host", "gpu_index"])[columns]])
-    slices, doubts = _fit(candidates, edge_keys, day_start_ms)
+    slices, warnings = _fit(candidates, edge_keys, day_start_ms)
     if stored["near_idle_w"].ne_missing(stored["near_idle_w_then"]).any():
-        doubts.add(Doubt.POWER)
+        warnings.add(PruningWarning.POWER)
     aliases = stored.filter(pl.col("aliases").list.len() > 0).explode("aliases")
     if len(aliases.join(gpus, left_on=["aliases", "host"], right_on=["name", "host"], how="anti")):
-        doubts.add(Doubt.ALIASES)
-    return slices, doubts
+        warnings.add(PruningWarning.ALIASES)
+    return slices, warnings
 
 
 def _fit(
     candidates: pl.DataFrame, edge_keys: Array, day_start_ms: int
-) -> tuple[pl.DataFrame, set[Doubt]]:
-    """Gives each moment to the first slice that shows something, and cuts at the edges."""
+) -> tuple[pl.DataFrame, set[PruningWarning]]:
+    """Resolves overlaps in favour of the first slice with a real reading, and cuts at run edges."""
     shift = candidates["series"].to_numpy() * KEYS_PER_SERIES - (day_start_ms - DAY_MS)
     start, end = (candidates[name].to_numpy() + shift for name in ("start_ms", "end_ms"))
     signal = candidates["signal"]
@@ -112,27 +112,27 @@ def _fit(
     row, cut = row[order], cut[order]
     wins = changes(cut)
 
-    doubts = set()
+    warnings = set()
     losers = np.flatnonzero(~wins & (weakness[row] == 0))
     if (signal.gather(row[losers]) != signal.gather(row[losers - 1])).any():
-        doubts.add(Doubt.OVERLAP)
+        warnings.add(PruningWarning.OVERLAP)
     if (np.searchsorted(edge_keys, start, side="right") < np.searchsorted(edge_keys, end)).any():
-        doubts.add(Doubt.LATE_RUNS)
+        warnings.add(PruningWarning.LATE_RUNS)
 
     row, starts, ends = row[wins], cuts[cut[wins]], cuts[cut[wins] + 1]
     firsts, lasts = unbroken(starts, ends, row, np.searchsorted(edge_keys, starts, side="right"))
     row, starts, ends = row[firsts], starts[firsts], ends[lasts]
 
-    def part_of(measure: str) -> Array:
+    def prorated(measure: str) -> Array:
         length_ms = (end - start)[row]
         rate, rest = np.divmod(candidates[measure].to_numpy()[row], length_ms)
         before, through = (rest * (at - start[row]) // length_ms for at in (starts, ends))
-        part: Array = rate * (ends - starts) + through - before
-        return part
+        amount: Array = rate * (ends - starts) + through - before
+        return amount
 
     fitted = candidates[row].with_columns(
         start_ms=starts - shift[row],
         end_ms=ends - shift[row],
-        **{measure: part_of(measure) for measure in SUMMED_MEASURES},
+        **{measure: prorated(measure) for measure in SUMMED_MEASURES},
     )
-    return fitted.select(SLICE_SCHEMA.names()), doubts
+    return fitted.select(SLICE_SCHEMA.names()), warnings

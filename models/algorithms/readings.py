@@ -1,7 +1,7 @@
-"""Turns samples into one reading per series and moment, each with the span that it holds for.
+"""Turns samples into one reading per series and moment, each with the span that it is valid for.
 
-A series is a GPU or a MIG slice. Its number and a millisecond are packed into one integer, the
-key, so that many series are handled as one sorted array.
+A series is a GPU or a MIG slice. Its number and a millisecond are packed into one integer, the key,
+so that many series are handled as one sorted array. An edge is the start or end of a run.
 """
 
 from collections.abc import Sequence
@@ -18,13 +18,13 @@ Array = NDArray[Any]
 MINUTE_MS = 60_000
 HOUR_MS = 60 * MINUTE_MS
 DAY_MS = 24 * HOUR_MS
-# The day before, the day itself, the day after, and one to keep two series apart.
+# Room for the day before, the day itself, the day after, and a spare day between two series.
 KEYS_PER_SERIES = 4 * DAY_MS
 
-HOLD_INTERVALS = 3
+VALID_INTERVALS = 3
 # Hourly sampling, with some jitter, is the slowest that counts as a series.
-LONGEST_HOLD_MS = 65 * MINUTE_MS
-# A reading with no neighbour stands only for the moment that NVML averaged it over.
+MAX_VALID_MS = 65 * MINUTE_MS
+# An isolated reading covers only the second that NVML averaged it over.
 LONE_INTERVAL_MS = 1000
 NEIGHBOUR_GAPS = 4
 
@@ -33,11 +33,11 @@ BLANK, QUIET, SPINNING, WORKING = map(np.int8, range(4))
 
 _DCGM = FORMATS_BEST_FIRST.index("dcgm")
 _RANKS = len(FORMATS_BEST_FIRST) + 1
-_NO_GAP = LONGEST_HOLD_MS + 1
+_NO_GAP = MAX_VALID_MS + 1
 
 
 class Track(NamedTuple):
-    """Neighbouring samples of one series in one format."""
+    """Consecutive samples of one series in one format."""
 
     series: int
     first_us: int
@@ -60,14 +60,14 @@ class Readings:
         return Readings(*(column[rows] for column in vars(self).values()))
 
 
-class Holds(NamedTuple):
+class ReadingSpans(NamedTuple):
     start: Array
     length_ms: Array
     starts_after_edges: Array
-    """Of the readings that came too late to reach back to an edge."""
+    """Starts of the readings that came too long after an edge to be extended back to it."""
     rows_before_gaps: Array
     tails: Array
-    """Start and end, in turn, of where their readings no longer show that the machine is up."""
+    """Alternating starts and ends of tails, in which a reading is valid but the next is overdue."""
 
 
 def rank_of(sample_format: str | None) -> int:
@@ -92,7 +92,7 @@ def readings_of(
     util_bp = np.fmax(np.rint(util, out=util), 0, out=util).astype(np.int32)
     is_cool = power_w <= np.repeat(np.array(near_idle_w, np.float32), lengths)
     is_spinning = (util_bp >= hung_util_bp) & is_cool
-    # Arithmetic on flags is several times quicker than choosing by them.
+    # Arithmetic on flags is several times faster than `np.where`.
     state = (QUIET + (util_bp >= idle_util_bp) * (WORKING - QUIET - is_spinning)) * is_read
     readings = Readings(
         key,
@@ -109,7 +109,7 @@ def readings_of(
 
 
 def _tiers(readings: Readings) -> Array:
-    """A reading with no utilisation yields to every reading that has one."""
+    """Lower is better. A reading with no utilisation ranks below every reading that has one."""
     tiers: Array = readings.rank + (readings.state == BLANK) * np.int8(_RANKS)
     return tiers
 
@@ -130,7 +130,7 @@ def _one_per_key(readings: Readings) -> Readings:
 
 
 def _from_best_source(readings: Readings) -> Readings:
-    """A lesser source is used only where no better reading holds."""
+    """Keeps a reading from a worse source only where no better one is valid."""
     tiers = _tiers(readings)
     best_tier, *lesser_tiers = np.flatnonzero(np.bincount(tiers))
     is_kept = tiers == best_tier
@@ -139,46 +139,50 @@ def _from_best_source(readings: Readings) -> Readings:
         keys = readings.key[kept]
         before = np.cumsum(is_kept)[rows] - 1
         is_covered = before >= 0
-        # A format's own blank stands, but DCGM's other metrics arrive as rows of their own.
+        # Keep a blank among its own format's readings, except for DCGM, whose other metrics arrive
+        # as separate rows that only look blank.
         if tier % _RANKS != _DCGM:
             is_covered &= readings.rank[kept[before]] != tier % _RANKS
-        doubtful = np.flatnonzero(is_covered & _may_outlast_hold(_gaps(keys))[before])
-        holder = before[doubtful]
-        held_until = keys[holder] + _longest_hold(_usual_interval(keys, holder))
-        is_covered[doubtful] = readings.key[rows[doubtful]] < held_until
+        uncertain = np.flatnonzero(is_covered & _may_expire(_gaps(keys))[before])
+        previous = before[uncertain]
+        valid_until = keys[previous] + _max_valid_ms(_usual_interval(keys, previous))
+        is_covered[uncertain] = readings.key[rows[uncertain]] < valid_until
         is_kept[rows[~is_covered]] = True
     return readings[np.flatnonzero(is_kept)]
 
 
-def holds_of(keys: Array, edge_keys: Array) -> Holds:
-    """A reading holds until the next, within limits. The first after an edge reaches back to it."""
+def spans_of(keys: Array, edge_keys: Array) -> ReadingSpans:
+    """A reading is valid until the next, up to a limit.
+
+    The first reading after an edge is extended back to that edge.
+    """
     gaps = _gaps(keys)
-    may_outlast = _may_outlast_hold(gaps)
+    may_expire = _may_expire(gaps)
     rows = np.searchsorted(keys, edge_keys)
     is_last_edge = np.diff(rows, append=len(keys)) > 0
-    rows, reach_ms = rows[is_last_edge], keys[rows[is_last_edge]] - edge_keys[is_last_edge]
-    # A reading can surely reach back as far as it surely holds.
-    far = np.flatnonzero(may_outlast[rows] | (reach_ms > gaps[rows]))
-    reach_ms[far] *= reach_ms[far] <= _longest_hold(_usual_interval(keys, rows[far]))
+    rows, back_ms = rows[is_last_edge], keys[rows[is_last_edge]] - edge_keys[is_last_edge]
+    # A reading extends back no further than it may extend forward. Only long gaps need checking.
+    far = np.flatnonzero(may_expire[rows] | (back_ms > gaps[rows]))
+    back_ms[far] *= back_ms[far] <= _max_valid_ms(_usual_interval(keys, rows[far]))
     start, length_ms = keys.copy(), gaps
-    start[rows] -= reach_ms
-    length_ms[rows] += reach_ms
-    length_ms[rows - 1] -= reach_ms  # before the first row lies the last, which has room to spare
-    starts_after_edges = start[rows[reach_ms == 0]]
+    start[rows] -= back_ms
+    length_ms[rows] += back_ms
+    length_ms[rows - 1] -= back_ms  # index -1 is the last row, whose gap is long enough
+    starts_after_edges = start[rows[back_ms == 0]]
 
-    rows = np.flatnonzero(may_outlast)
+    rows = np.flatnonzero(may_expire)
     interval = _usual_interval(keys, rows)
-    held_ms = keys[rows] + _longest_hold(interval) - start[rows]
-    is_outlasted = held_ms < length_ms[rows]
-    rows, interval = rows[is_outlasted], interval[is_outlasted]
-    length_ms[rows] = held_ms[is_outlasted]
+    valid_ms = keys[rows] + _max_valid_ms(interval) - start[rows]
+    expires = valid_ms < length_ms[rows]
+    rows, interval = rows[expires], interval[expires]
+    length_ms[rows] = valid_ms[expires]
     last = keys[rows]
     next_edge = np.append(edge_keys, keys[-1] + DAY_MS)[np.searchsorted(edge_keys, last)]
     # Bills stop on the hour, and a tail must not spill seconds into an unbilled one.
     tails = np.minimum(last + np.minimum(interval, -last % HOUR_MS), next_edge)
     ends = start[rows] + length_ms[rows]
     tails = np.column_stack([tails, ends]).ravel()
-    return Holds(start, length_ms, starts_after_edges, rows, tails)
+    return ReadingSpans(start, length_ms, starts_after_edges, rows, tails)
 
 
 def changes(*columns: Array) -> Array:
@@ -198,15 +202,16 @@ def _gaps(keys: Array) -> Array:
     return gaps
 
 
-def _may_outlast_hold(gaps: Array) -> Array:
-    """Marks each gap of over three times a shorter one. No other can outlast a hold."""
-    may_outlast: Array = gaps > _longest_hold(gaps.min())
-    if np.count_nonzero(may_outlast) > len(gaps) // 100:
-        # Intervals differ, so the shortest gap nearby spares more of the work on medians.
+def _may_expire(gaps: Array) -> Array:
+    """Marks gaps over three times a shorter one. Only in those can a reading expire."""
+    may_expire: Array = gaps > _max_valid_ms(gaps.min())
+    if np.count_nonzero(may_expire) > len(gaps) // 100:
+        # Intervals vary, so compare with the shortest gap nearby. That leaves fewer medians to
+        # take.
         padded = np.pad(np.minimum(gaps, _NO_GAP).astype(np.int32), NEIGHBOUR_GAPS, "edge")
         nearby = (padded[at : at + len(gaps)] for at in range(2 * NEIGHBOUR_GAPS + 1))
-        may_outlast = gaps > _longest_hold(reduce(np.minimum, nearby))
-    return may_outlast
+        may_expire = gaps > _max_valid_ms(reduce(np.minimum, nearby))
+    return may_expire
 
 
 def _usual_interval(keys: Array, rows: Array) -> Array:
@@ -216,14 +221,14 @@ def _usual_interval(keys: Array, rows: Array) -> Array:
     """
     around = keys.take(rows[:, None] + np.arange(-NEIGHBOUR_GAPS, NEIGHBOUR_GAPS + 2), mode="clip")
     gaps = np.diff(around)
-    # A day's margin reaches only so far. Other series are further off still.
-    is_near = np.abs(around - keys[rows, None]) <= LONGEST_HOLD_MS
+    # Ignore samples beyond the day's margin. That also leaves out other series.
+    is_near = np.abs(around - keys[rows, None]) <= MAX_VALID_MS
     counts = is_near[:, :-1] & is_near[:, 1:] & (gaps > 0)
     gaps = np.sort(np.where(counts, gaps, _NO_GAP))
     median = gaps[np.arange(len(rows)), (counts.sum(axis=1) - 1) // 2]
     return np.where(median == _NO_GAP, LONE_INTERVAL_MS, median)
 
 
-def _longest_hold(interval_ms: Array) -> Array:
-    longest_ms: Array = np.minimum(interval_ms * HOLD_INTERVALS, LONGEST_HOLD_MS)
+def _max_valid_ms(interval_ms: Array) -> Array:
+    longest_ms: Array = np.minimum(interval_ms * VALID_INTERVALS, MAX_VALID_MS)
     return longest_ms

@@ -8,10 +8,11 @@ A slice never crosses an hour or a run's edge, and has one `signal`:
     low       the 15-minute mean, leaving out quiet time, is under the stall threshold
     busy      anything else
 
-A signal is no verdict. The SQL models check how long it lasted under one holder, over all days.
+A signal is not yet a verdict: the SQL models check how long it lasted for one workload, across
+days.
 
-Time is first cut into pieces, at every 5 minutes, edge and streak. A measure is summed between cuts
-in exact integers, the pieces are judged, and those that are alike are joined.
+Time is first cut into intervals, at every 5 minutes, run edge and change of streak. Measures are
+summed over each interval in exact integers, each gets a signal, and like neighbours are merged.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,22 +29,22 @@ from gpuledger.models.algorithms.readings import (
     FORMATS_BEST_FIRST,
     HOUR_MS,
     KEYS_PER_SERIES,
-    LONGEST_HOLD_MS,
+    MAX_VALID_MS,
     MINUTE_MS,
     QUIET,
     SPINNING,
     WORKING,
     Array,
-    Holds,
+    ReadingSpans,
     Track,
     changes,
-    holds_of,
     readings_of,
+    spans_of,
 )
 from gpuledger.models.settings.thresholds import Thresholds
 
-# A MIG slice is one more series of its host, numbered as by the macro `mig_series_index`.
-GPUS_PER_LANE = 1024
+# A MIG slice is an extra series of its host. The macro `mig_series_index` numbers it the same way.
+MIG_INDEX_STRIDE = 1024
 
 _SIGNALS = pl.Series(["blank", "quiet", "spinning", "busy", "low"])
 _GRID = np.arange(DAY_MS, 2 * DAY_MS + 1, 5 * MINUTE_MS)
@@ -64,10 +65,11 @@ SLICE_SCHEMA = pl.Schema(
         "peak_5min_bp": pl.Int64(),
         # 0 where no reading gave it.
         "peak_memory_mib": pl.Int64(),
-        # Set where the reading was taken before the edge that starts the slice. It then holds
-        # only for a GPU that did not change hands at that edge.
+        # Set where the reading was taken before the edge that starts the slice. It then counts only
+        # if the GPU did not change hands at that edge.
         "read_at_ms": pl.Int64(),
-        # The last reading before a gap still holds, but no longer shows that the machine is up.
+        # The next sample is overdue: the reading still counts, but not as proof that the host is
+        # up.
         "is_tail": pl.Boolean(),
     }
 )
@@ -95,11 +97,12 @@ class SliceRules:
 
     @property
     def margin_ms(self) -> int:
-        """How far into each neighbouring day a streak must be followed to know it is long.
+        """How far into each neighbouring day to read, to know whether a streak is long.
 
-        Beyond that lie the reading that holds into it, and those that give that one's interval.
+        The extra covers the reading that is valid at that point, and the ones that give its
+        interval.
         """
-        return max(self.quiet_streak_ms, self.hung_streak_ms) + 2 * LONGEST_HOLD_MS
+        return max(self.quiet_streak_ms, self.hung_streak_ms) + 2 * MAX_VALID_MS
 
     def window_ms(self, day_start_ms: int) -> tuple[int, int]:
         return day_start_ms - self.margin_ms, day_start_ms + DAY_MS + self.margin_ms
@@ -112,7 +115,7 @@ def format_rank() -> pl.Expr:
 
 
 def edge_keys_of(series: pl.DataFrame, edges: pl.DataFrame, day_start_ms: int) -> Array:
-    """The sorted keys at which each series is cut. One lies before all its readings.
+    """The sorted keys at which each series is cut, including one before all its readings.
 
     `series` has `host` and `gpu_index`, and a series' number is its row there. `edges` has `host`,
     `gpu_index` (NULL for all of the host's series) and `at_ms`.
@@ -136,9 +139,9 @@ def slice_day(
     day_start_ms: int,
     rules: SliceRules,
 ) -> pl.DataFrame:
-    """`tracks` cover the day and its margins. No series bears on another's slices."""
+    """`tracks` cover the day and its margins. Each series is sliced independently."""
     origin_ms = day_start_ms - DAY_MS
-    # Once glibc has freed a large block it keeps its heap, and stops mapping it anew per batch.
+    # After freeing a large block, glibc keeps its heap instead of mapping it again for each batch.
     np.empty(31 << 20, np.uint8)
     batches = [_slice_batch(batch, edge_keys, origin_ms, rules) for batch in _batches(tracks)]
     if not batches:
@@ -181,29 +184,31 @@ def _slice_batch(
     first, last = np.searchsorted(edge_keys, [bases[0], bases[-1] + KEYS_PER_SERIES])
     edge_keys = edge_keys[first:last]
     readings = readings_of(tracks, origin_ms, rules.idle_util_bp, rules.hung_util_bp)
-    holds = holds_of(readings.key, edge_keys)
-    starts, ends, states = _streaks(holds, readings.state, rules)
-    cuts = np.concatenate([edge_keys, starts, ends, holds.starts_after_edges, holds.tails])
+    spans = spans_of(readings.key, edge_keys)
+    starts, ends, states = _streaks(spans, readings.state, rules)
+    cuts = np.concatenate([edge_keys, starts, ends, spans.starts_after_edges, spans.tails])
     is_in_day = cuts % KEYS_PER_SERIES // DAY_MS == 1
     cuts = sorted_set((bases[:, None] + _GRID).ravel(), np.sort(cuts[is_in_day]))
 
-    # A piece lies between two neighbouring cuts, where a reading holds.
-    row = np.maximum(np.searchsorted(holds.start, cuts, side="right") - 1, 0)
-    since_ms, row_ms = cuts - holds.start[row], holds.length_ms[row]
+    # An interval lies between two neighbouring cuts, where some reading is valid.
+    row = np.maximum(np.searchsorted(spans.start, cuts, side="right") - 1, 0)
+    since_ms, row_ms = cuts - spans.start[row], spans.length_ms[row]
     into_ms = np.minimum(np.maximum(since_ms, 0), row_ms)
     # The day's last cut is followed by another series' first, more than a day later.
-    piece = np.flatnonzero(((since_ms >= 0) & (since_ms < row_ms))[:-1] & (np.diff(cuts) < DAY_MS))
-    start, end = cuts[piece], cuts[piece + 1]
-    busy = _between(readings.util_bp, holds, row, into_ms)[piece]
+    interval = np.flatnonzero(
+        ((since_ms >= 0) & (since_ms < row_ms))[:-1] & (np.diff(cuts) < DAY_MS)
+    )
+    start, end = cuts[interval], cuts[interval + 1]
+    busy = _between(readings.util_bp, spans, row, into_ms)[interval]
     segment = _latest(edge_keys, start)
     signal, mean_5min_bp = _judge(start, end, segment, states[_latest(starts, start)], busy, rules)
-    read_at = readings.key[row[piece]]
+    read_at = readings.key[row[interval]]
     read_at *= read_at < edge_keys[segment]
-    is_tail = _latest(holds.tails, start) & 1 == 0
+    is_tail = _latest(spans.tails, start) & 1 == 0
 
     firsts, lasts = unbroken(start, end, start // HOUR_MS, segment, signal, read_at, is_tail)
-    # Each slice's two cuts in turn, so every second span between them is a slice.
-    bounds = np.column_stack([piece[firsts], piece[lasts] + 1]).ravel()
+    # Each slice's start and end cut, alternating, so every second span between them is a slice.
+    bounds = np.column_stack([interval[firsts], interval[lasts] + 1]).ravel()
     row, into_ms, memory_mib = row[bounds], into_ms[bounds], readings.memory_mib
     return {
         "start": start[firsts],
@@ -212,10 +217,10 @@ def _slice_batch(
         "read_at": read_at[firsts],
         "is_tail": is_tail[firsts],
         "busy_bp_ms": np.add.reduceat(busy, firsts),
-        "quiet_ms": _between(readings.state == QUIET, holds, row, into_ms)[::2],
-        "memory_mib_ms": _between(memory_mib, holds, row, into_ms)[::2],
+        "quiet_ms": _between(readings.state == QUIET, spans, row, into_ms)[::2],
+        "memory_mib_ms": _between(memory_mib, spans, row, into_ms)[::2],
         "peak_5min_bp": np.maximum.reduceat(mean_5min_bp, firsts),
-        # The reading at a slice's end counts if it began to hold before then.
+        # The reading at a slice's end counts if it became valid before that end.
         "peak_memory_mib": np.maximum(
             np.maximum.reduceat(memory_mib, row)[::2], (memory_mib[row] * (into_ms > 0))[1::2]
         ),
@@ -235,14 +240,14 @@ def _latest(marks: Array, keys: Array) -> Array:
     return np.cumsum(passed[:-1])
 
 
-def _streaks(holds: Holds, state: Array, rules: SliceRules) -> tuple[Array, Array, Array]:
+def _streaks(spans: ReadingSpans, state: Array, rules: SliceRules) -> tuple[Array, Array, Array]:
     """Unbroken spans of one state. Those too short to matter are merged into `WORKING`."""
     is_first = changes(state)
-    is_first[holds.rows_before_gaps[:-1] + 1] = True
+    is_first[spans.rows_before_gaps[:-1] + 1] = True
     firsts = np.flatnonzero(is_first)
     lasts = np.append(firsts[1:], len(state)) - 1
-    start, state = holds.start[firsts], state[firsts]
-    end = holds.start[lasts] + holds.length_ms[lasts]
+    start, state = spans.start[firsts], state[firsts]
+    end = spans.start[lasts] + spans.length_ms[lasts]
     touches_next = end[:-1] == start[1:]
     is_enclosed = np.zeros(len(start), bool)
     is_enclosed[1:-1] = (touches_next & (state[:-1] != BLANK))[:-1]
@@ -258,16 +263,16 @@ def _streaks(holds: Holds, state: Array, rules: SliceRules) -> tuple[Array, Arra
 
 
 def unbroken(start: Array, end: Array, *alike: Array) -> tuple[Array, Array]:
-    """The first and last rows of each series of spans that touch and are alike."""
+    """The first and last row of each group of spans that touch and are equal in `alike`."""
     is_first = changes(*alike)
     is_first[1:] |= start[1:] != end[:-1]
     firsts = np.flatnonzero(is_first)
     return firsts, firsts + np.diff(firsts, append=len(start)) - 1
 
 
-def _between(rate: Array, holds: Holds, row: Array, into_ms: Array) -> Array:
+def _between(rate: Array, spans: ReadingSpans, row: Array, into_ms: Array) -> Array:
     """The rate times milliseconds from each cut to the next. A cut lies `into_ms` into its row."""
-    whole_rows = np.add.reduceat(rate * holds.length_ms, row)[:-1] * (row[1:] != row[:-1])
+    whole_rows = np.add.reduceat(rate * spans.length_ms, row)[:-1] * (row[1:] != row[:-1])
     totals: Array = whole_rows + np.diff(rate[row] * into_ms)
     return totals
 
@@ -275,12 +280,13 @@ def _between(rate: Array, holds: Holds, row: Array, into_ms: Array) -> Array:
 def _judge(
     start: Array, end: Array, segment: Array, state: Array, busy: Array, rules: SliceRules
 ) -> tuple[Array, Array]:
-    """Each piece's signal, and the 5-minute mean of its side of any edge."""
+    """Each interval's signal and 5-minute mean. A mean does not cross a run's edge."""
     length_ms = end - start
     starts_cell, starts_quarter = (changes(start // (n * MINUTE_MS)) for n in (5, 15))
     starts_segment = changes(segment)
     shortfall = (busy - length_ms * rules.stalled_util_bp) * (state >= SPINNING)
-    # A run's edge leaves a short, noisy part of a window, so either mean may call it low.
+    # A run's edge leaves a short, noisy stub of a window. So an interval is low if the mean of
+    # either the whole window or its own side of the edge is low.
     is_low = _totals(shortfall, starts_quarter) < 0
     is_low |= _totals(shortfall, starts_quarter | starts_segment) < 0
     observed_ms = np.maximum(_totals(length_ms * (state != BLANK), starts_cell), 1)

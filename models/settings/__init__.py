@@ -88,7 +88,7 @@ def _explain(problem: Mapping[str, Any], values: Mapping[str, Any]) -> str:
     if problem["type"] != "extra_forbidden":
         return f"`{place}`: {problem['msg'].removeprefix('Value error, ')}."
     known = list((_section_at(location[:-1], values) or Settings).model_fields)
-    # Taking the # off a setting but not off its heading leaves it under the heading before.
+    # Uncommenting a setting but not its heading leaves it under the previous heading.
     if heading := _heading_of(location[-1]):
         return f"unknown setting `{place}`. `{location[-1]}` belongs {heading}."
     if close := difflib.get_close_matches(location[-1], known, n=1):

@@ -40,7 +40,7 @@ class KindRule(Section):
     run_team: Patterns = ()
 
 
-# They follow the user's rules, which can therefore overrule them.
+# The user's rules are tried first, so they override these.
 BUILT_IN_KIND_RULES = (
     KindRule(
         kind="interactive",
@@ -73,7 +73,7 @@ class Override(Section):
     reason: Name
     author: Name
     expires: date
-    """The first day of use that it does not cover. Earlier days stay as it left them."""
+    """The first day of use that it does not cover. It keeps applying to earlier days."""
     valid_from: date | None = None
     category: NewCategory = "headroom"
     only_categories: tuple[OverriddenCategory, ...] = ()

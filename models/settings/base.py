@@ -1,4 +1,4 @@
-"""What the sections of the settings are made of."""
+"""Types shared by the sections of the settings."""
 
 import re
 from datetime import date
@@ -19,7 +19,7 @@ from gpuledger.models.errors import GpuledgerError
 
 
 def written_as(pattern: str, how: str) -> AfterValidator:
-    """Its message never quotes the text, which may hold a secret."""
+    """Validates against a pattern. The error never quotes the text, which may be a secret."""
 
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -46,7 +46,7 @@ Currency = Annotated[
     str, StringConstraints(to_upper=True), written_as("[A-Z]{3}", 'a code such as "USD"')
 ]
 Name = Annotated[str, StringConstraints(min_length=1)]
-# Messages quote the name, so a token that was pasted in its place must not pass for one.
+# Messages quote this name, so reject a token that was pasted in its place.
 VariableName = Annotated[
     str, written_as("[A-Z_][A-Z0-9_]*", "the name of an environment variable, in capitals")
 ]

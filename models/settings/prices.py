@@ -33,7 +33,7 @@ class RateCardEntry(Dated):
 
 
 class GpuModel(Section):
-    # Models are told by their letters and digits, so a name with none would match every GPU.
+    # Models are matched on letters and digits, so a name with none would match every GPU.
     name: Annotated[str, written_as(".*[A-Za-z0-9].*", "nvidia-smi gives it, such as H100")]
     memory_gib: Annotated[float, Field(gt=0)] | None = None
     idle_power_w: Annotated[float, Field(gt=0)] | None = None

@@ -50,7 +50,7 @@ class Offer:
 
 
 def at_work(gpus: Sequence[GpuTrial]) -> list[GpuTrial]:
-    """A GPU whose utilisation is unknown may be at work."""
+    """The GPUs that did work. One whose utilisation is unknown is included."""
     return [gpu for gpu in gpus if gpu.waiting_share != 1]
 
 
@@ -103,7 +103,7 @@ def needed_gib(gpus: Sequence[GpuTrial], settings: Settings) -> float | None:
 
 
 def offers_for(gpus: Sequence[GpuTrial], settings: Settings, provider: str | None) -> list[Offer]:
-    """Cheapest for the same work first. A card like this one needs no margin: the job ran on it."""
+    """Sorted by cost for the same work. The trial's own model needs no memory margin: it ran."""
     working, needed = at_work(gpus), needed_gib(gpus, settings)
     if not working or needed is None:
         return []

@@ -1,4 +1,4 @@
-"""The catalogue as plain Python: what a GPU holds, how fast it is, and where it can be rented."""
+"""The catalogue in Python: each GPU's memory and speed, and where it can be rented."""
 
 import csv
 import math
@@ -18,7 +18,7 @@ class Gpu:
     name: str
     pattern: str
     memory_gib: float | None
-    usable_gib: float | None  # what NVML reports, which error correction can put below the name
+    usable_gib: float | None  # as NVML reports it; ECC can make it less than advertised
     fp16_tflops: float | None
     bandwidth_gb_s: float | None
     has_bf16: bool
@@ -146,7 +146,7 @@ def _first_match(spelling: str, gpus: list[Gpu]) -> Gpu | None:
 
 
 def pattern_of(name: str) -> str:
-    """What finds a name of the user's among the words of a spelling."""
+    """A regular expression that finds a user-defined GPU name as whole words."""
     return rf"\b{_words(name)}\b"
 
 

@@ -1,4 +1,4 @@
-"""The tables of the record in `<home>/data`. A change here is a change of storage format.
+"""The tables of the raw store in `<home>/data`. A change here is a change of storage format.
 
 They hold what the files said, typed. What it means is worked out at build time, so that a better
 rule or a longer catalogue also improves data that was loaded earlier.

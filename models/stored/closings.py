@@ -21,7 +21,7 @@ CLOSINGS = Table(
 )
 CLOSED_ENTRIES = Table(
     "closed_entries",
-    "The ledger at each close, with digests of the evidence that it rested on",
+    "The ledger at each close, with digests of the evidence behind it",
     (
         *_REVISION,
         Column("day", "DATE", "UTC day of use"),

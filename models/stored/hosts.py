@@ -5,7 +5,7 @@ from gpuledger.models.stored.sources import SOURCE_ID
 
 HOST_RECORDS = Table(
     "host_records",
-    "One row per stated tie between a host name and a billed resource",
+    "One row per stated match between a host name and a billed resource",
     (
         SOURCE_ID,
         Column("host", TEXT, "Host name, as loaded"),
@@ -14,9 +14,9 @@ HOST_RECORDS = Table(
         Column("resource_id", TEXT, "The billed resource. NULL for a machine that has none"),
         Column("gpu_count", "INTEGER", "Physical GPUs in the machine, where the source knows"),
         Column("gpu_model", TEXT, "Their model"),
-        Column("is_observed", "BOOLEAN", "The dates are when the tie was seen, and not its limits"),
-        Column("valid_from", TIME, "Start of the tie, UTC"),
-        Column("valid_to", TIME, "End of the tie, UTC, exclusive"),
+        Column("is_observed", "BOOLEAN", "The dates are when it was seen, not its start and end"),
+        Column("valid_from", TIME, "Start of the match, UTC"),
+        Column("valid_to", TIME, "End of the match, UTC, exclusive"),
     ),
 )
 

@@ -1,4 +1,4 @@
-"""What each listing of a Kubernetes cluster said. Attempts are worked out from it at build time."""
+"""Snapshots of a Kubernetes cluster, one per listing. The build derives attempts from them."""
 
 from gpuledger.models.schema import TEXT, TIME, Column, Table
 from gpuledger.models.stored.sources import SOURCE_ID
@@ -10,7 +10,7 @@ _EXIT_CODE = Column("exit_code", TEXT, "Exit code, as recorded")
 
 POD_SIGHTINGS = Table(
     "pod_sightings",
-    "One row per listing and scheduled pod that asks for GPUs",
+    "One row per snapshot and scheduled pod that asks for GPUs",
     (
         SOURCE_ID,
         _CLUSTER,
@@ -25,13 +25,13 @@ POD_SIGHTINGS = Table(
         Column("labels", "VARCHAR[]", "Its labels, as key=value"),
         _HOST,
         Column("gpu_count", "INTEGER", "GPUs, replicas or slices that it asks for"),
-        Column("gpu_share", "DOUBLE", "Part of a GPU that each one is, going by the pod alone"),
-        Column("resource", TEXT, "The resource, where its node may know the share better"),
+        Column("gpu_share", "DOUBLE", "Fraction of a GPU that each one is, from the pod alone"),
+        Column("resource", TEXT, "The GPU resource, to look up the share on its node"),
         Column("created_at", TIME, "When it was created, UTC"),
         Column("scheduled_at", TIME, "When it was given its node, UTC"),
         Column("seen_at", TIME, "Time of the listing; for a finished pod, its last change, UTC"),
         Column("ended_at", TIME, "When it gave up its GPUs, where the listing shows that, UTC"),
-        Column("is_finished", "BOOLEAN", "It holds its GPUs no longer"),
+        Column("is_finished", "BOOLEAN", "It has released its GPUs"),
         Column("outcome", TEXT, "How its latest attempt ended, or running"),
         _EXIT_CODE,
     ),
@@ -39,7 +39,7 @@ POD_SIGHTINGS = Table(
 
 CONTAINER_SIGHTINGS = Table(
     "container_sightings",
-    "One row per listing and start of a container that it shows, for pods that ask for GPUs",
+    "One row per snapshot and start of a container that it shows, for pods that ask for GPUs",
     (
         SOURCE_ID,
         _POD_UID,
@@ -54,14 +54,14 @@ CONTAINER_SIGHTINGS = Table(
 
 NODE_SIGHTINGS = Table(
     "node_sightings",
-    "One row per listing, node and GPU resource that the node offers",
+    "One row per snapshot, node and GPU resource that the node offers",
     (
         SOURCE_ID,
         _CLUSTER,
         _HOST,
         Column("seen_at", TIME, "Time of the listing, UTC"),
         Column("resource", TEXT, "Such as nvidia.com/gpu"),
-        Column("gpu_share", "DOUBLE", "Part of a GPU that one unit of the resource is"),
+        Column("gpu_share", "DOUBLE", "Fraction of a GPU that one unit of the resource is"),
         Column("gpu_count", "INTEGER", "Physical GPUs in the node, where it shows them"),
         Column("gpu_model", TEXT, "Their model"),
     ),

@@ -1,4 +1,4 @@
-"""What stays of a day's samples once they are pruned. It can never be made again."""
+"""What is kept of a day's samples after pruning. It cannot be rebuilt."""
 
 from gpuledger.models.schema import TEXT, TIME, Column, Table
 from gpuledger.models.stored.samples import SAMPLES
@@ -23,7 +23,7 @@ PRUNED_SLICES = Table(
         Column("peak_5min_bp", "BIGINT", "Highest 5-minute mean, in hundredths of a percent"),
         Column("peak_memory_mib", "BIGINT", "Most GPU memory in use; NULL where none was read"),
         Column("read_at", TIME, "Time of the reading, if it came before the edge of a run"),
-        Column("is_tail", "BOOLEAN", "The last reading before a gap is overdue, but still holds"),
+        Column("is_tail", "BOOLEAN", "The next sample is overdue, but the last one still counts"),
         Column("near_idle_w", "DOUBLE", "Power under which full utilisation counted as spinning"),
     ),
 )

@@ -44,14 +44,14 @@ ATTEMPT_RECORDS = Table(
         Column("host", TEXT, "Host name, as loaded"),
         Column("gpu_count", "INTEGER", "GPUs or GPU slices held on this host"),
         Column("gpu_indices", "INTEGER[]", "Which GPUs, where stated"),
-        Column("are_gpus_inferred", "BOOLEAN", "gpu_indices was told from the run's readings"),
-        Column("gpu_share", "DOUBLE", "Part of a GPU that each one is; 1 for whole GPUs"),
+        Column("are_gpus_inferred", "BOOLEAN", "gpu_indices was inferred from the run's readings"),
+        Column("gpu_share", "DOUBLE", "Fraction of a GPU that each one is; 1 for whole GPUs"),
         Column("gpu_model", TEXT, "GPU type, where stated"),
         Column(
             "sample_host",
             TEXT,
-            "A stand-in host name that the run's own samples are stored under, where it has no "
-            "host or its GPU numbers may not be the host's. gpu_indices then counts as they do",
+            "A placeholder host name that the run's own samples are stored under, where it has no "
+            "host or its GPU numbers may not be the host's. gpu_indices is then the run's own",
         ),
         Column("mean_util_pct", "DOUBLE", "Mean utilisation of one of its GPUs, from a summary"),
         Column("gpu_mean_util_pcts", "DOUBLE[]", "The same for each of its GPUs on this host"),

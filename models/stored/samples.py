@@ -44,7 +44,7 @@ SAMPLE_SERIES = Table(
 
 GPU_USES = Table(
     "gpu_uses",
-    "One row per span in which a process or a metric's labels tied a GPU to its user. "
+    "One row per span in which a process or a metric's labels showed who used a GPU. "
     "The spans of one use may be cut anywhere, and may repeat",
     (
         SOURCE_ID,

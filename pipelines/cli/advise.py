@@ -39,7 +39,7 @@ def _chosen(warehouse: Connection, column: str, wanted: str) -> str:
 
 
 def _latest_month(warehouse: Connection) -> str:
-    """A month that has only just begun says less than the one before it."""
+    """Prefers the previous month to one that has only just begun."""
     month = fetch_value(
         warehouse,
         """

@@ -46,7 +46,7 @@ def run_query(home: Home, query: str, output_format: str, out: TextIO) -> None:
 
 
 def _only_reads(connection: Connection, query: str) -> bool:
-    """A read-only database still allows COPY TO, which could overwrite the record."""
+    """A read-only database still allows COPY TO, which could overwrite the raw store."""
     if _hides_a_write(query):
         return False
     kinds = [statement.type.name for statement in connection.extract_statements(query)]

@@ -40,7 +40,7 @@ _Line = tuple[int, int, dict[str, object], Decimal]
 
 
 def write_bill(fleet: Fleet, folder: Path) -> Decimal:
-    """Returns the bill's effective cost, as the story has it."""
+    """Returns the bill's true effective cost."""
     by_month = defaultdict(list)
     effective_total = Decimal(0)
     for start, length, cells, effective in _lines(fleet):

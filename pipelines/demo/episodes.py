@@ -1,4 +1,4 @@
-"""The things that people do with GPUs, well and badly. Each episode knows what its time was."""
+"""Scripted uses of GPUs, good and wasteful. Each episode records its true categories."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -29,8 +29,8 @@ class Step:
 
 
 @dataclass
-class Lane:
-    """Some GPUs on which one thing happens after another."""
+class GpuGroup:
+    """A group of GPUs on which episodes run one after another."""
 
     fleet: Fleet
     random: Random
@@ -105,117 +105,119 @@ class Lane:
             )
 
 
-Episode = Callable[[Lane], None]
+Episode = Callable[[GpuGroup], None]
 
 
-def healthy(lane: Lane) -> None:
-    outcome = lane.random.choices(["completed", "cancelled", "timeout"], [7, 2, 1])[0]
-    lane.plan([lane.loading(), lane.work(lane.seconds(1.5, 9, HOUR))], outcome=outcome)
+def healthy(group: GpuGroup) -> None:
+    outcome = group.random.choices(["completed", "cancelled", "timeout"], [7, 2, 1])[0]
+    group.plan([group.loading(), group.work(group.seconds(1.5, 9, HOUR))], outcome=outcome)
 
 
-def long_training(lane: Lane) -> None:
-    lane.plan([lane.loading(), lane.work(lane.seconds(14, 40, HOUR))], outcome="completed")
+def long_training(group: GpuGroup) -> None:
+    group.plan([group.loading(), group.work(group.seconds(14, 40, HOUR))], outcome="completed")
 
 
-def survived_oom(lane: Lane) -> None:
+def survived_oom(group: GpuGroup) -> None:
     log = f"{_GPU_OOM}retrying with batch size 16\n{_PROGRESS_LOG}"
-    lane.plan([lane.loading(), lane.work(lane.seconds(2, 5, HOUR))], outcome="completed", log=log)
+    group.plan(
+        [group.loading(), group.work(group.seconds(2, 5, HOUR))], outcome="completed", log=log
+    )
 
 
-def oom_chain(lane: Lane) -> None:
-    for _ in range(lane.random.randint(2, 4)):
-        steps = [lane.loading("oom_retry"), lane.work(lane.seconds(4, 45), "oom_retry")]
-        if lane.random.random() < 0.25:
-            lane.plan(steps, outcome="host_oom")
+def oom_chain(group: GpuGroup) -> None:
+    for _ in range(group.random.randint(2, 4)):
+        steps = [group.loading("oom_retry"), group.work(group.seconds(4, 45), "oom_retry")]
+        if group.random.random() < 0.25:
+            group.plan(steps, outcome="host_oom")
         else:
-            lane.plan(steps, outcome="gpu_oom", log=_PROGRESS_LOG + _TRACEBACK + _GPU_OOM)
-    lane.plan([lane.loading(), lane.work(lane.seconds(2, 5, HOUR))], outcome="completed")
+            group.plan(steps, outcome="gpu_oom", log=_PROGRESS_LOG + _TRACEBACK + _GPU_OOM)
+    group.plan([group.loading(), group.work(group.seconds(2, 5, HOUR))], outcome="completed")
 
 
-def discarded_trials(lane: Lane) -> None:
-    for _ in range(lane.random.randint(3, 6)):
-        steps = [lane.loading("ablation_tax"), lane.work(lane.seconds(4, 25), "ablation_tax")]
-        lane.plan(steps, outcome=lane.random.choice(["cancelled", "cancelled", "failed"]))
-    lane.plan([lane.loading(), lane.work(lane.seconds(2, 5, HOUR))], outcome="completed")
+def discarded_trials(group: GpuGroup) -> None:
+    for _ in range(group.random.randint(3, 6)):
+        steps = [group.loading("ablation_tax"), group.work(group.seconds(4, 25), "ablation_tax")]
+        group.plan(steps, outcome=group.random.choice(["cancelled", "cancelled", "failed"]))
+    group.plan([group.loading(), group.work(group.seconds(2, 5, HOUR))], outcome="completed")
 
 
-def crash(lane: Lane) -> None:
-    # sacct has no checkpoint times. The story loses about the hour that the ledger assumes, so
-    # a score says nothing of how good that assumption is on a real cluster.
-    lost = lane.work(lane.seconds(58, 62), "interrupted")
-    outcome, ending = lane.random.choice(
+def crash(group: GpuGroup) -> None:
+    # sacct has no checkpoint times. The simulation loses about the hour that the ledger assumes, so
+    # the score does not test that assumption for a real cluster.
+    lost = group.work(group.seconds(58, 62), "interrupted")
+    outcome, ending = group.random.choice(
         [
             ("failed", _TRACEBACK + "ValueError: loss is nan\n"),
             ("failed", "Killed\n"),
             ("node_failure", ""),
         ]
     )
-    steps = [lane.loading(), lane.work(lane.seconds(1, 4, HOUR)), lost]
-    lane.plan(steps, outcome=outcome, log=_PROGRESS_LOG + ending)
+    steps = [group.loading(), group.work(group.seconds(1, 4, HOUR)), lost]
+    group.plan(steps, outcome=outcome, log=_PROGRESS_LOG + ending)
 
 
-def preemption(lane: Lane) -> None:
-    lost = lane.work(lane.seconds(5, 110), "interrupted")
-    steps = [lane.loading(), lane.work(lane.seconds(0.5, 3, HOUR)), lost]
-    lane.plan(steps, outcome="preempted", lost_seconds=lost.seconds)
+def preemption(group: GpuGroup) -> None:
+    lost = group.work(group.seconds(5, 110), "interrupted")
+    steps = [group.loading(), group.work(group.seconds(0.5, 3, HOUR)), lost]
+    group.plan(steps, outcome="preempted", lost_seconds=lost.seconds)
 
 
-def forgotten_notebook(lane: Lane) -> None:
-    idle = Step(lane.seconds(2, 9, HOUR), "resting", {"idle": 1})
-    steps = [lane.loading(), lane.work(lane.seconds(20, 60)), idle]
-    lane.plan(steps, outcome="timeout", name="jupyter", kind="interactive")
+def forgotten_notebook(group: GpuGroup) -> None:
+    idle = Step(group.seconds(2, 9, HOUR), "resting", {"idle": 1})
+    steps = [group.loading(), group.work(group.seconds(20, 60)), idle]
+    group.plan(steps, outcome="timeout", name="jupyter", kind="interactive")
 
 
-def hang(lane: Lane) -> None:
-    stuck = Step(lane.seconds(1, 5, HOUR), "hung", {"idle": 1}, 100)
-    lane.plan([lane.loading(), lane.work(lane.seconds(1, 3, HOUR)), stuck], outcome="timeout")
+def hang(group: GpuGroup) -> None:
+    stuck = Step(group.seconds(1, 5, HOUR), "hung", {"idle": 1}, 100)
+    group.plan([group.loading(), group.work(group.seconds(1, 3, HOUR)), stuck], outcome="timeout")
 
 
-def starved_of_data(lane: Lane) -> None:
-    util_pct = lane.random.uniform(9, 17)
+def starved_of_data(group: GpuGroup) -> None:
+    util_pct = group.random.uniform(9, 17)
     truth = {"idle": 1 - util_pct / 100, "productive": util_pct / 100}
-    lane.plan([Step(lane.seconds(2, 6, HOUR), "starved", truth, util_pct)], outcome="completed")
+    group.plan([Step(group.seconds(2, 6, HOUR), "starved", truth, util_pct)], outcome="completed")
 
 
-def one_gpu_of_many(lane: Lane) -> None:
-    seconds, util_pct = lane.seconds(2, 7, HOUR), lane.random.uniform(60, 90)
+def one_gpu_of_many(group: GpuGroup) -> None:
+    seconds, util_pct = group.seconds(2, 7, HOUR), group.random.uniform(60, 90)
     step = Step(seconds, "training", {"productive": 1}, util_pct, only_first_gpu=True)
-    lane.plan([step], outcome="completed")
+    group.plan([step], outcome="completed")
 
 
-def small_fine_tune(lane: Lane) -> None:
-    step = Step(lane.seconds(3, 8, HOUR), "training", {"productive": 1}, 40, only_first_gpu=True)
-    lane.plan([step], outcome="completed", name="ocr-finetune", memory_share=0.34)
+def small_fine_tune(group: GpuGroup) -> None:
+    step = Step(group.seconds(3, 8, HOUR), "training", {"productive": 1}, 40, only_first_gpu=True)
+    group.plan([step], outcome="completed", name="ocr-finetune", memory_share=0.34)
 
 
 def checkpointed(name: str, hours: float) -> Episode:
-    def episode(lane: Lane) -> None:
-        work = lane.work(lane.seconds(0.97 * hours, 1.03 * hours, HOUR))
-        lane.plan([lane.loading(), work], outcome="completed", name=name, lost_seconds=MINUTE)
+    def episode(group: GpuGroup) -> None:
+        work = group.work(group.seconds(0.97 * hours, 1.03 * hours, HOUR))
+        group.plan([group.loading(), work], outcome="completed", name=name, lost_seconds=MINUTE)
 
     return episode
 
 
-def sweep(lane: Lane) -> None:
-    for _ in range(lane.random.randint(5, 10)):
-        steps = [lane.loading("exploration"), lane.work(lane.seconds(8, 45), "exploration")]
-        lane.plan(steps, outcome=lane.random.choice(["cancelled", "completed"]), is_sweep=True)
+def sweep(group: GpuGroup) -> None:
+    for _ in range(group.random.randint(5, 10)):
+        steps = [group.loading("exploration"), group.work(group.seconds(8, 45), "exploration")]
+        group.plan(steps, outcome=group.random.choice(["cancelled", "completed"]), is_sweep=True)
 
 
-def desk_session(lane: Lane) -> None:
-    lane.plan([lane.work(lane.seconds(25, 150))], outcome="completed")
+def desk_session(group: GpuGroup) -> None:
+    group.plan([group.work(group.seconds(25, 150))], outcome="completed")
 
 
 def service(days: int) -> Episode:
-    def episode(lane: Lane) -> None:
+    def episode(group: GpuGroup) -> None:
         steps = []
         for _ in range(days):
-            night_pct = lane.random.uniform(10, 18)
+            night_pct = group.random.uniform(10, 18)
             truth = {"headroom": 1 - night_pct / 100, "productive": night_pct / 100}
             steps.append(Step(8 * HOUR, "serving", truth, night_pct))
             steps.append(
-                Step(16 * HOUR - 300, "serving", {"productive": 1}, lane.random.uniform(48, 70))
+                Step(16 * HOUR - 300, "serving", {"productive": 1}, group.random.uniform(48, 70))
             )
-        lane.plan(steps, outcome="completed", kind="inference", name="reranker-api")
+        group.plan(steps, outcome="completed", kind="inference", name="reranker-api")
 
     return episode

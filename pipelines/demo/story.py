@@ -1,4 +1,4 @@
-"""The story of a mid-sized ML company on AWS, told from a seed."""
+"""Simulates a mid-sized ML company on AWS, from a seed."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from gpuledger.pipelines.demo import episodes
-from gpuledger.pipelines.demo.episodes import Episode, Lane
+from gpuledger.pipelines.demo.episodes import Episode, GpuGroup
 from gpuledger.pipelines.demo.world import (
     DAY,
     HOUR,
@@ -50,7 +50,7 @@ def tell_story(
     first_moment: datetime = datetime(2026, 9, 1),
     with_poor_choices: bool = False,
 ) -> Fleet:
-    """Poor choices of machine are for show: what they cost is a matter of prices, not of story."""
+    """Poor choices of machine are only for show: their waste depends on prices, so has no truth."""
     fleet = Fleet(seed, first_moment, days * DAY)
     teller = _Teller(fleet, Random(seed))
     teller.slurm_cluster()
@@ -82,22 +82,22 @@ class _Teller:
         while now < length:
             until = min(length, now + self._seconds(3, 9, DAY))
             for node in pair:
-                self._fill(self._lane([node], now), deck, until)
-            together = self._lane(pair, until, teams=("language",))
+                self._fill(self._group([node], now), deck, until)
+            together = self._group(pair, until, teams=("language",))
             together.play(episodes.long_training, length)
             now = together.now
         added_at = self._seconds(0.3, 0.5, length)
         third = self._node("a100-03", _A100_80, [(added_at, length)])
-        self._fill(self._lane([third], added_at + 10 * MINUTE), deck, length)
+        self._fill(self._group([third], added_at + 10 * MINUTE), deck, length)
 
     def shared_slurm_node(self) -> None:
         """Small jobs side by side. sacct does not say which GPUs each had."""
         node = self._node("a100-04", _A100_40, self._always)
         gpus = self._random.sample(range(8), 8)
         for first, last in ((0, 4), (4, 6), (6, 7), (7, 8)):
-            lane = self._lane([node], self._seconds(0, 40, MINUTE))
-            lane.gpus = tuple(sorted(gpus[first:last]))
-            self._fill(lane, [episodes.healthy] * 12 + _MISHAPS, self._fleet.length)
+            group = self._group([node], self._seconds(0, 40, MINUTE))
+            group.gpus = tuple(sorted(gpus[first:last]))
+            self._fill(group, [episodes.healthy] * 12 + _MISHAPS, self._fleet.length)
 
     def spot_pool(self) -> None:
         """When the spot machine is taken back, a new one gets its name."""
@@ -106,21 +106,21 @@ class _Teller:
         while now < self._fleet.length - 6 * HOUR:
             machine = self._machine("spot-pool", _A10G_4, "platform", [], purchase="spot")
             until = min(self._fleet.length - 6 * HOUR, now + self._seconds(1, 6, DAY))
-            lanes = [
-                self._lane([machine], now + 35 * MINUTE, gpus=gpus) for gpus in ((0, 1), (2, 3))
+            groups = [
+                self._group([machine], now + 35 * MINUTE, gpus=gpus) for gpus in ((0, 1), (2, 3))
             ]
-            for lane in lanes:
-                self._fill(lane, deck, until, has_lulls=False)
-                lane.play(episodes.preemption, self._fleet.length)
-            end = min(self._fleet.length, max(lane.now for lane in lanes))
+            for group in groups:
+                self._fill(group, deck, until, has_lulls=False)
+                group.play(episodes.preemption, self._fleet.length)
+            end = min(self._fleet.length, max(group.now for group in groups))
             machine.up = [(now, end)]
             now = end + self._seconds(4, 90, MINUTE)
 
     def inference(self) -> None:
         machine = self._machine("serve-01", _L40S_4, "search", self._always)
-        lane = self._lane([machine], 0, teams=("search",))
-        while days := min(7, (self._fleet.length - lane.now) // DAY):
-            lane.play(episodes.service(days), self._fleet.length)
+        group = self._group([machine], 0, teams=("search",))
+        while days := min(7, (self._fleet.length - group.now) // DAY):
+            group.play(episodes.service(days), self._fleet.length)
 
     def desks(self) -> None:
         """Machines with no run records: three for development, and one that nobody remembers."""
@@ -136,13 +136,13 @@ class _Teller:
         ):
             machine = self._machine(host, _A10G_1, team, up)
             for start, end in office_hours:
-                lane = self._lane([machine], start + 20 * MINUTE, keeps_records=False)
-                while lane.play(episodes.desk_session, end - 20 * MINUTE):
-                    lane.now += self._seconds(25, 120, MINUTE)
+                group = self._group([machine], start + 20 * MINUTE, keeps_records=False)
+                while group.play(episodes.desk_session, end - 20 * MINUTE):
+                    group.now += self._seconds(25, 120, MINUTE)
         machine = self._machine("dev-vision", _A10G_4, "vision", self._always)
-        lane = self._lane([machine], 0, keeps_records=False)
-        while lane.play(episodes.one_gpu_of_many, self._fleet.length):
-            lane.now += self._seconds(0.5, 5, HOUR)
+        group = self._group([machine], 0, keeps_records=False)
+        while group.play(episodes.one_gpu_of_many, self._fleet.length):
+            group.now += self._seconds(0.5, 5, HOUR)
         self._machine("demo-2025", _L40S_1, None, self._always, has_logger=False)
 
     def machines_rented_for_one_run(self) -> None:
@@ -150,13 +150,13 @@ class _Teller:
         while now < self._fleet.length - 16 * HOUR:
             host = f"ip-10-0-{len(self._fleet.machines)}-{self._random.randint(4, 250)}"
             machine = self._machine(host, _H100, "language", [], has_name_tag=False)
-            lane = self._lane([machine], now, teams=("language",))
-            lane.play(
+            group = self._group([machine], now, teams=("language",))
+            group.play(
                 self._random.choice([episodes.healthy] * 3 + [episodes.hang]), self._fleet.length
             )
             # Some are left running after their job.
             left_on = self._seconds(1, 5, HOUR) if self._random.random() < 0.3 else 0
-            machine.up = [(now, lane.now + left_on)]
+            machine.up = [(now, group.now + left_on)]
             now += self._seconds(5, 14, DAY)
 
     def poorly_chosen_machines(self) -> None:
@@ -173,9 +173,9 @@ class _Teller:
                 machine = self._machine(
                     f"{team}-job-{len(self._fleet.machines)}", hardware, team, []
                 )
-                lane = self._lane([machine], now, teams=(team,))
-                lane.play(episode, self._fleet.length)
-                machine.up = [(now, lane.now)]
+                group = self._group([machine], now, teams=(team,))
+                group.play(episode, self._fleet.length)
+                machine.up = [(now, group.now)]
 
     def set_prices(self) -> None:
         for machine in self._fleet.machines:
@@ -188,17 +188,19 @@ class _Teller:
                 machine.price_by_hour[hour] = machine.hardware.list_price * factor
 
     def _fill(
-        self, lane: Lane, deck: Sequence[Episode], until: int, has_lulls: bool = True
+        self, group: GpuGroup, deck: Sequence[Episode], until: int, has_lulls: bool = True
     ) -> None:
-        """Deals shuffled decks, so that even a short story has some of everything."""
+        """Draws episodes from shuffled decks, so that even a short simulation has every kind."""
         hand: list[Episode] = []
         misfits = 0
         while misfits < len(deck):
             hand = hand or self._random.sample(deck, len(deck))
-            if not lane.play(hand.pop(), until):
+            if not group.play(hand.pop(), until):
                 misfits += 1
-            elif has_lulls and self._random.random() < (0.1 if self._is_weekday(lane.now) else 0.5):
-                lane.now += self._seconds(0.5, 3 if self._is_weekday(lane.now) else 9, HOUR)
+            elif has_lulls and self._random.random() < (
+                0.1 if self._is_weekday(group.now) else 0.5
+            ):
+                group.now += self._seconds(0.5, 3 if self._is_weekday(group.now) else 9, HOUR)
 
     def _node(self, host: str, hardware: Hardware, up: list[Span]) -> Machine:
         node = self._machine(host, hardware, "platform", up, is_in_slurm=True)
@@ -216,9 +218,9 @@ class _Teller:
         self._fleet.machines.append(machine)
         return machine
 
-    def _lane(self, machines: list[Machine], now: int, **traits: Any) -> Lane:
+    def _group(self, machines: list[Machine], now: int, **traits: Any) -> GpuGroup:
         traits.setdefault("gpus", tuple(range(machines[0].hardware.gpu_count)))
-        return Lane(self._fleet, self._random, machines, now=now, **traits)
+        return GpuGroup(self._fleet, self._random, machines, now=now, **traits)
 
     def _seconds(self, low: float, high: float, unit: int) -> int:
         return round(self._random.uniform(low, high) * unit)

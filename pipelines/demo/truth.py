@@ -43,8 +43,8 @@ def _true_uses(machine: Machine) -> Iterator[tuple[str | None, str, Span, float]
     ) -> Iterator[tuple[str | None, str, Span, float]]:
         dark = machine.logger_outages if machine.has_logger else [span]
         seen = without(span, dark) if needs_samples else [span]
-        yield from ((run_id, category, piece, gpus) for piece in seen)
-        yield from ((run_id, "unobserved", piece, gpus) for piece in without(span, seen))
+        yield from ((run_id, category, covered, gpus) for covered in seen)
+        yield from ((run_id, "unobserved", covered, gpus) for covered in without(span, seen))
 
     for phase in machine.phases:
         for category, share in phase.truth.items():

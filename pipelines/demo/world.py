@@ -98,10 +98,10 @@ def hours_of(span: Span) -> list[tuple[int, int]]:
 
 
 def without(span: Span, holes: list[Span]) -> list[Span]:
-    pieces = []
+    remaining = []
     start, end = span
     for hole_start, hole_end in sorted(holes):
         if hole_end > start and hole_start < end:
-            pieces.append((start, hole_start))
+            remaining.append((start, hole_start))
             start = hole_end
-    return [(first, last) for first, last in [*pieces, (start, end)] if last > first]
+    return [(first, last) for first, last in [*remaining, (start, end)] if last > first]

@@ -1,4 +1,4 @@
-"""The stored parts of a bill, and how far they cover the same resource-hours."""
+"""Describes stored bill files, and measures how far they cover the same resource-hours."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ class Overlap(Enum):
 
 
 @dataclass(frozen=True)
-class Part:
+class BillFile:
     """One file's lines for one provider, billing account and invoice month."""
 
     file: StoredFile
@@ -42,7 +42,7 @@ class Part:
     lines: int
 
     @classmethod
-    def of(cls, connection: Connection, file: StoredFile, path: Path, is_new: bool) -> "Part":
+    def of(cls, connection: Connection, file: StoredFile, path: Path, is_new: bool) -> "BillFile":
         (facts,) = fetch_rows(
             connection,
             f"""
@@ -70,41 +70,44 @@ class Part:
     def origin(self) -> PurePath:
         return PurePath(self.file.details["path"] or "")
 
-    def is_same_kind(self, other: "Part") -> bool:
-        """Azure's actual and amortised exports complete each other, and are never versions."""
+    def is_same_kind(self, other: "BillFile") -> bool:
+        """Azure's actual and amortised exports complement each other, and are never versions."""
         cost_types = {self.cost_type, other.cost_type} - {None}
         return self.provider == other.provider and len(cost_types) < 2
 
-    def may_share_lines(self, other: "Part") -> bool:
+    def may_share_lines(self, other: "BillFile") -> bool:
         payers = {self.billing_account, other.billing_account}
         return self.is_same_kind(other) and (len(payers) == 1 or None in payers)
 
-    def shares_accounts(self, other: "Part") -> bool:
+    def shares_accounts(self, other: "BillFile") -> bool:
         accounts = self.accounts | other.accounts
         return self.may_share_lines(other) and (
             None in accounts or bool(self.accounts & other.accounts)
         )
 
 
-Group = Sequence[Part]
+Group = Sequence[BillFile]
 
 
 def are_equal(connection: Connection, these: Group, those: Group) -> bool:
     sizes = {
-        (sum(part.billed for part in parts), sum(part.lines for part in parts))
-        for parts in (these, those)
+        (sum(bill.billed for bill in bills), sum(bill.lines for bill in bills))
+        for bills in (these, those)
     }
     if len(sizes) > 1:
         return False
-    a, b = (f"(select * exclude (source_id) from {_lines(parts)})" for parts in (these, those))
+    a, b = (f"(select * exclude (source_id) from {_lines(bills)})" for bills in (these, those))
     return not fetch_value(connection, f"select count(*) from ({a} except all {b})")
 
 
 def overlaps(
     connection: Connection, these: Sequence[Group], those: Sequence[Group]
 ) -> dict[tuple[int, int], Overlap]:
-    """The positions of each two groups that overlap. A month may have hundreds of parts, so all
-    that were written the same way are compared in one query."""
+    """The overlap of each pair of groups that has one, keyed by their positions.
+
+    A month may have hundreds of files, so all groups with the same layout are compared in one
+    query.
+    """
     found = {}
     for ours, theirs in product(_by_layout(these), _by_layout(those)):
         for row in _compare(connection, ours, theirs):
@@ -116,19 +119,19 @@ def overlaps(
 def _by_layout(groups: Sequence[Group]) -> list[dict[int, Group]]:
     layouts = defaultdict[object, dict[int, Group]](dict)
     for position, group in enumerate(groups):
-        formats = frozenset(part.format for part in group)
+        formats = frozenset(bill.format for bill in group)
         layouts[formats, is_standard_export(group)][position] = group
     return list(layouts.values())
 
 
 def is_standard_export(group: Group) -> bool:
     """Google's standard export has the money of its detailed one, with no resource ids."""
-    return all(part.format == "gcp" and not part.has_resources for part in group)
+    return all(bill.format == "gcp" and not bill.has_resources for bill in group)
 
 
 def _compare(connection: Connection, ours: dict[int, Group], theirs: dict[int, Group]) -> list[Row]:
     groups = [*ours.values(), *theirs.values()]
-    formats = {part.format for group in groups for part in group}
+    formats = {bill.format for group in groups for bill in group}
     is_appended = formats == {"gcp"}
     place = "coalesce(lower(resource_id), account)"
     if any(map(is_standard_export, groups)):
@@ -145,19 +148,19 @@ def _compare(connection: Connection, ours: dict[int, Group], theirs: dict[int, G
     a, b = (
         f"""
         select
-            position, thing, started_at, max(ended_at) as ended_at,
+            position, charge, started_at, max(ended_at) as ended_at,
             count(resource_id) > 0 as has_resource,
             list(distinct charge_type) filter ({_IS_USAGE}) as usage_types,
             list(distinct hash(exported_at, resource_id, quantity, billed_cost))
                 filter ({is_appended}) as rows,
             max(max(exported_at)) over (partition by position) as exported_at,
-            count(*) over (partition by position) as things
+            count(*) over (partition by position) as charges
         from (
             select *, hash({place}, {meter},
-                if({_IS_USAGE}, null, [charge_type, service, description])) as thing
+                if({_IS_USAGE}, null, [charge_type, service, description])) as charge
             from ({_numbered_lines(side)})
         )
-        group by position, thing, started_at
+        group by position, charge, started_at
         """
         for side in (ours, theirs)
     )
@@ -169,8 +172,8 @@ def _compare(connection: Connection, ours: dict[int, Group], theirs: dict[int, G
         select
             a.position as ours,
             b.position as theirs,
-            count(distinct (a.thing, a.started_at)) / a.things as our_share,
-            count(distinct (b.thing, b.started_at)) / b.things as their_share,
+            count(distinct (a.charge, a.started_at)) / a.charges as our_share,
+            count(distinct (b.charge, b.started_at)) / b.charges as their_share,
             bool_or(a.has_resource and list_has_any(a.usage_types, b.usage_types)) as is_repeat,
             {is_appended and is_alike} and not bool_or(list_has_any(a.rows, b.rows)) as is_appended,
             case
@@ -178,20 +181,20 @@ def _compare(connection: Connection, ours: dict[int, Group], theirs: dict[int, G
                 when a.exported_at > b.exported_at then their_share
                 else least(our_share, their_share)
             end as earlier_share
-        from a join b on a.thing = b.thing and ({same_time})
-        group by a.position, b.position, a.things, b.things, a.exported_at, b.exported_at
+        from a join b on a.charge = b.charge and ({same_time})
+        group by a.position, b.position, a.charges, b.charges, a.exported_at, b.exported_at
         """,
     )
 
 
 def _judge(found: Row) -> Overlap | None:
-    # Google only ever adds rows, and a late one may be for an hour that is billed already.
+    # Google only appends rows, and a late row may be for an hour that is already billed.
     if found["is_appended"]:
         return Overlap.SAME_HOURS if found["earlier_share"] >= 0.5 else None
     share = max(found["our_share"], found["their_share"])
     if share >= 0.5:
         return Overlap.SAME_HOURS
-    # Lines with no resource id can meet by chance in two parts of one delivery.
+    # Lines with no resource id can coincide by chance in two files of one delivery.
     return Overlap.PARTIAL if found["is_repeat"] or share > 0.1 else None
 
 
@@ -202,5 +205,5 @@ def _numbered_lines(groups: dict[int, Group]) -> str:
     )
 
 
-def _lines(parts: Group) -> str:
-    return read_parquet(part.path for part in parts)
+def _lines(bills: Group) -> str:
+    return read_parquet(bill.path for bill in bills)

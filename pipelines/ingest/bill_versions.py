@@ -1,4 +1,4 @@
-"""Decides whether files of a bill are parts, which add up, or versions, of which one counts."""
+"""Decides whether a month's bill files add up, or are versions of which only one counts."""
 
 import re
 from collections import defaultdict
@@ -14,8 +14,8 @@ from gpuledger.models.database import Connection, literal, read_parquet
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.stored.bills import BILL_LINES
 from gpuledger.pipelines.ingest.bill_overlap import (
+    BillFile,
     Overlap,
-    Part,
     are_equal,
     is_standard_export,
     overlaps,
@@ -68,64 +68,64 @@ class BillVersions:
             )
 
     def settle(self, mode: LoadMode, progress: Progress) -> None:
-        """Puts the parts that count into the store, and takes out those that they replace."""
+        """Stores the files that count, and removes those that they replace."""
         for month, files in sorted(self._new_files.items()):
             stored = [self._describe(file, False) for file in self._store.files(BILL_LINES, month)]
             new = [self._describe(file, True) for file in files]
             kept = list(stored)
             if mode == "replace":
-                old = [part for part in stored if any(map(part.shares_accounts, new))]
-                kept = [part for part in stored if part not in old]
+                old = [bill for bill in stored if any(map(bill.shares_accounts, new))]
+                kept = [bill for bill in stored if bill not in old]
                 if old:
                     progress.note(f"{_names(old)} no longer counts for {month}: it was replaced.")
             for delivery in self._deliveries(new):
-                sources = {part.file.details["source_id"] for part in delivery}
+                sources = {bill.file.details["source_id"] for bill in delivery}
                 if mode != "auto" or sources & self._unseen_sources:
                     kept = self._admit(delivery, kept, mode, progress)
-            for part in stored:
-                if part not in kept:
-                    self._store.remove(part.file)
-            for part in kept:
-                if part.is_new:
-                    self._store.add(part.file)
+            for bill in stored:
+                if bill not in kept:
+                    self._store.remove(bill.file)
+            for bill in kept:
+                if bill.is_new:
+                    self._store.add(bill.file)
 
-    def _deliveries(self, parts: list[Part]) -> Iterator[list[Part]]:
-        """Files belong together if a manifest lists them, or one folder has them with no clash."""
+    def _deliveries(self, bills: list[BillFile]) -> Iterator[list[BillFile]]:
+        """A delivery is the files that one manifest lists, or one folder's if none overlap."""
         groups = defaultdict(list)
-        for part in parts:
-            place = part.file.details["manifest"] or part.origin.parent
-            groups[part.provider, part.billing_account, part.cost_type, place].append(part)
+        for bill in bills:
+            place = bill.file.details["manifest"] or bill.origin.parent
+            groups[bill.provider, bill.billing_account, bill.cost_type, place].append(bill)
         deliveries = []
         for group in groups.values():
             if group[0].file.details["manifest"] or not self._has_clash(group):
                 deliveries.append(group)
             else:
-                deliveries += [[part] for part in group]
-        # Newest first, so that two older versions which cannot be ranked never need to be.
+                deliveries += [[bill] for bill in group]
+        # Newest first, so that two older versions never have to be ranked against each other.
         yield from sorted(deliveries, key=_age, reverse=True)
 
     def _admit(
-        self, delivery: list[Part], kept: list[Part], mode: LoadMode, progress: Progress
-    ) -> list[Part]:
+        self, delivery: list[BillFile], kept: list[BillFile], mode: LoadMode, progress: Progress
+    ) -> list[BillFile]:
         month = delivery[0].file.partition
-        neighbours = [part for part in kept if part.may_share_lines(delivery[0])]
+        neighbours = [bill for bill in kept if bill.may_share_lines(delivery[0])]
         same = [
             (a, b) for a in delivery for b in neighbours if are_equal(self._connection, [a], [b])
         ]
         if same and (mode == "add" or not delivery[0].file.details["manifest"]):
-            delivery = [part for part in delivery if all(part is not a for a, _ in same)]
+            delivery = [bill for bill in delivery if all(bill is not a for a, _ in same)]
         if mode == "add" or not delivery:
             return kept + delivery
 
-        # A manifest vouches for a whole month, so whatever else covers its accounts is a rival.
+        # A manifest lists a whole month, so any other file for its accounts is a rival version.
         covered = [
-            part
-            for part in neighbours
-            if _is_listed([part, *delivery]) and any(map(part.shares_accounts, delivery))
+            bill
+            for bill in neighbours
+            if _is_listed([bill, *delivery]) and any(map(bill.shares_accounts, delivery))
         ]
-        unsure = [part for part in neighbours if part not in covered]
+        unsure = [bill for bill in neighbours if bill not in covered]
         overlapping = self._overlap_of_each(unsure, delivery)
-        rivals = [part for part in neighbours if part in covered or part in overlapping]
+        rivals = [bill for bill in neighbours if bill in covered or bill in overlapping]
         rivals += self._versions_under_other_accounts(delivery, kept, progress)
         if not rivals:
             if neighbours:
@@ -138,7 +138,7 @@ class BillVersions:
         contested = (
             delivery if is_listed else list(self._overlap_of_each(delivery, rivals)) or delivery
         )
-        others = [part for part in delivery if part not in contested]
+        others = [bill for bill in delivery if bill not in contested]
         if are_equal(self._connection, contested, rivals):
             return kept + others
         if not is_listed and (
@@ -152,75 +152,77 @@ class BillVersions:
             f"{_names(winner)} ({_billed(winner)} billed) was taken as the newer version of "
             f"{month}, since it {reason}. {_names(loser)} ({_billed(loser)}) does not count."
         )
-        if 2 * sum(part.lines for part in winner) < sum(part.lines for part in loser):
+        if 2 * sum(bill.lines for bill in winner) < sum(bill.lines for bill in loser):
             progress.warn(
                 f"{_names(winner)} has under half the lines of the version that it replaces. If "
                 f"it is only an extract, load {_names(loser)} again with --replace."
             )
-        return [part for part in kept + delivery if part not in loser]
+        return [bill for bill in kept + delivery if bill not in loser]
 
     def _versions_under_other_accounts(
-        self, delivery: list[Part], kept: list[Part], progress: Progress
-    ) -> list[Part]:
-        """One resource-hour is billed once, so equal ones mean that an account id was altered."""
-        strangers = [
-            part
-            for part in kept
-            if part.is_same_kind(delivery[0]) and not part.may_share_lines(delivery[0])
+        self, delivery: list[BillFile], kept: list[BillFile], progress: Progress
+    ) -> list[BillFile]:
+        """A resource-hour is billed once, so a repeat under another account means an altered id."""
+        other_accounts = [
+            bill
+            for bill in kept
+            if bill.is_same_kind(delivery[0]) and not bill.may_share_lines(delivery[0])
         ]
-        found = self._overlap_of_each(strangers, delivery)
-        twins = [part for part, overlap in found.items() if overlap is Overlap.SAME_HOURS]
-        if not twins:
+        found = self._overlap_of_each(other_accounts, delivery)
+        repeats = [bill for bill, overlap in found.items() if overlap is Overlap.SAME_HOURS]
+        if not repeats:
             return []
-        if any(re.fullmatch(ROUNDED_ID, p.billing_account or "", re.I) for p in twins + delivery):
-            return twins
-        is_restatement = _age(twins)[1] != _age(delivery)[1]
+        if any(re.fullmatch(ROUNDED_ID, p.billing_account or "", re.I) for p in repeats + delivery):
+            return repeats
+        is_restatement = _age(repeats)[1] != _age(delivery)[1]
         progress.warn(
-            f"{_names(delivery)} and {_names(twins)} bill the same resource-hours to different "
+            f"{_names(delivery)} and {_names(repeats)} bill the same resource-hours to different "
             + (
                 "accounts. Only one is invoiced, so they were taken as versions; --add keeps both."
                 if is_restatement
                 else "accounts, and were added up. Check that neither account id was altered."
             )
         )
-        return twins if is_restatement else []
+        return repeats if is_restatement else []
 
-    def _describe(self, file: StoredFile, is_new: bool) -> Part:
-        return Part.of(self._connection, file, self._store.path(file), is_new)
+    def _describe(self, file: StoredFile, is_new: bool) -> BillFile:
+        return BillFile.of(self._connection, file, self._store.path(file), is_new)
 
-    def _overlap_of_each(self, parts: list[Part], others: list[Part]) -> dict[Part, Overlap]:
-        """The parts that overlap the others, taken together."""
-        found = overlaps(self._connection, [[part] for part in parts], [others])
-        return {parts[position]: overlap for (position, _), overlap in sorted(found.items())}
+    def _overlap_of_each(
+        self, bills: list[BillFile], others: list[BillFile]
+    ) -> dict[BillFile, Overlap]:
+        """The files that overlap `others`, taken as one group."""
+        found = overlaps(self._connection, [[bill] for bill in bills], [others])
+        return {bills[position]: overlap for (position, _), overlap in sorted(found.items())}
 
-    def _has_clash(self, parts: list[Part]) -> bool:
-        each = [[part] for part in parts]
-        return len(parts) > 1 and any(a != b for a, b in overlaps(self._connection, each, each))
-
-
-def _is_listed(parts: list[Part]) -> bool:
-    return any(part.file.details["manifest"] for part in parts)
+    def _has_clash(self, bills: list[BillFile]) -> bool:
+        each = [[bill] for bill in bills]
+        return len(bills) > 1 and any(a != b for a, b in overlaps(self._connection, each, each))
 
 
-def _age(parts: list[Part]) -> tuple[datetime, bool, datetime]:
+def _is_listed(bills: list[BillFile]) -> bool:
+    return any(bill.file.details["manifest"] for bill in bills)
+
+
+def _age(bills: list[BillFile]) -> tuple[datetime, bool, datetime]:
     return (
-        max(part.exported_at or datetime.min for part in parts),
-        any(part.has_invoice for part in parts),
-        max(part.last_usage for part in parts),
+        max(bill.exported_at or datetime.min for bill in bills),
+        any(bill.has_invoice for bill in bills),
+        max(bill.last_usage for bill in bills),
     )
 
 
-def _is_shifted(these: list[Part], those: list[Part]) -> bool:
-    """Each has usage that the other lacks at one end, so neither can replace the other."""
+def _is_shifted(these: list[BillFile], those: list[BillFile]) -> bool:
+    """One starts earlier and the other ends later, so neither can replace the other."""
     (first_a, last_a), (first_b, last_b) = sorted(
-        (min(part.first_usage for part in parts), max(part.last_usage for part in parts))
-        for parts in (these, those)
+        (min(bill.first_usage for bill in bills), max(bill.last_usage for bill in bills))
+        for bills in (these, those)
     )
     return first_a < first_b and last_a < last_b
 
 
-def _rank(incoming: list[Part], rivals: list[Part]) -> tuple[bool, str]:
-    """Whether the incoming version is the newer one, and how the newer one was told."""
+def _rank(incoming: list[BillFile], rivals: list[BillFile]) -> tuple[bool, str]:
+    """Whether the incoming version is the newer one, and the reason for the message."""
     ours, theirs = _age(incoming), _age(rivals)
     if is_standard_export(incoming) != is_standard_export(rivals):
         detailed, standard = (theirs, ours) if is_standard_export(incoming) else (ours, theirs)
@@ -232,23 +234,23 @@ def _rank(incoming: list[Part], rivals: list[Part]) -> tuple[bool, str]:
         return ours[1], "has an invoice id"
     if ours[2] != theirs[2]:
         return ours[2] > theirs[2], "has later usage"
-    if not any(part.is_new for part in rivals):
+    if not any(bill.is_new for bill in rivals):
         return True, "was loaded later"
     raise _cannot_tell(incoming, rivals, "are versions of one bill, and neither looks newer")
 
 
-def _cannot_tell(these: list[Part], those: list[Part], problem: str) -> GpuledgerError:
+def _cannot_tell(these: list[BillFile], those: list[BillFile], problem: str) -> GpuledgerError:
     return GpuledgerError(
         f"For {these[0].provider} {these[0].file.partition}, {_names(these)} ({_billed(these)} "
         f"billed) and {_names(those)} ({_billed(those)}) {problem}. Ingest the one that counts "
-        "by itself with --replace, or use --add if they are parts that add up."
+        "by itself with --replace, or use --add if they add up to one bill."
     )
 
 
-def _names(parts: list[Part]) -> str:
-    more = f" and {len(parts) - 1} more" if len(parts) > 1 else ""
-    return f"{PurePath(*parts[0].origin.parts[-2:])}{more}"
+def _names(bills: list[BillFile]) -> str:
+    more = f" and {len(bills) - 1} more" if len(bills) > 1 else ""
+    return f"{PurePath(*bills[0].origin.parts[-2:])}{more}"
 
 
-def _billed(parts: list[Part]) -> str:
-    return f"{sum(part.billed for part in parts):,.2f}"
+def _billed(bills: list[BillFile]) -> str:
+    return f"{sum(bill.billed for bill in bills):,.2f}"

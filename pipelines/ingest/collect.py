@@ -25,7 +25,7 @@ from gpuledger.pipelines.storage.store import Store
 class Outcome:
     name: str
     loaded: IngestResult = field(default_factory=IngestResult)
-    """What was stored, also where an error followed."""
+    """What was stored, even if an error followed."""
     error: Exception | None = None
 
     def describe(self) -> str:

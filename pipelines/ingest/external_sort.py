@@ -1,4 +1,4 @@
-"""Holds any number of readings on disk, and gives a day's back in order, a few hosts at a time."""
+"""Spills readings to disk in chunks, and returns a day's in order, a few hosts at a time."""
 
 import uuid
 from collections import Counter
@@ -11,7 +11,7 @@ import polars as pl
 
 from gpuledger.models.stored.samples import SAMPLES
 
-_PIECE_ROWS = 1 << 17
+_CHUNK_ROWS = 1 << 17
 _DAY_US = 86_400_000_000
 # Text repeats on every row, so it is kept as codes.
 _POLARS_TYPES: dict[str, pl.DataType] = {
@@ -25,7 +25,7 @@ SCHEMA = {name: _POLARS_TYPES[sql_type] for name, sql_type in SAMPLES.column_typ
 
 
 @dataclass(frozen=True)
-class Piece:
+class Chunk:
     day: str
     path: Path
     rows_by_host: dict[str | None, int]
@@ -42,10 +42,10 @@ class Piece:
         return samples.select(list(SCHEMA))
 
 
-def cut_into_pieces(
+def cut_into_chunks(
     samples: pl.DataFrame, folder: Path, constants: dict[str, str]
-) -> Iterator[Piece]:
-    """A column that `samples` lacks is NULL. Each piece has one day and neighbouring hosts."""
+) -> Iterator[Chunk]:
+    """A column that `samples` lacks is NULL. Each chunk has one day and consecutive hosts."""
     present = [
         name
         for name in SCHEMA
@@ -63,19 +63,19 @@ def cut_into_pieces(
     start = 0
     for length, number in days.rle().struct.unnest().iter_rows():
         day = str(date(1970, 1, 1) + timedelta(days=number))
-        for rows in samples.slice(start, length).iter_slices(_PIECE_ROWS):
+        for rows in samples.slice(start, length).iter_slices(_CHUNK_ROWS):
             path = folder / f"{uuid.uuid4().hex}.arrow"
             rows.write_ipc(path, compression="lz4")
             hosts = rows["host"].rle().struct.unnest().iter_rows()
-            yield Piece(day, path, {host: count for count, host in hosts}, absent)
+            yield Chunk(day, path, {host: count for count, host in hosts}, absent)
         start += length
 
 
-def in_groups_of_hosts(pieces: Sequence[Piece], group_rows: int) -> Iterator[pl.DataFrame]:
+def in_groups_of_hosts(chunks: Sequence[Chunk], group_rows: int) -> Iterator[pl.DataFrame]:
     """In order of host, GPU, slice and time, with a number for each GPU or slice in `series`."""
     rows_by_host: Counter[str | None] = Counter()
-    for piece in pieces:
-        rows_by_host.update(piece.rows_by_host)
+    for chunk in chunks:
+        rows_by_host.update(chunk.rows_by_host)
     groups: list[set[str | None]] = []
     room = 0
     for host in sorted(rows_by_host, key=lambda host: (host is None, host)):
@@ -85,8 +85,8 @@ def in_groups_of_hosts(pieces: Sequence[Piece], group_rows: int) -> Iterator[pl.
         groups[-1].add(host)
         room -= rows_by_host[host]
     for hosts in groups:
-        near = (piece for piece in pieces if not hosts.isdisjoint(piece.rows_by_host))
-        yield _in_order(pl.concat([piece.read(hosts) for piece in near]))
+        near = (chunk for chunk in chunks if not hosts.isdisjoint(chunk.rows_by_host))
+        yield _in_order(pl.concat([chunk.read(hosts) for chunk in near]))
 
 
 def _in_order(samples: pl.DataFrame) -> pl.DataFrame:

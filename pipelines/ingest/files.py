@@ -1,4 +1,4 @@
-"""Reads the files of one ingest, and names all that it refuses."""
+"""Reads the files of one ingest, and reports every file that it refuses."""
 
 from contextlib import suppress
 
@@ -108,7 +108,7 @@ class FileIngest:
         admission = self._changes.known.admit(
             file, snapshot.sha256, reader, self._options, self._mode
         )
-        # A manifest's delivery is weighed as a whole, so its unchanged parts are needed too.
+        # A manifest's delivery is compared as a whole, so its unchanged files are needed too.
         if admission.is_known and not (is_bill and (manifest or self._mode != "auto")):
             self._result.files_unchanged += 1
             return

@@ -1,4 +1,4 @@
-"""Loads files or pulled rows into the record. Either all are stored, or nothing is changed."""
+"""Loads files or pulled rows into the raw store. Either all are stored, or nothing changes."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -42,7 +42,7 @@ def ingest(
 
 
 def files_under(home: Home, paths: Sequence[Path]) -> list[InputFile]:
-    # A home's own Parquet would pass for plain samples.
+    # Skip homes, whose own Parquet files would be mistaken for plain samples.
     return find_files(paths, lambda folder: folder == home.folder or _is_a_home(folder))
 
 

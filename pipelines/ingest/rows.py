@@ -26,7 +26,7 @@ def take_rows(changes: Changes, rows: Rows, origin: str, progress: Progress) -> 
     }
     digest = hashlib.sha256()
     for name in names.values():
-        # Another DuckDB may hash otherwise, which only stores a repeated batch again.
+        # Another DuckDB version may hash differently. At worst, a repeated batch is stored again.
         totals = f"select count(*), sum(hash(entry)) from {name} as entry"
         digest.update(repr((name, connection.execute(totals).fetchall())).encode())
     rows_read = max(map(len, rows.tables.values()), default=0)
@@ -46,7 +46,7 @@ def take_rows(changes: Changes, rows: Rows, origin: str, progress: Progress) -> 
     for table, name in names.items():
         query = f"from {name}"
         typed = f"({changes.typed(table, query, source)})"
-        # A refusal would stop the source for as long as its server has that record.
+        # Skip bad records: refusing the batch would block the source until its server drops them.
         if found := first_implausible(connection, table, typed):
             warnings.append(f"{found[1]}. Such records were left out.")
             progress.warn(f"{origin}: {warnings[-1]}")

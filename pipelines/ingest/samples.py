@@ -14,8 +14,8 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.stored.samples import SAMPLE_SERIES, SAMPLES
 from gpuledger.pipelines.ingest.external_sort import (
     SCHEMA,
-    Piece,
-    cut_into_pieces,
+    Chunk,
+    cut_into_chunks,
     in_groups_of_hosts,
 )
 from gpuledger.pipelines.progress import Progress
@@ -26,7 +26,7 @@ _BATCH_ROWS = 1 << 18
 _ROW_GROUP_ROWS = 1 << 17
 _BYTES_PER_READING = 2000
 _TEXT = [name for name, dtype in SCHEMA.items() if dtype == pl.Categorical]
-# A build reads the ends of each day's neighbours, so those get row groups of their own.
+# A build reads the first and last hours of neighbouring days, so those get their own row groups.
 _BAND_HOURS = ((0, 1), (2, 21), (22, 23))
 
 
@@ -38,18 +38,18 @@ class SampleDays:
         self._group_rows = memory_limit_mb * 1_000_000 // _BYTES_PER_READING
         self._folder = scratch / "samples"
         self._folder.mkdir()
-        self._pieces: defaultdict[str, list[Piece]] = defaultdict(list)
+        self._chunks: defaultdict[str, list[Chunk]] = defaultdict(list)
 
     def add(self, batches: Iterable[pl.DataFrame], source: Row | None = None) -> None:
         """Takes all of the batches, or none if they end in an error."""
         labels = {name: source[name] for name in ("source_id", "format")} if source else {}
-        pieces = [
-            piece for batch in batches for piece in cut_into_pieces(batch, self._folder, labels)
+        chunks = [
+            chunk for batch in batches for chunk in cut_into_chunks(batch, self._folder, labels)
         ]
-        if source and not all(host for piece in pieces for host in piece.rows_by_host):
+        if source and not all(host for chunk in chunks for host in chunk.rows_by_host):
             raise GpuledgerError(f"{source['path']}: a reading has no host. Correct it.")
-        for piece in pieces:
-            self._pieces[piece.day].append(piece)
+        for chunk in chunks:
+            self._chunks[chunk.day].append(chunk)
 
     def add_query(self, query: str, source: Row) -> None:
         typed = (
@@ -60,17 +60,17 @@ class SampleDays:
 
     def merge(self, withdrawn_sources: Collection[str], progress: Progress) -> None:
         affected = self._store.files_from(self._connection, SAMPLES, withdrawn_sources)
-        days = {*self._pieces, *(file.partition for file in affected)}
+        days = {*self._chunks, *(file.partition for file in affected)}
         for day in progress.track(sorted(days), len(days), "Sorting samples"):
             is_withdrawn = pl.col("source_id").is_in(list(withdrawn_sources))
             self.add(batch.filter(~is_withdrawn) for batch in self._stored(day))
             for table in (SAMPLES, SAMPLE_SERIES):
                 for file in self._store.files(table, day):
                     self._store.remove(file)
-            if pieces := self._pieces.pop(day, None):
-                self._write_day(day, pieces)
-                for piece in pieces:
-                    piece.path.unlink()
+            if chunks := self._chunks.pop(day, None):
+                self._write_day(day, chunks)
+                for chunk in chunks:
+                    chunk.path.unlink()
 
     def _stored(self, day: str) -> Iterator[pl.DataFrame]:
         for file in self._store.files(SAMPLES, day):
@@ -83,10 +83,10 @@ class SampleDays:
                     f"{path} is missing or damaged. Restore it from a backup."
                 ) from None
 
-    def _write_day(self, day: str, pieces: list[Piece]) -> None:
+    def _write_day(self, day: str, chunks: list[Chunk]) -> None:
         path, series = self._folder / f"{day}.parquet", []
         with _writer(path) as writer:
-            for group in in_groups_of_hosts(pieces, self._group_rows):
+            for group in in_groups_of_hosts(chunks, self._group_rows):
                 samples = _without_repeats(group)
                 series.append(_series_of(samples))
                 for band in _bands(samples.drop("series")):
@@ -110,7 +110,7 @@ def _writer(path: Path) -> pyarrow.parquet.ParquetWriter:
 
 
 def _as_arrow(samples: pl.DataFrame, schema: pyarrow.Schema) -> pyarrow.Table:
-    """Polars would look at every code, though most text columns have one value or none."""
+    """Converts to Arrow, with a shortcut for the many text columns with one value or none."""
     columns = []
     for column, field in zip(samples, schema, strict=True):
         codes = column.to_physical()
@@ -154,13 +154,13 @@ def _series_of(samples: pl.DataFrame) -> pl.DataFrame:
 
 
 def _without_repeats(samples: pl.DataFrame) -> pl.DataFrame:
-    """Of two readings at one instant the better stays, by a rule that ignores load order."""
+    """Keeps the better of two readings at one instant, whatever order they were loaded in."""
     is_repeat = pl.all_horizontal(pl.col(_READING).eq_missing(pl.col(_READING).shift()))
     if not samples.select(is_repeat.any()).item():
         return samples
     preference: list[pl.Expr | str] = [pl.col("util_pct").is_null(), format_rank(), "format"]
     has_twin = is_repeat | is_repeat.shift(-1, fill_value=False)
-    # One format's readings complete each other: a saved query answer holds a single metric.
+    # Merge readings of the same format, since a saved query result has only one metric.
     merged = (
         samples.filter(has_twin)
         .group_by(*_READING, "format")

@@ -70,7 +70,7 @@ class NewRows:
         self._waiting: defaultdict[Table, list[Row]] = defaultdict(list)
 
     def add(self, table: Table, rows: list[Row]) -> None:
-        """A query for each of a thousand job logs would cost more than reading them."""
+        """Buffers rows, since a query for each of many job logs costs more than reading it."""
         self._waiting[table] += rows
         if len(self._waiting[table]) >= _ROWS_IN_PYTHON:
             self._flush(table)
@@ -163,7 +163,7 @@ class Changes:
             self._store.commit(self.scratch)
 
     def _withdraw(self) -> None:
-        """Takes out the rows of files that were read again. `SampleDays` sees to the samples."""
+        """Removes the rows of files that were read again. `SampleDays` handles their samples."""
         for table in _SMALL_TABLES:
             for file in self._store.files_from(self.connection, table, self.withdrawn_ids):
                 rows = self._store.select(table, [file])
@@ -179,7 +179,7 @@ class Changes:
 def _refuse_to_withdraw_pruned(
     store: Store, connection: Connection, source_ids: Collection[str]
 ) -> None:
-    """A file's readings cannot be taken out of slices, so reading it anew would count it twice."""
+    """Pruned readings cannot be removed from slices, so reloading their file would count twice."""
     if not source_ids or not store.files(PRUNED_DAYS):
         return
     found = fetch_rows(

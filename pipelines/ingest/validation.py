@@ -1,4 +1,4 @@
-"""Finds records that cannot be right. A build works through each of their days and GPUs."""
+"""Finds impossible records. A build expands each record by day and GPU, so sizes have limits."""
 
 from gpuledger.collectors.parsing.limits import (
     FIRST_TIME,
@@ -27,7 +27,7 @@ _NEEDED_COLUMNS = {
 
 
 def is_implausible(table: Table) -> str:
-    """SQL for the rows that lack what names them, or are past the limits."""
+    """SQL that is true for rows that lack an identifying column, or exceed the limits."""
     return f"coalesce({' or '.join(_faults(table)) or 'false'}, false)"
 
 
@@ -49,7 +49,7 @@ def first_implausible(connection: Connection, table: Table, rows: str) -> tuple[
 
 
 def _faults(table: Table) -> dict[str, str]:
-    """Each as SQL, and in words."""
+    """Maps the SQL condition of each fault to its description."""
     faults = {}
     for name in _NEEDED_COLUMNS.get(table, ()):
         faults[f"{name} is null" + ("" if name == "ts" else f" or {name} = ''")] = f"has no {name}"

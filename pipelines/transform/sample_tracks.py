@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpuledger.models.algorithms.readings import Array, Track, changes, rank_of
-from gpuledger.models.algorithms.slicing import GPUS_PER_LANE
+from gpuledger.models.algorithms.slicing import MIG_INDEX_STRIDE
 
 _TEXTS = ["host", "mig_slice", "format"]
 _MEASURES = ["util_pct", "mem_used_mib", "power_w"]
@@ -136,7 +136,7 @@ def _with_own_columns(track: Track) -> Track:
 def _lanes(gpu_index: int, mig_slice: str) -> tuple[int, ...]:
     """A MIG slice's readings also count for the whole GPU."""
     if mig_slice.isdecimal() and int(mig_slice) < _MIG_SLICES:
-        return gpu_index, gpu_index + GPUS_PER_LANE * (1 + int(mig_slice))
+        return gpu_index, gpu_index + MIG_INDEX_STRIDE * (1 + int(mig_slice))
     return (gpu_index,)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from gpuledger.models.algorithms.pruning import Doubt
+from gpuledger.models.algorithms.pruning import PruningWarning
 from gpuledger.models.algorithms.readings import DAY_MS
 from gpuledger.models.algorithms.slicing import SliceRules
 from gpuledger.models.database import Connection, create_table, fetch_rows
@@ -170,7 +170,7 @@ def _doubts(day: Day, path: Path, settings: Settings) -> list[str]:
         doubts: list[str] = pq.read_metadata(path).metadata[_DOUBTS_KEY].decode().split()
     now = settings.thresholds.model_dump().items()
     if not all(json.loads(then).items() <= now for then in day.pruned_thresholds):
-        doubts.append(Doubt.THRESHOLDS)
+        doubts.append(PruningWarning.THRESHOLDS)
     return doubts
 
 

@@ -12,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 
 from gpuledger.models.algorithms import pruning, readings, slicing
-from gpuledger.models.algorithms.pruning import Doubt, as_stored, restore
+from gpuledger.models.algorithms.pruning import PruningWarning, as_stored, restore
 from gpuledger.models.algorithms.slicing import SliceRules, edge_keys_of, slice_day
 from gpuledger.models.errors import CheckFailedError, GpuledgerError
 from gpuledger.pipelines.transform import sample_tracks
@@ -26,7 +26,7 @@ CODE_DIGEST = hashlib.sha256(
     )
 ).hexdigest()
 
-Sliced = tuple[pl.DataFrame, set[Doubt]]
+Sliced = tuple[pl.DataFrame, set[PruningWarning]]
 
 
 class OtherCodeError(Exception):

@@ -49,7 +49,7 @@ class Job:
     lora_targets: str = "all"
     gpus: int = 1
     sharding: Sharding = Sharding.none
-    # Only a training config can tell the rest.
+    # The remaining fields can only come from a training config.
     accumulates_gradients: bool | None = None
     chunks_loss: bool = False
     offloads_activations: bool = False

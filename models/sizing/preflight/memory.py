@@ -61,7 +61,7 @@ def estimate(model: Architecture, job: Job) -> Estimate:
     step = _Step(model, job)
     moments = step.moments(keeps_gradients=bool(job.accumulates_gradients))
     peak_moment = max(moments, key=lambda name: moments[name].total)
-    # The allowance must also cover a job that accumulates gradients without our knowing.
+    # The allowance must also cover gradient accumulation, if it is unknown whether it is on.
     cautious = step.moments(keeps_gradients=job.accumulates_gradients is not False)
     reserved = max(
         moments[peak_moment].total * (1 + _FRAGMENTATION_RATIO),
@@ -106,7 +106,7 @@ class _Step:
             else self.compute_bytes
         )
         self.stream_bytes = self.compute_bytes if self.gathers else self.weight_bytes
-        # A quantised matrix answers in the type of its input, whatever it computes in.
+        # A quantised matrix returns the type of its input, whatever type it computes in.
         self.mlp_bytes = self.stream_bytes if job.method == Method.qlora else self.compute_bytes
         self.trainable_bytes = self.weight_bytes if self.is_full or self.is_deepspeed else _FP32
 

@@ -34,7 +34,7 @@ class Verdict:
 
 def judge(model: Architecture, job: Job, gpu_name: str | None, additions: Catalogue) -> Verdict:
     memory = estimate(model, job)
-    notes = [*model.notes, *_doubts(model, job)]
+    notes = [*model.notes, *_caveats(model, job)]
     needs_bf16 = job.precision == Precision.bf16
     offers = cheapest_rentals(memory.required_gib, job.gpus, additions, needs_bf16=needs_bf16)
     rentals = [
@@ -75,15 +75,17 @@ def _card(name: str, additions: Catalogue, notes: list[str]) -> Gpu:
     )
 
 
-def _doubts(model: Architecture, job: Job) -> list[str]:
-    doubts = []
+def _caveats(model: Architecture, job: Job) -> list[str]:
+    caveats = []
     if job.sharding != Sharding.none and job.gpus == 1:
-        doubts.append("Sharding saves nothing on one GPU. Give --gpus if the job has more.")
+        caveats.append("Sharding saves nothing on one GPU. Give --gpus if the job has more.")
     if model.longest_sequence and job.seq_len > model.longest_sequence:
-        doubts.append(f"The model is made for {model.longest_sequence:,} tokens at most.")
+        caveats.append(f"The model is made for {model.longest_sequence:,} tokens at most.")
     if job.precision == Precision.fp16 and job.method == Method.full:
-        doubts.append("fp16 means 16-bit weights. The Trainer's `fp16: true` is --precision mixed.")
-    return doubts
+        caveats.append(
+            "fp16 means 16-bit weights. The Trainer's `fp16: true` is --precision mixed."
+        )
+    return caveats
 
 
 def _ways_to_fit(model: Architecture, job: Job, usable_gib: float) -> list[tuple[str, float]]:

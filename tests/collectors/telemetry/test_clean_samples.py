@@ -112,7 +112,7 @@ def test_both_ways_store_and_say_the_same(tmp_path, monkeypatch, form, timezone)
 def test_a_day_sorted_a_few_hosts_at_a_time_is_whole_and_has_no_repeats(scenario, monkeypatch):
     monkeypatch.setattr(samples, "_BYTES_PER_READING", 15_000_000)
     monkeypatch.setattr(samples, "_ROW_GROUP_ROWS", 16)
-    monkeypatch.setattr(external_sort, "_PIECE_ROWS", 50)
+    monkeypatch.setattr(external_sort, "_CHUNK_ROWS", 50)
     rng = random.Random(1)
     readings = [
         (START + timedelta(hours=2 * tick), f"node{host}", gpu, float(rng.randrange(101)))
