@@ -1,1 +1,1 @@
-"""Rows to people. No cost logic lives here."""
+"""Presents the warehouse's rows to people. No cost logic lives here."""

@@ -37,7 +37,7 @@ class Cell:
 class Column:
     title: str
     width: float = 0
-    """Its share of the room that the others leave. With 0 it never wraps."""
+    """Its share of the remaining width. With 0 it never wraps."""
     is_number: bool = True
     is_minor: bool = False
     """A phone shows it only on request."""
@@ -59,7 +59,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Folded:
-    """Detail that the HTML opens on request, and for which paper has no room."""
+    """Detail that the HTML opens on request, and the PDF leaves out."""
 
     title: str
     table: Table

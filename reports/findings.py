@@ -101,7 +101,7 @@ def coverage(figures: Figures) -> str:
 
 
 def next_steps(figures: Figures) -> list[str]:
-    """What would sharpen the answer, the most useful first."""
+    """What the user could load or set to improve the figures, the most useful first."""
     kinds = {notice["kind"] for notice in figures.notices}
     has_gpus = any(part.whole.by_category for part in figures.parts)
     has_prices = any(part.unit.is_money for part in figures.parts)

@@ -45,7 +45,7 @@ class Unit:
         return f"{MINUS if amount < 0 and cents else ''}{self.prefix}{cents:,}"
 
     def figure(self, amount: Decimal, beside: Decimal = Decimal(0)) -> str:
-        """For a chart or a heading, where decimals are noise on a large sum, or beside one."""
+        """For a chart or a heading, where large sums are shown without decimals."""
         if max(abs(amount), beside) < 1000 or abs(amount) < 1:
             return self.cell(amount)
         return f"{MINUS * (amount < 0)}{self.prefix}{abs(amount).quantize(1, ROUND_HALF_UP):,}"

@@ -1,6 +1,6 @@
 """Tells each team what is new and what is resolved, once.
 
-A message is stored before it is sent and dropped after, so a crash may repeat it but not lose it.
+A message is stored before it is sent and deleted afterwards. A crash may repeat it, never lose it.
 """
 
 from collections import defaultdict
@@ -36,7 +36,7 @@ from gpuledger.reports.text import alerts as alert_messages
 @dataclass(frozen=True)
 class Delivery:
     alerts: list[Alert]
-    """All that are open."""
+    """Every open alert."""
     messages_sent: int
     unrouted: int
     """Open alerts that no route takes."""
@@ -48,12 +48,12 @@ def today() -> date:
 
 
 def preview(home: Home, as_of: date | None = None, since: date | None = None) -> list[Alert]:
-    """Sends and stores nothing. A past day is judged afresh, whatever has been sent."""
+    """Sends and stores nothing. A past day is evaluated without regard to what was sent."""
     with open_warehouse(home) as warehouse:
         if as_of is None and since is None:
             return find_alerts(_present(home, warehouse, load_state(home), today()))
         now = _present(home, warehouse, State(), today())
-        # That a source has no good pull today says nothing about the past.
+        # A source with no good pull yet may not have existed on a past day, so leave it out.
         pulls = {name: at for name, at in now.last_pulls.items() if at}
         now = replace(now, day=as_of or now.day, last_pulls=pulls)
         if since and since > now.day:
@@ -62,7 +62,7 @@ def preview(home: Home, as_of: date | None = None, since: date | None = None) ->
 
 
 def deliver(home: Home, day: date | None = None, failed_run: str | None = None) -> Delivery:
-    """`failed_run` says which scheduled run broke off before it got here."""
+    """`failed_run` describes a scheduled run that failed before its alerts step."""
     with open_warehouse(home) as warehouse, sole_sender(home) as state:
         now = replace(_present(home, warehouse, state, day or today()), failed_run=failed_run)
         alerts, settings = find_alerts(now), now.settings.alerts
@@ -80,7 +80,7 @@ def deliver(home: Home, day: date | None = None, failed_run: str | None = None) 
 
 
 def snooze(home: Home, alert_id: str, days: int) -> date:
-    """Returns the day on which it speaks again."""
+    """Returns the day on which the snooze ends."""
     known = {alert.id for alert in preview(home)}
     with sole_sender(home) as state:
         if alert_id not in {*known, *state.open_alerts, *state.snoozed_until}:
@@ -96,7 +96,7 @@ def snooze(home: Home, alert_id: str, days: int) -> date:
 
 def _present(home: Home, warehouse: Connection, state: State, day: date) -> Situation:
     settings, store = load_settings(home.settings_file), Store(home)
-    if store.is_simulated:  # the demo's story has its own last day
+    if store.is_simulated:  # treat the demo's last day as today
         until = max(row["until"] for row in read_watermarks(warehouse))
         day = (until - timedelta(seconds=1)).date()
     pulls = {name: store.collected.get(name, {}).get("collected_at") for name in settings.sources}

@@ -10,7 +10,7 @@ from gpuledger.pipelines.alerts.situation import Situation, amount_fields, in_ce
 from gpuledger.reports import formats
 from gpuledger.reports.formats import Unit
 
-# An open alert must fall this far under its limit, or it would come and go from day to day.
+# To resolve, an amount must fall to this share of its limit, so that alerts do not flap.
 _CLEARLY_UNDER = Decimal("0.95")
 _CAUSES = {
     "provider_bill": "the provider's bill changed",
@@ -41,7 +41,7 @@ def budget(now: Situation) -> Iterator[Alert]:
         passed = [pct for pct, limit in limits.items() if expected > limit]
         if not passed:
             earlier = now.open_alerts.get(alert_id("budget", row["team"], None, subject))
-            # Forecasts swing from day to day, so only the high one can clear it.
+            # Forecasts swing from day to day, so resolve only when the high forecast is under.
             at_worst = max(expected, row["forecast_high"] or 0)
             if earlier and any(at_worst > limit for limit in limits.values()):
                 yield earlier
@@ -111,7 +111,7 @@ def unused_commitment(now: Situation) -> Iterator[Alert]:
     notice = timedelta(days=now.settings.alerts.expiry_days)
     for row in commitments:
         ends = row["expires_at"] and row["expires_at"].date()
-        # A Capacity Block is bought to end.
+        # A Capacity Block is meant to end, so its expiry needs no alert.
         if ends and now.day < ends <= now.day + notice and row["kind"] != "capacity_block":
             unit = Unit(True, row["currency"])
             yield Alert(

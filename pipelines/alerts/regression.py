@@ -65,7 +65,7 @@ def waste_regression(now: Situation) -> Iterator[Alert]:
 
 
 def _last_comparable_day(now: Situation) -> date | None:
-    """A fleet that stops each evening has had its whole day before midnight."""
+    """Counts an unfinished day too if it has its usual GPU-hours, as when work stops at night."""
     whole_day = now.last_whole_day()
     if whole_day is None or whole_day == now.day:
         return whole_day
@@ -79,7 +79,7 @@ def _has_risen(week: Comparison, limits: Alerts) -> bool:
 
 
 def _is_still_up(week: Comparison, earlier: Alert, limits: Alerts) -> bool:
-    """Against the share before it began: a rise that lasts soon becomes its own baseline."""
+    """Compares with the share before the rise, because a lasting rise lifts the baseline."""
     return week.share - (earlier.usual_share or 0) > limits.regression_points / 100 / 2
 
 

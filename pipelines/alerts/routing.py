@@ -25,7 +25,7 @@ def routes_for(settings: Alerts, team: str | None, rule: Rule | None) -> list[Ro
         for route in willing
         if any(fnmatchcase((team or "").lower(), pattern.lower()) for pattern in route.teams)
     ]
-    # A route that listens to all teams takes nothing away from the fallback.
+    # A route for all teams does not stop the fallback route from getting the message.
     if any("*" not in route.teams for route in named):
         return named
     return named + [route for route in willing if not route.teams]
@@ -63,7 +63,7 @@ def send(route: Route, message: Message) -> None:
 
 
 def _without_mentions(text: str) -> str:
-    """A job's name must not ring a whole channel, or pass for a link."""
+    """Stops a job's name from acting as a mention, such as @channel, or as a link."""
     return re.sub(r"<(?=\S)|@(?=everyone|here|channel|all)", "\\g<0>\N{ZERO WIDTH SPACE}", text)
 
 
@@ -78,7 +78,7 @@ class _Collector(logging.Handler):
 
 @contextmanager
 def _held_back_logs() -> Iterator[list[str]]:
-    """These libraries log addresses, tokens and all."""
+    """These libraries log full URLs, which hold tokens."""
     collector = _Collector()
     loggers = [logging.getLogger(name) for name in ("apprise", "urllib3")]
     before = [(logger.handlers, logger.propagate) for logger in loggers]

@@ -25,7 +25,7 @@ RULES: dict[Rule, Callable[[Situation], Iterable[Alert]]] = {
 
 
 def find_alerts(now: Situation) -> list[Alert]:
-    """All that are open on the day, the costliest first."""
+    """Every alert that is open on the day, the costliest first."""
     limits = now.settings.alerts
     watched = {key: each for key, each in now.open_alerts.items() if not has_lapsed(each, now.day)}
     now = replace(now, open_alerts=watched)

@@ -1,4 +1,4 @@
-"""What the rules may know: the warehouse up to the end of one day, and the alerts still open."""
+"""The alert rules' input: the warehouse up to the end of one day, and the alerts still open."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -42,14 +42,14 @@ class Situation:
         return until and (until + timedelta(hours=1)).date() - timedelta(days=1)
 
     def days_since(self, moment: datetime) -> int:
-        """Whole days with nothing in them, before this one."""
+        """The number of whole days between `moment` and today."""
         return (self.cutoff - moment).days - 1
 
     def is_stale(self, moment: datetime) -> bool:
         return self.days_since(moment) >= self.settings.alerts.stale_days
 
     def still_open(self, rule: Rule) -> list[Alert]:
-        """For a rule that cannot judge: missing data resolves nothing."""
+        """A rule that lacks data keeps its alerts open."""
         return [alert for alert in self.open_alerts.values() if alert.rule == rule]
 
     def floor(self, unit: Unit) -> Decimal:

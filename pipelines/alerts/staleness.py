@@ -11,7 +11,7 @@ from gpuledger.reports import formats
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.text.alerts import moment
 
-# A cluster may well stand still over a long weekend.
+# Job records get extra days, since a cluster may run no jobs over a long weekend.
 _QUIET_DAYS = 4
 _COVERAGE_FALL = 0.2
 _DAILY_SPEND = """
@@ -127,7 +127,7 @@ def _coverage_fall(now: Situation) -> Iterator[Alert]:
 
 
 def _spend(now: Situation, last_day: date, provider: str | None, days: float) -> Row:
-    """So many days at the pace of the week to `last_day`, in the main currency."""
+    """The cost of `days` days at the rate of the week to `last_day`, in the main currency."""
     for row in now.rows(_DAILY_SPEND, last_day=last_day, provider=provider):
         return amount_fields(Unit(True, row["currency"]), in_cents(row["per_day"] * days))
     return {}

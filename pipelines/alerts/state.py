@@ -1,7 +1,7 @@
 """What has been sent, snoozed or is still to send: `data/alerts.json`.
 
-It lies beside the record, to be backed up with it, but outside the index, so that the warehouse
-stays up to date.
+It is in the raw store's folder, so backups include it. It is not in the store's index, so changing
+it does not call for a new build.
 """
 
 import json
@@ -28,7 +28,7 @@ class OpenAlert(BaseModel):
 
 
 class Message(BaseModel):
-    """It names a team and no address, so that it follows a route that is put right."""
+    """Holds a team, not a URL, so a retry uses the route as it is configured then."""
 
     team: str | None
     rule: Rule | None
@@ -37,7 +37,7 @@ class Message(BaseModel):
     body: str
     is_warning: bool = False
     delivered_to: list[str] = []
-    """Digests of the routes that have it. An address may hold a secret."""
+    """Hashes of the routes that received it. The URLs themselves may hold secrets."""
 
 
 class State(BaseModel):
@@ -55,7 +55,7 @@ def _file(home: Home) -> Path:
 
 
 def load_state(home: Home) -> State:
-    """What was said of the demo's data does not outlive it."""
+    """State from the demo is discarded once real data replaces it."""
     stored, is_simulated = _read(_file(home)), Store(home).is_simulated
     return stored if stored.is_simulated == is_simulated else State(is_simulated=is_simulated)
 
@@ -84,7 +84,7 @@ def save_state(home: Home, state: State) -> None:
 
 @contextmanager
 def sole_sender(home: Home) -> Iterator[State]:
-    """A lock of its own: a slow mail server must not hold up a build."""
+    """Separate from the home's lock, so that a slow mail server cannot block a build."""
     from filelock import FileLock
 
     with FileLock(home.folder / "alerts.lock"):

@@ -17,7 +17,7 @@ class Comparison:
     deviation: float
     """The standard deviation of `rise` in an ordinary week."""
     broad_rise: float
-    """The rise, had the week's worst day been like its other six."""
+    """The rise with the week's worst day replaced by the mean of the other six."""
 
     @property
     def rise(self) -> float:
@@ -28,7 +28,7 @@ class Comparison:
         return self.rise * self.total
 
     def stands_out(self, deviations: float) -> bool:
-        """Waste comes in lumps, so a rise that rests on one day must be twice as clear."""
+        """Waste is bursty, so a rise caused by a single day needs twice the deviations."""
         bar = deviations * self.deviation
         return self.rise > 2 * bar or (self.rise > bar and self.broad_rise > 0.8 * bar)
 
@@ -41,14 +41,14 @@ def compare(wastes: Sequence[float], totals: Sequence[float]) -> Comparison | No
     if not total or weeks < _MIN_WEEKS or active_days < _MIN_DAYS:
         return None
     usual = sum(wastes[:BASELINE]) / sum(before)
-    # In money, so that a quiet day with a wild share counts for little.
+    # Weighted by spend, so an extreme share on a quiet day counts for little.
     surprises = [waste - usual * spent for waste, spent in zip(wastes, totals, strict=True)]
     surprises, this_week = surprises[:BASELINE], surprises[BASELINE:]
     variance = max(_from_days(surprises, before), _from_weeks(surprises, weeks))
     usual_total = sum(before) / weeks
     # A week with little work is less steady; and the usual share is itself an estimate.
     variance *= max(1, usual_total / total) + 1 / weeks
-    # Few days give an unsure variance. This is the first-order widening of Student's t.
+    # A variance from few days is uncertain, so widen it (Student's t, to first order).
     widening = 1 + 2.5 / active_days
     return Comparison(
         usual,
@@ -60,8 +60,8 @@ def compare(wastes: Sequence[float], totals: Sequence[float]) -> Comparison | No
 
 
 def _from_days(surprises: list[float], totals: Sequence[float]) -> float:
-    """A week's variance if days are independent. Each week has the same weekend, so a weekday's
-    own habit is no variation."""
+    """A week's variance if days are independent. Each week has the same weekend, so the usual
+    difference between weekdays is removed first."""
     variance = 0.0
     for weekday in range(WEEK):
         pairs = zip(surprises[weekday::WEEK], totals[weekday::WEEK], strict=True)
@@ -73,7 +73,7 @@ def _from_days(surprises: list[float], totals: Sequence[float]) -> float:
 
 
 def _from_weeks(surprises: list[float], weeks: int) -> float:
-    """The same from every 7 days in a row, which also sees long runs and whole bad weeks."""
+    """A week's variance from rolling 7-day windows, which captures long runs and bad weeks."""
     around = surprises + surprises[:WEEK]
     sums = [sum(around[start : start + WEEK]) for start in range(BASELINE)]
     return sum(each**2 for each in sums) / WEEK / (weeks - 1)

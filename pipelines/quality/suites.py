@@ -5,21 +5,17 @@ from datetime import date
 from functools import cache
 
 from gpuledger.models.engine.graph import MODELS_FOLDER, tables_read
+from gpuledger.models.freshness import RETIRED_AFTER, watermarks_query
 from gpuledger.models.schema import Column
 from gpuledger.models.settings import Settings
 from gpuledger.models.views import VIEWS
 from gpuledger.pipelines.quality.check import Check
 from gpuledger.pipelines.quality.declared import broken_rules, declared_checks
 
-_AGES = """
-    select subject, '{today}'::date - until::date - 1 as empty_days from (
-        select 'the ' || provider || ' bill' as subject, max(ended_at) as until
-        from billing_lines where line_kind = 'usage' group by provider
-        union all select 'GPU samples', max(ended_at) from gpu_timeline where signal <> 'job_mean'
-        union all select 'job records', max(ended_at) from runs
-    )
-    -- A source this far behind the others is taken to be retired.
-    qualify until > max(until) over () - interval 35 days
+_AGES = f"""
+    select label as subject, '{{today}}'::date - until::date - 1 as empty_days
+    from ({watermarks_query()})
+    qualify until > max(until) over () - interval {RETIRED_AFTER.days} days
 """
 _COVERAGE = """
     select 'the last 7 days' as subject,

@@ -1,4 +1,4 @@
-"""The small pieces that explanations are written with."""
+"""Formats amounts, times, paragraphs and tables for `explain`."""
 
 import textwrap
 from collections.abc import Iterable, Sequence

@@ -24,7 +24,7 @@ Layer = tuple[str, Fill, Sequence[Decimal]]
 
 
 def ranked(title: str, splits: Sequence[Split], unit: Unit, most: int = 10) -> Chart:
-    """A bar for each of the first few, by category once anything has been judged."""
+    """A bar for each of the largest few, split by category unless all is unobserved."""
     if len(splits) > most + 1:
         title += f": the {most} largest of {len(splits):,}"
         splits = splits[:most]

@@ -58,7 +58,7 @@ def day(value: date | None) -> Cell:
 
 
 def known_amount(unit: Unit, value: Decimal | None, otherwise: str) -> Cell:
-    """For the few amounts whose zero is a fact, such as an invoice's."""
+    """Prints zero as 0.00, for amounts that are known exactly, such as an invoice's."""
     return absent(otherwise) if value is None else Cell(unit.cell(value), float(value))
 
 
@@ -67,7 +67,7 @@ def waste_amount(unit: Unit, value: Decimal | None) -> Cell:
 
 
 def why_none(figures: Figures, whole: Split, category: Category) -> Cell:
-    """Finding none of a kind of waste means something only where it could have been seen."""
+    """Says why a category is empty: none was found, or the data to find it is missing."""
     if figures.lacks_source_for(category.name):
         return absent(f"needs {category.needs}")
     if category.needs == "a bill":

@@ -39,7 +39,7 @@ WITHOUT_A_BILL = Section(
 
 
 def section(unit: Unit, invoices: list[Row], part: Part | None) -> Section:
-    """An invoice may be given in a currency that has no part."""
+    """An invoice may be given in a currency that the ledger has no spend in."""
     blocks: list[Block] = [_invoices(unit, invoices)]
     if any(row["status"] == "export_only" for row in invoices):
         blocks.append(
@@ -131,7 +131,7 @@ def _invoices(unit: Unit, invoices: list[Row]) -> Table:
 
 
 class _Bridge:
-    """Lines that add up by hand: a cent that rounding loses gets a line of its own."""
+    """Lines that add up by hand: a rounding difference gets a line of its own."""
 
     def __init__(self, unit: Unit) -> None:
         self.lines: list[Line] = []

@@ -20,7 +20,7 @@ _STEPS_SHOWN = 3
 
 
 def section(figures: Figures, part: Part, books: Books) -> Section:
-    """The first part's summary also speaks for the whole report."""
+    """The first currency's summary also carries the notes on the whole report."""
     is_first = part is figures.parts[0]
     blocks: list[Block] = []
     if is_first:
@@ -121,7 +121,7 @@ def _charts(part: Part) -> Iterator[Block]:
         yield charts.ranked(f"How the {unit.noun} was used", uses, unit)
     if whole.unobserved <= whole.total / 2:
         return
-    # With little to say of waste, the most telling split is shown instead.
+    # If little waste was measured, show the most useful split of spend instead.
     outcomes = [
         replace(split, label=formats.sentence_case(outcome_label(split.label)))
         for split in part.outcomes

@@ -38,7 +38,7 @@ _MACHINES_FOLDED = 500
 
 
 def section(figures: Figures, books: Books, team: TeamPart, is_first: bool) -> Section:
-    """What is in no one currency goes in the team's first section."""
+    """Content that belongs to no single currency goes in the team's first section."""
     blocks: list[Block] = [Tiles(list(_tiles(books, team, is_first)))]
     if not team.whole.by_category:
         return Section("Summary", "The team has no GPU spend of its own", blocks)

@@ -17,7 +17,7 @@ _TEAMS = f"""
     with scope as (from chargeback where coalesce(month = $month, true))
     select
         team, currency,
-        -- Hours with no price are no part of a bill. With no price at all, nothing is known.
+        -- Leave out unpriced hours. If nothing has a price, the amounts are NULL.
         coalesce(sum(columns('^(total|{"|".join(_PARTS)})$')) filter (cost_basis = 'bill'),
             (select if(count(total) > 0, 0, null) from scope)),
         sum(if(cost_basis = 'bill', 0, total)) as estimated,

@@ -184,7 +184,7 @@ def _read_actions(connection: Connection, month: str | None) -> list[Row]:
         connection,
         f"""
         from recommendations
-        -- A month that has only just begun says less than the one before it.
+        -- Prefer the previous month to one with only a few days of data.
         where month = coalesce($month, (
             select arg_max(month, (least(observed_days, {TELLING_DAYS}), month))
             from recommendations

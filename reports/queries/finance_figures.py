@@ -132,7 +132,7 @@ def _read_charges(connection: Connection, month: str | None) -> list[Row]:
     rows = [row for row in chargeback_rows(connection, month) if row["estimated"] is not None]
     for row in rows:
         row["shared"] = row["unallocated"] + row["overhead"]
-        # In a currency with no bill, it is the estimate that is split.
+        # In a currency with no bill, split the estimated cost.
         if parts := unbilled.get((row["team"], row["currency"])):
             row["direct"], row["shared"] = cents_adding_up(parts, row["estimated"])
     return sorted(rows, key=lambda row: -row["total"] - row["estimated"])

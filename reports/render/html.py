@@ -103,7 +103,7 @@ def _as_plotly(chart: Chart) -> dict[str, Any]:
     longest_total = max((len(text) for _, text in chart.totals), default=0)
     return {
         "data": traces,
-        # The page's script thins these to the width that it has.
+        # The page's script hides some of these when the page is narrow.
         "labels": labels,
         "ticks": [(value, escape_tags(text, quote=False)) for value, text in chart.ticks],
         "layout": {

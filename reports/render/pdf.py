@@ -46,7 +46,7 @@ class PdfWriter:
         import typst
 
         try:
-            # typst draws a box in silence, except in PDF/A, which forbids one.
+            # typst reports a missing glyph only for PDF/A. Otherwise it just draws a box.
             self._compiler.compile(
                 _PROBE, sys_inputs={"text": " ".join(words)}, pdf_standards=["a-2b"], timestamp=0
             )

@@ -48,7 +48,7 @@ def _gain(is_cash: bool | None) -> str:
 
 
 def period(actions: Sequence[Row]) -> str:
-    """What their savings are for: those of a few days are not scaled to a month."""
+    """The period that the savings cover. A few days' savings are not scaled to a month."""
     days = max(action["observed_days"] for action in actions)
     return A_MONTH if days >= TELLING_DAYS else f"over the {formats.counted(days, 'day')} seen"
 

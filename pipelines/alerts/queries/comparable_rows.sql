@@ -1,5 +1,5 @@
--- Grain: the ledger's rows of 35 days, less those that would make the weeks unlike each other.
--- `value` is GPU-hours at the machine's mean rate, so that a change of price moves no share.
+-- Grain: the ledger's rows for 35 days, without those that would distort a comparison of weeks.
+-- `value` is GPU-hours at the machine's mean rate, so that a price change does not alter shares.
 with lapsed_overrides as (select override_number from overrides where expires <= $last_day),
 windowed as (
     select
@@ -13,9 +13,9 @@ windowed as (
         list_contains($shown_by_records, found) as is_lost_work,
         list_contains($shown_by_bill, found) as is_from_bill,
         case
-            -- Nobody knew yet how that run would end.
+            -- The run had not ended by the cutoff, so its lost work was not yet known.
             when is_lost_work and run.ended_at > $cutoff then null
-            -- An override is a rule: neither its start nor its end is a change in behaviour.
+            -- An override that starts or expires must not look like a change in waste.
             when found = category or override_number in (from lapsed_overrides) then found
         end as counted_as
     from ledger as entry left join runs as run using (attempt_key)
@@ -46,7 +46,7 @@ valued as (
     ) as rates using (machine)
     -- Where a dated rule moves spend between teams, it is left out for both.
     where actor not in (select actor from windowed where list_contains($dated_rules, team_rule))
-        -- Its job records began late.
+        -- Leave out machines whose job records began two weeks or more after they did.
         and coalesce(first_held - first_seen < 14, true)
 )
 select day_number, team, is_priced, currency, hash(team, is_priced, currency) as payer,
@@ -54,8 +54,8 @@ select day_number, team, is_priced, currency, hash(team, is_priced, currency) as
     counted_as, value
 from valued
 where value > 0
--- With no bill, a host enters the ledger when its data does. Among lasting hosts, a new one is
--- better coverage; where hosts come and go, it is ordinary.
+-- With no bill, a host enters the ledger when its data does. If the team's hosts are long-lived,
+-- a new one only means better coverage, so leave it out. If they come and go, keep it.
 qualify is_rented or first_seen < 14 or coalesce(
     sum(value) filter (day_number < 28 and last_seen < 28) over (partition by team)
         > sum(value) filter (day_number < 28) over (partition by team) / 2, false)
