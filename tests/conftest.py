@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from support.model_runs import ModelRunner
+from support.model_runs import model_runner
 from support.scenario import Scenario
 
 os.environ.update(
@@ -63,4 +63,4 @@ def scenario(tmp_path):
 
 @pytest.fixture(scope="session")
 def run_model():
-    return ModelRunner()
+    return model_runner()

@@ -13,7 +13,8 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.pipelines.demo.truth import score_ledger
 from gpuledger.pipelines.report import write_report
 from gpuledger.pipelines.storage.warehouse import open_warehouse
-from support.scenario import moment
+from support.scenario import Scenario, moment
+from support.stored_rows import query_stored
 
 
 def test_the_reference_fleet(scenario, samples):
@@ -29,27 +30,34 @@ def test_the_reference_fleet(scenario, samples):
         assert abs(score.error_by_category[category]) <= 0.05
 
 
-@pytest.mark.parametrize(
-    ("path", "lines", "gpu_lines", "billed", "effective"),
-    [
-        ("focus-sample", 500, 8, "14.66598547521", "13.16298079268"),
-        ("focus-spec/purchase_scenario_1.csv", 1, 0, "8760", "0"),
-        ("focus-spec/usage_scenario_1.csv", 1, 0, "0", "1"),
-        ("focus-spec/usage_scenario_3.csv", 2, 0, "0", "1"),
-        ("focus-converters/aws_legacy_cur_odd_rows.csv", 641, 0, "0.8845741801", "0.8845741801"),
-        ("koku/aws", 3, 0, "30", "0.3"),
-        ("koku/aws/2023-06-01-not-final.csv", 3, 0, "30", "0.3"),
-        ("koku/aws-bucket", 6190, 0, "29684.780682464855", "29684.780682464855"),
-    ],
-)
+BILLS = [
+    ("focus-sample", 500, 8, "14.66598547521", "13.16298079268"),
+    ("focus-spec/purchase_scenario_1.csv", 1, 0, "8760", "0"),
+    ("focus-spec/usage_scenario_1.csv", 1, 0, "0", "1"),
+    ("focus-spec/usage_scenario_3.csv", 2, 0, "0", "1"),
+    ("focus-converters/aws_legacy_cur_odd_rows.csv", 641, 0, "0.8845741801", "0.8845741801"),
+    ("koku/aws", 3, 0, "30", "0.3"),
+    ("koku/aws/2023-06-01-not-final.csv", 3, 0, "30", "0.3"),
+    ("koku/aws-bucket", 6190, 0, "29684.780682464855", "29684.780682464855"),
+]
+
+
+@pytest.mark.parametrize(("path", "lines", "gpu_lines", "billed", "effective"), BILLS)
 def test_bills(scenario, samples, path, lines, gpu_lines, billed, effective):
-    scenario.analyze(samples / "billing" / path)
-    (found,) = scenario.rows(
-        "select count(*), count(*) filter (is_gpu), sum(billed_cost), sum(effective_cost) "
-        "from billing_lines"
+    scenario.ingest(samples / "billing" / path)
+    (found,) = scenario.model(
+        "billing_lines", "count(*), count(*) filter (is_gpu), sum(billed_cost), sum(effective_cost)"
     )
     assert found == pytest.approx(
         (lines, gpu_lines, Decimal(billed), Decimal(effective)), abs=Decimal("1e-9")
+    )
+
+
+def test_the_aws_and_focus_bills_together_give_a_ledger_and_a_report(scenario, samples):
+    paths, *_, effective = zip(*(bill for bill in BILLS if bill[0] != "koku/aws"), strict=True)
+    scenario.analyze(*(samples / "billing" / path for path in paths), mode="add")
+    assert scenario.value("select sum(cost) from ledger") == pytest.approx(
+        sum(map(Decimal, effective)), abs=Decimal("1e-8")
     )
     assert write_report(scenario.home).path.exists()
 
@@ -98,40 +106,48 @@ def test_the_bill_with_an_impossible_hour_is_refused(scenario, samples):
     ("path", "jobs", "gpu_hours"), [("sacct-sonar", 65, 933.3425), ("sacct-gcm", 2, 28795.7333)]
 )
 def test_sacct(scenario, samples, path, jobs, gpu_hours):
-    scenario.analyze(samples / "telemetry" / path)
-    assert scenario.rows("select count(*), round(sum(gpu_hours), 4) from runs") == [
-        (jobs, gpu_hours)
-    ]
-    assert scenario.value("select round(sum(gpu_hours), 4) from ledger") == gpu_hours
-    assert "idle" not in scenario.totals()
+    scenario.ingest(samples / "telemetry" / path)
+    assert scenario.model("runs", "count(*), round(sum(gpu_hours), 4)") == [(jobs, gpu_hours)]
+    totals = "round(sum(gpu_hours), 4), bool_or(category = 'idle')"
+    assert scenario.model("ledger", totals) == [(gpu_hours, False)]
 
 
-@pytest.mark.parametrize(
-    ("path", "columns", "rows", "gpus", "mean_util", "span_gpu_hours"),
-    [
-        ("smi-miris", None, 107, 1, 3.67, 0.0295),
-        ("smi-llamacpp", "timestamp,utilization.gpu,memory.used", 388, 4, 0, 0.1070),
-        ("smi-pointflow", None, 90, 1, 57.68, 1.4853),
-    ],
-)
-def test_nvidia_smi_logs(scenario, samples, path, columns, rows, gpus, mean_util, span_gpu_hours):
-    scenario.analyze(samples / "telemetry" / path, columns=columns)
-    assert scenario.rows(
+SMI_LOGS = [
+    ("smi-miris", None, 107, 1, 3.67, 0.0295),
+    ("smi-llamacpp", "timestamp,utilization.gpu,memory.used", 388, 4, 0, 0.1070),
+    ("smi-pointflow", None, 90, 1, 57.68, 1.4853),
+]
+
+
+@pytest.fixture(scope="module")
+def smi_logs(samples, tmp_path_factory):
+    scenario = Scenario(tmp_path_factory.mktemp("smi"))
+    for path, columns, *_ in SMI_LOGS:
+        scenario.ingest(samples / "telemetry" / path, columns=columns, host=path)
+    scenario.build()
+    return scenario
+
+
+@pytest.mark.parametrize("log", SMI_LOGS, ids=lambda log: log[0])
+def test_nvidia_smi_logs(smi_logs, log):
+    host, _, rows, gpus, mean_util, span_gpu_hours = log
+    assert smi_logs.rows(
         "select count(*), count(distinct gpu_index) as gpus, round(avg(util_pct), 2), "
-        "round(epoch(max(ts) - min(ts)) * gpus / 3600, 4) from samples"
+        f"round(epoch(max(ts) - min(ts)) * gpus / 3600, 4) from samples where host = '{host}'"
     ) == [(rows, gpus, mean_util, span_gpu_hours)]
     # The last reading counts for one more interval.
     with_last_interval = span_gpu_hours * rows / (rows - gpus)
-    assert scenario.value("select sum(gpu_hours) from ledger") == pytest.approx(
+    assert smi_logs.totals("host", of="gpu_hours")[host] == pytest.approx(
         with_last_interval, rel=0.003
     )
 
 
 def test_nvidia_smi_captures_of_every_field(scenario, samples):
-    scenario.analyze(samples / "telemetry/smi-captures")
-    assert scenario.rows(
+    scenario.ingest(samples / "telemetry/smi-captures")
+    assert query_stored(
+        scenario,
         "select host, util_pct, mem_used_mib, round(power_w::double, 2) from samples "
-        "order by host, ts"
+        "order by host, ts",
     ) == [
         ("h100", 0, 0, 69.85),
         ("h100", 100, 19818, 631.95),
@@ -201,5 +217,6 @@ def test_a_cluster_trace_with_no_hosts(scenario, samples):
         scenario.run(
             row["job_id"], start, end, outcome, None, gpu_count=row["gpu_num"], team=row["vc"]
         )
-    by_team = scenario.analyze().totals("team", of="gpu_hours")
+    scenario.ingest()
+    by_team = dict(scenario.model("ledger", "team, sum(gpu_hours)", "group by all"))
     assert by_team == pytest.approx({"vcvGl": 48162.43, "vcvlY": 4961.64}, abs=0.01)

@@ -54,7 +54,9 @@ def test_load_order_repeats_and_builds_in_between_change_nothing(scenario, tmp_p
     Random(7).shuffle(files)
     piecemeal = Scenario(tmp_path / "piecemeal")
     for batch in range(4):
-        piecemeal.analyze(*files[batch::4], *files[:5])
+        piecemeal.ingest(*files[batch::4], *files[:5])
+        if batch % 2:
+            piecemeal.build()
     for view in ("ledger", "runs", "billing_lines", "samples", "monthly_by_instance"):
         assert piecemeal.rows(f"from {view}") == scenario.rows(f"from {view}")
 

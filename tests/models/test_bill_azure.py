@@ -22,17 +22,18 @@ AMORTISED = [
     azure_line("10", ChargeType="UnusedReservation", **NO_MACHINE, **ORDER),
     STORAGE,
 ]
-TOTALS = "select sum(billed_cost), sum(effective_cost) from billing_lines"
+TOTALS = ("stg_bill_lines", "sum(billed_cost), sum(effective_cost)")
+WARNINGS = ("status_bill_notices", "message", "where is_warning")
 
 
 def test_actual_gives_billed_cost_and_amortised_effective_cost(scenario):
-    scenario.analyze(scenario.write("b.csv", AMORTISED))
-    assert scenario.rows(TOTALS) == [(None, 42)]
-    assert scenario.messages.has("Only amortised cost is loaded")
+    scenario.ingest(scenario.write("b.csv", AMORTISED))
+    assert scenario.model(*TOTALS) == [(None, 42)]
+    assert "Only amortised cost is loaded" in str(scenario.model(*WARNINGS))
 
     scenario.messages.warnings.clear()
     scenario.analyze(scenario.write("a.csv", ACTUAL), mode="replace")
-    assert scenario.rows(TOTALS) == [(1002, 42)]
+    assert scenario.model(*TOTALS) == [(1002, 42)]
     assert scenario.totals(where="cost <> 0") == {
         "unobserved": 30,
         "unused_commitment": 10,
@@ -45,8 +46,8 @@ def test_actual_gives_billed_cost_and_amortised_effective_cost(scenario):
     assert not scenario.messages.warnings
 
     # A newer actual export reaches a day that the amortised one does not.
-    scenario.analyze(scenario.write("c.csv", [*ACTUAL, azure_line(Date="03/03/2026")]))
-    assert scenario.rows(TOTALS) == [(1050, 90)]
+    scenario.ingest(scenario.write("c.csv", [*ACTUAL, azure_line(Date="03/03/2026")]))
+    assert scenario.model(*TOTALS) == [(1050, 90)]
 
 
 def test_equal_exports_are_told_apart_by_manifest_or_name(scenario):
@@ -56,7 +57,9 @@ def test_equal_exports_are_told_apart_by_manifest_or_name(scenario):
     scenario.write("two/part.csv", [azure_line()])
     for name in ("ActualCost", "AmortizedCost"):
         scenario.write(f"{name}/april.csv", [azure_line(Date="04/02/2026")])
-    assert scenario.analyze().rows(TOTALS) == [(96, 96)]
+    scenario.ingest()
+    assert scenario.model(*TOTALS) == [(96, 96)]
+    assert scenario.model(*WARNINGS) == []
     assert not scenario.messages.warnings
 
 

@@ -151,8 +151,10 @@ def test_every_way_of_extracting_it_reads_the_same(scenario):
     scenario.write("4.csv", [flattened(lines[4], ".", str)])
     scenario.write("5.csv", [flattened(lines[5], "_", json.dumps)])
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(lines[6:]), scenario.folder / "6.parquet")
-    assert scenario.analyze().totals("team") == {"vision": 41.99993}
-    assert scenario.minutes("team") == {"vision": 7 * 120}
+    scenario.ingest()
+    totals = scenario.model("ledger", "team, sum(cost)::double, sum(gpu_hours)", "group by all")
+    assert totals == [("vision", 41.99993, 7 * 2)]
+    assert scenario.model("status_bill_notices", "*", "where is_warning") == []
     assert not scenario.messages.warnings
 
 
@@ -177,8 +179,8 @@ def test_a_damaged_extract_is_refused(scenario, text, message):
 
 def test_later_rows_add_to_a_month_and_a_whole_extract_replaces_it(scenario):
     def load(name, lines):
-        scenario.analyze(scenario.write(name, json_lines(lines)))
-        return scenario.rows("select sum(billed_cost), count(resource_id) from billing_lines")[0]
+        scenario.ingest(scenario.write(name, json_lines(lines)))
+        return scenario.model("billing_lines", "sum(billed_cost), count(resource_id)")[0]
 
     first = [gcp_line(60 * hour) for hour in range(4)]
     late = [gcp_line(cost=1, export_time=gcp_time(DAY))]

@@ -265,7 +265,9 @@ def test_the_free_gpus_of_a_node_count_for_as_long_as_it_was_there(scenario):
         seen("cloud", "i-1", 0, 60, gpu_count=2),
         seen("spare", None, 60, 120, "kubernetes", gpu_count=4, cluster="k"),
     )
-    assert scenario.analyze().totals("host", "category = 'idle'") == {
+    scenario.ingest()
+    idle = scenario.model("ledger", "host, sum(cost)", "where category = 'idle' group by all")
+    assert dict(idle) == {
         "big": 60 + 120,
         "spare": 240,
     }

@@ -14,4 +14,5 @@ def test_the_range_holds_what_turns_on_a_threshold_or_an_assumption(scenario):
 
 def test_a_bill_alone_has_no_range(scenario):
     scenario.machine(hours=1)
-    assert scenario.analyze().rows("from waste_range") == []
+    scenario.ingest()
+    assert scenario.model("waste_range", "*") == []

@@ -12,8 +12,7 @@ def hours(count, cost="1", first=0, **cells):
 
 
 def total(scenario):
-    scenario.build()
-    return scenario.value("select sum(effective_cost) from billing_lines")
+    return scenario.model("stg_bill_lines", "sum(effective_cost)")[0][0]
 
 
 @pytest.mark.parametrize(

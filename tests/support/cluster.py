@@ -125,9 +125,8 @@ def stored(scenario, table, select):
 
 def attempts(scenario, run_id):
     """The start, end and outcome of each."""
-    rows = scenario.rows(
-        f"select started_at, ended_at, outcome from runs where run_id = '{run_id}' order by 1"
-    )
+    columns = "epoch_ms(start_ms), epoch_ms(end_ms), outcome"
+    rows = scenario.model("core_attempts", columns, f"where run_id = '{run_id}' order by 1")
     return [
         (*((time - moment(0)).total_seconds() / 60 for time in times), outcome)
         for *times, outcome in rows

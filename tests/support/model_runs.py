@@ -2,6 +2,7 @@
 
 import tomllib
 from decimal import Decimal
+from functools import cache
 
 from gpuledger.models.algorithms.slicing import SLICE_SCHEMA
 from gpuledger.models.database import connect, fetch_rows, identifier
@@ -13,6 +14,11 @@ from gpuledger.models.stored import STORED_TABLES
 from gpuledger.pipelines.storage.store import Store
 
 _STORED = {table.name: table for table in STORED_TABLES}
+
+
+@cache
+def model_runner():
+    return ModelRunner()
 
 
 class ModelRunner:
@@ -30,8 +36,18 @@ class ModelRunner:
         connection.execute("create table pruning_warnings (kind varchar, day date)")
         self._created = set()
 
-    def __call__(self, name, columns=None, *, chain=False, settings="", home=None, **given):
-        """The model's rows, sorted: dicts, or tuples of the SQL expressions in `columns`.
+    def __call__(
+        self,
+        name,
+        columns=None,
+        rest="order by all",
+        *,
+        chain=False,
+        settings="",
+        home=None,
+        **given,
+    ):
+        """The model's rows, sorted: dicts, or the tuples of `select {columns} from {name} {rest}`.
 
         Each other keyword is a table and its rows. Tables that are not given are empty, and columns
         that a row leaves out are NULL. `settings` is TOML. With `chain`, the models between the
@@ -62,8 +78,8 @@ class ModelRunner:
                 connection.execute(f"drop table {model.name}")
                 runner.create(connection, model)
             if columns is None:
-                return fetch_rows(connection, f"from {name} order by all")
-            return connection.execute(f"select {columns} from {name} order by all").fetchall()
+                return fetch_rows(connection, f"from {name} {rest}")
+            return connection.execute(f"select {columns} from {name} {rest}").fetchall()
         finally:
             connection.rollback()
             if has_own_rules:

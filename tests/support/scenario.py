@@ -26,6 +26,7 @@ from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.storage.warehouse import open_warehouse
 from gpuledger.pipelines.transform.build import build
+from support.model_runs import model_runner
 
 DAY = 24 * 60
 
@@ -236,6 +237,10 @@ class Scenario(Inputs, Queries):
     def rows(self, query):
         with open_warehouse(self.home) as warehouse:
             return warehouse.execute(query).fetchall()
+
+    def model(self, name, columns, rest="order by all"):
+        """A model's rows from what is stored, with no build. Samples are not sliced."""
+        return model_runner()(name, columns, rest, home=self.home)
 
     def stored_state(self):
         files = [*self.home.data.rglob("*.*"), *self.home.folder.glob("*.duckdb")]

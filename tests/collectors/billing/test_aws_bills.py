@@ -79,10 +79,8 @@ def test_only_changed_months_are_fetched_and_a_restatement_replaces_its_month(pu
     scenario.collect("bill")
     assert all("2026-02" in path for path in downloads(relay))
     assert scenario.messages.has("AWS has delivered 2026-02 again")
-    scenario.build()
-    assert scenario.rows(
-        "select month, sum(billed_cost), bool_and(is_final) from billing_lines "
-        "group by month order by month"
+    assert scenario.model(
+        "stg_bill_lines", "month, sum(billed_cost), bool_and(is_final)", "group by all order by all"
     ) == [("2026-02", 6, True), ("2026-03", 10, False)]
     assert not list((scenario.home.cache / "sources").rglob("*.gz"))
 

@@ -11,10 +11,7 @@ from support.cloud_bills import azure_line, gcp_line, json_lines
 from support.scenario import Scenario, as_csv, cur_line, focus_line, iso
 from support.stored_rows import stored
 
-COSTS = (
-    "select charge_type, billed_cost::double, effective_cost::double from billing_lines "
-    "order by all"
-)
+COSTS = "charge_type, billed_cost::double, effective_cost::double"
 LEGACY_ROW = {
     "bill/BillingPeriodStartDate": "2026-03-01T00:00:00Z",
     "lineItem/UsageAccountId": "012345678901",
@@ -28,9 +25,14 @@ LEGACY_ROW = {
 }
 
 
+def loaded(scenario, columns, model="stg_bill_lines", **options):
+    scenario.ingest(**options)
+    return scenario.model(model, columns)
+
+
 def test_a_legacy_cur_keeps_leading_zeros_tiny_costs_and_tags(scenario):
     scenario.write("cur.csv", [LEGACY_ROW])
-    assert scenario.analyze().rows("select account, team, gpu_hours, cost from ledger") == [
+    assert loaded(scenario, "account, team, gpu_hours, cost", "ledger") == [
         ("012345678901", "vision", 4, Decimal("0.0000000181"))
     ]
 
@@ -54,48 +56,48 @@ def test_a_parquet_cur_has_its_own_types(scenario):
             ) to '{scenario.folder}/part-{account}.snappy.parquet'
             """
         )
-    assert scenario.analyze().rows(
-        "select account, day::varchar, team, gpu_hours, cost from ledger order by account"
-    ) == [(account, "2026-03-02", "vision", 8, Decimal("0.1")) for account in "0123"]
+    assert loaded(scenario, "account, day::varchar, team, gpu_hours, cost", "ledger") == [
+        (account, "2026-03-02", "vision", 8, Decimal("0.1")) for account in "0123"
+    ]
 
 
-def test_reserved_instances_are_amortised(case):
+def test_reserved_instances_are_amortised(scenario):
     arn = {"reservation_reservation_a_r_n": "ri"}
     unused = {
         "reservation_unused_amortized_upfront_fee_for_billing_period": "1",
         "reservation_unused_recurring_fee": "2",
     }
-    case.add(
+    scenario.add(
         "cur.csv",
         cur_line(cost="0", type="DiscountedUsage", reservation_effective_cost="5", **arn),
         cur_line(cost="1000", type="Fee", **arn),
         cur_line(cost="30", type="RIFee", **unused, **arn),
     )
-    assert case.analyze().rows(COSTS) == [
+    assert loaded(scenario, COSTS) == [
         ("DiscountedUsage", 0, 5),
         ("Fee", 1000, 0),
         ("RIFee", 30, 3),
     ]
 
 
-def test_only_the_refund_of_a_plans_fee_is_zeroed_with_it(case):
+def test_only_the_refund_of_a_plans_fee_is_zeroed_with_it(scenario):
     refund = {"type": "Refund", "line_item_product_code": "ComputeSavingsPlans"}
     returned = "Refund for one-time fee for Savings Plan ID 1"
-    case.add(
+    scenario.add(
         "cur.csv",
         cur_line(cost="1000", type="SavingsPlanUpfrontFee"),
         cur_line(cost="-1000", line_item_line_item_description=returned, **refund),
         cur_line(cost="-50", line_item_line_item_description="Enterprise discount", **refund),
     )
-    assert case.analyze().rows(COSTS) == [
+    assert loaded(scenario, COSTS) == [
         ("Refund", -1000, 0),
         ("Refund", -50, -50),
         ("SavingsPlanUpfrontFee", 1000, 0),
     ]
 
 
-def test_net_columns_are_used_and_the_discount_is_not_taken_twice(case):
-    case.add(
+def test_net_columns_are_used_and_the_discount_is_not_taken_twice(scenario):
+    scenario.add(
         "cur.csv",
         cur_line(cost="10", line_item_net_unblended_cost="9"),
         cur_line(cost="4", line_item_net_unblended_cost="0"),
@@ -110,7 +112,7 @@ def test_net_columns_are_used_and_the_discount_is_not_taken_twice(case):
             savings_plan_net_recurring_commitment_for_billing_period="9",
         ),
     )
-    assert case.analyze().rows(COSTS) == [
+    assert loaded(scenario, COSTS) == [
         ("EdpDiscount", 0, 0),
         ("SavingsPlanRecurringFee", 9, 1.8),
         ("Tax", 2, 2),
@@ -126,7 +128,7 @@ def test_a_cur_with_no_amortised_columns_warns_and_loses_no_money(scenario):
         "SavingsPlanRecurringFee": "10",
     }
     scenario.write("cur.csv", [cur_line(cost=cost, type=name) for name, cost in types.items()])
-    assert scenario.analyze().value("select sum(cost) from ledger") == 10
+    assert loaded(scenario, "sum(effective_cost)") == [(10,)]
     assert scenario.messages.has("effective cost of its savings plan lines is absent")
 
 
@@ -146,9 +148,10 @@ def test_any_optional_column_may_be_missing(scenario, line):
         scenario.write(
             f"{number}.csv", [{**row, "line_item_operation": number, "x_Operation": number}]
         )
-    scenario.analyze(mode="add")
     one_line = Decimal(line.get("BilledCost", "8"))
-    assert scenario.value("select sum(cost) from ledger") == one_line * (len(optional) + 1)
+    assert loaded(scenario, "sum(cost)", "ledger", mode="add") == [
+        (one_line * (len(optional) + 1),)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -171,16 +174,15 @@ def test_unreadable_tags_never_drop_the_cost_and_braces_are_optional(scenario):
         "focus.csv",
         [focus_line(Tags='"team": "ops","env": null'), focus_line(60, 120, Tags="{oops")],
     )
-    assert scenario.analyze().totals("team") == {"ops": 1.006, "unowned": 1.006}
+    assert loaded(scenario, "team, cost::double", "ledger") == [("ops", 1.006), ("unowned", 1.006)]
     assert scenario.messages.has("not JSON")
 
 
 def test_a_bill_with_no_currency_is_kept_apart_unless_one_is_assumed(scenario):
     scenario.write("focus.csv", [focus_line(BillingCurrency="")])
-    assert scenario.analyze().totals("currency") == {None: 1.006}
+    assert loaded(scenario, "currency, cost::double", "ledger") == [(None, 1.006)]
     scenario.settings('assumed_currency = "CHF"')
-    scenario.build()
-    assert scenario.totals("currency") == {"CHF": 1.006}
+    assert loaded(scenario, "currency, effective_cost::double") == [("CHF", 1.006)]
 
 
 def test_every_bills_currency_is_a_code(scenario):
@@ -207,7 +209,8 @@ def test_a_bill_with_only_a_header_is_an_empty_ledger(scenario):
 @pytest.fixture(scope="module")
 def good(tmp_path_factory):
     scenario = Scenario(tmp_path_factory.mktemp("good"))
-    return scenario.analyze(scenario.write("good.csv", [cur_line()]))
+    scenario.ingest(scenario.write("good.csv", [cur_line()]))
+    return scenario
 
 
 @pytest.mark.parametrize(

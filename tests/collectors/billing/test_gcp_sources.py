@@ -96,9 +96,12 @@ def test_a_late_correction_is_invoiced_later_and_follows_the_run_that_it_correct
     add(0.2, hour=3, exported="2026-04-22 08:00:00")  # March's other rows are long out of view
     scenario.collect("gcp")
     scenario.run("r", 0, 60)
-    scenario.analyze()
-    assert scenario.totals("month, team") == {("2026-03", "vision"): 2, ("2026-04", "vision"): 0}
-    assert scenario.totals("month", "run_id = 'r'") == {"2026-03": 0.6, "2026-04": -0.1}
+    scenario.ingest()
+    costs = "month, team, sum(cost)::double, sum(cost) filter (run_id = 'r')::double"
+    assert scenario.model("ledger", costs, "group by all order by all") == [
+        ("2026-03", "vision", 2, 0.6),
+        ("2026-04", "vision", 0, -0.1),
+    ]
     assert not any(b"secret" in content for content in scenario.stored_state().values())
 
 

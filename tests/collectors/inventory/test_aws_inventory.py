@@ -147,14 +147,17 @@ def test_a_spot_interruption_marks_the_attempts_on_that_machine_as_preempted(
     for machine in machines:
         scenario.run(f"{machine} earlier", 0, 20, "failed", host=f"{machine}-name", user=machine)
         scenario.run(machine, 20, 60, "failed", host=f"{machine}-name")
-    scenario.analyze()
-    assert scenario.rows("select run_id from runs where outcome = 'preempted' order by all") == [
+    scenario.ingest()
+    assert scenario.model(
+        "core_attempts", "run_id", "where outcome = 'preempted' order by all"
+    ) == [
         ("i-state",),
         ("i-trail",),
     ]
-    assert scenario.totals("resource_id, cost_basis") == {
-        (machine, "estimate"): 1.006 for machine in machines
-    }
+    costs = "resource_id, cost_basis, round(sum(cost), 6)::double"
+    assert scenario.model("ledger", costs, "group by all order by all") == [
+        (machine, "estimate", 1.006) for machine in machines
+    ]
     asked = [each.json["StartTime"] for each in relay.requests if b"BidEvicted" in each.body]
     assert [datetime.fromtimestamp(asked[n], UTC).replace(tzinfo=None) for n in (0, -1)] == [
         moment(30) - timedelta(days=90),
@@ -237,8 +240,10 @@ def test_prices_refresh_the_catalogue_and_price_a_type_that_it_lacked(relay, ans
     answers["DescribeInstances"] = ec2_pages("reservationSet", machines)
     source(scenario, relay)
     scenario.collect("aws", moment(60))
-    scenario.build()
-    assert scenario.totals("resource_id, gpu_hours") == {("i-spot", 2): 1, ("i-demand", 2): 3.1}
+    assert scenario.model("ledger", "resource_id, gpu_hours, cost::double") == [
+        ("i-demand", 2, 3.1),
+        ("i-spot", 2, 1),
+    ]
 
 
 def test_a_region_with_no_gpus_warns(relay, answers, scenario):

@@ -68,8 +68,7 @@ def test_pages_and_logs_are_read_through_failures_and_no_text_is_kept(api, scena
     api.next_replies(LOGS, refusal(500, "the node is out of reach"))
     for minute in (30, 40, 50):
         scenario.collect("prod", moment(minute))
-    scenario.build()
-    assert dict(scenario.rows("select run_id, outcome from runs")) == {
+    assert dict(scenario.model("stg_attempts", "run_id, outcome")) == {
         "done": "completed",
         "oom": "gpu_oom",
         "same-node": "gpu_oom",
@@ -102,8 +101,8 @@ def test_free_gpus_are_idle_only_between_close_listings_that_lost_no_pod(api, sc
     for minute in (0, 10, 20, 30, 60):
         api.route(PODS, paged([pod("stays"), *[pod("goes")] * (minute <= 10)]))
         scenario.collect("prod", moment(minute))
-    scenario.build()
-    assert scenario.minutes() == {"unallocated": 2 * 10 + 3 * 10, "no_telemetry": 240 - 50}
+    minutes = scenario.model("core_gpu_usage", "reason, sum(gpu_us) / 60e6", "group by all")
+    assert dict(minutes) == {"unallocated": 2 * 10 + 3 * 10, "no_telemetry": 240 - 50}
     assert attempts(scenario, "goes") == [(0, 10, "unknown")]
 
 

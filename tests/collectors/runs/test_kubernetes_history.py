@@ -122,9 +122,8 @@ def test_team_and_kind(history):
 def test_the_order_of_loading_does_not_matter(history, scenario):
     for path in reversed(save_history(scenario)):
         scenario.ingest(path)
-    scenario.build()
-    query = "select attempt_key, ended_at, outcome, gpu_hours from runs order by all"
-    assert scenario.rows(query) == history.rows(query)
+    query = ("core_attempts", "attempt_key, end_ms, outcome, recorded_gpu_hours")
+    assert scenario.model(*query) == history.model(*query) != []
 
 
 @pytest.mark.parametrize(
@@ -205,7 +204,7 @@ def test_appended_and_yaml_listings_end_at_their_last_change_or_the_time_in_thei
     listing = {"apiVersion": "v1", "kind": "List", "items": [pod("saved"), node()]}
     scenario.write("pods-2026-03-02_0045.yaml", yaml.safe_dump(listing))
     scenario.write("manifest.yaml", "apiVersion: v1\nkind: Pod\nmetadata: {{ .Values.name }}\n")
-    scenario.analyze()
+    scenario.ingest()
     assert attempts(scenario, "long") == attempts(scenario, "saved") == [(0, 45, "running")]
     assert scenario.messages.has("appended.json: it does not say when it was saved")
     assert scenario.messages.has("taken as UTC")
@@ -225,9 +224,8 @@ def test_real_pods_and_nodes(scenario, samples):
         text = json.dumps(item).replace("@now-2h", "2024-11-20T08:00:00Z")
         scenario.write(f"{name}.json", text.replace("@now-5m", "2024-11-20T08:05:00Z"))
     assert scenario.ingest().rows_skipped == 0
-    scenario.build()
-    query = "select run_id, team, outcome, round(gpu_hours * 60, 2) from runs order by started_at"
-    assert scenario.rows(query) == [
+    columns = "run_id, team, outcome, round(recorded_gpu_hours * 60, 2)"
+    assert scenario.model("core_attempts", columns, "order by start_ms") == [
         ("job-2-0-0", "runai-team-a", "running", round(60 / 7, 2)),
         ("frac-1-0-0", "runai-pa", "running", 30),
         ("evicted-pod", "default", "preempted", 0),

@@ -66,9 +66,8 @@ def test_a_real_store(scenario, monkeypatch, uri):
     scenario.collect("ml", moment(DAY))
     assert not scenario.collect("ml", moment(2 * DAY)).files_by_label
 
-    scenario.build()
-    columns = 'outcome, gpu_count, round(gpu_hours * 60), "user", experiment'
-    assert scenario.rows(f"select {columns} from runs order by ended_at") == [
+    columns = 'outcome, gpu_count, round(recorded_gpu_hours * 60), "user", experiment'
+    assert scenario.model("core_attempts", columns, "order by end_ms") == [
         ("failed", 1, 10, "ana", "llm"),
         ("cancelled", 1, 10, "ana", "llm"),
         ("completed", 2, 20, "ana", "llm"),

@@ -8,6 +8,7 @@ from gpuledger.models.errors import GpuledgerError
 
 FIELDS = "JobID|JobIDRaw|User|State|Start|End|Elapsed|AllocTRES|NodeList|JobName"
 ROW = "{}|{}|ana|{}|2026-03-02T00:00:00|2026-03-02T02:00:00|02:00:00|gres/gpu=2|n1|train\n"
+HOURS = "recorded_gpu_hours"
 OOM = "[rank0]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB"
 
 
@@ -47,6 +48,11 @@ def test_durations():
     assert [parse_duration_seconds(text) for text in texts] == [93784, 7384, 184, 77, None]
 
 
+def loaded(scenario, shown, **options):
+    scenario.ingest(**options)
+    return scenario.model("stg_attempts", shown, "where gpu_count > 0 order by all")
+
+
 def test_steps_cost_nothing_but_may_show_the_oom(scenario):
     rows = [
         (1, 1, "FAILED"),
@@ -56,7 +62,7 @@ def test_steps_cost_nothing_but_may_show_the_oom(scenario):
     ]
     waiting = "3_[1-9]|3|ana|PENDING|Unknown|Unknown|00:00||None assigned|x\n"
     scenario.write("jobs", FIELDS + "\n" + "".join(ROW.format(*row) for row in rows) + waiting)
-    assert scenario.analyze().rows("select run_id, outcome, gpu_hours from runs order by 1") == [
+    assert loaded(scenario, f"run_id, outcome, {HOURS}") == [
         ("1", "host_oom", 4),
         ("2", "completed", 4),
     ]
@@ -87,9 +93,9 @@ def test_steps_cost_nothing_but_may_show_the_oom(scenario):
 )
 def test_every_form_of_sacct_output_gives_the_same_job(scenario, text, columns, name):
     scenario.write("jobs.txt", text.replace("{}|{}|ana|{}", "7_1|8|ana|CANCELLED by 5"))
-    assert scenario.analyze(columns=columns).rows(
-        "select run_id, name, outcome, gpu_hours from runs"
-    ) == [("7_1", name, "cancelled", 4)]
+    assert loaded(scenario, f"run_id, name, outcome, {HOURS}", columns=columns) == [
+        ("7_1", name, "cancelled", 4)
+    ]
 
 
 def test_a_bad_sacct_cell_is_refused_since_a_missing_job_would_look_idle(scenario):
@@ -108,14 +114,14 @@ def test_elapsed_time_settles_the_hour_that_clocks_repeat(scenario):
         "jobs.txt",
         f"{FIELDS}\n1|1|a|FAILED|2026-10-25T02:30:00|2026-10-25T03:00:00|30:00|gres/gpu=1|n|x\n",
     )
-    assert scenario.analyze(timezone="Europe/Oslo").rows(
-        "select started_at, gpu_hours from runs"
-    ) == [(datetime(2026, 10, 25, 1, 30), 0.5)]
+    assert loaded(scenario, f"epoch_ms(start_ms), {HOURS}", timezone="Europe/Oslo") == [
+        (datetime(2026, 10, 25, 1, 30), 0.5)
+    ]
 
 
 def test_a_job_that_has_run_for_years_is_cut_short(scenario):
     scenario.job(1, 0, 1_700_000, "RUNNING", TimelimitRaw=60)
-    assert scenario.analyze().value("select gpu_hours from runs") == 25
+    assert loaded(scenario, HOURS) == [(25,)]
     assert scenario.messages.has("long after their time limit")
 
 
@@ -162,7 +168,7 @@ def test_failure_signatures(lines, signature):
 def test_a_log_that_opens_like_a_table_is_still_a_log(scenario, name, opening):
     scenario.job(1, 0, 60, "FAILED")
     scenario.write(name, f"{opening}\n{OOM}\n")
-    assert scenario.analyze().value("select outcome from runs") == "gpu_oom"
+    assert loaded(scenario, "outcome") == [("gpu_oom",)]
 
 
 def test_sacct_output_with_no_header_asks_for_its_columns(scenario):
@@ -181,7 +187,7 @@ def test_an_oom_needs_both_a_failed_attempt_and_its_log(scenario):
     for name in ("slurm-1.out", "slurm-2.out", "slurm-4.out"):
         scenario.write(name, f"secret-token\n{OOM}\n")
     scenario.write("lost.log", "Traceback (most recent call last):\nKeyError: 'x'\n")
-    assert dict(scenario.analyze().rows("select run_id, outcome from runs")) == {
+    assert dict(loaded(scenario, "run_id, outcome")) == {
         "1": "gpu_oom",
         "2": "completed",
         "3_1": "gpu_oom",
@@ -215,12 +221,11 @@ def test_a_corrected_runs_file_updates_its_runs_and_replace_also_drops_rows(scen
         scenario.write("runs.csv", header + row.format("a", "typo") + row.format("b", "x"))
     )
     scenario.write("runs.csv", header + row.format("a", "vision"))
-    teams = "select run_id, team from runs order by 1"
-    assert scenario.analyze().rows(teams) == [("a", "vision"), ("b", "x")]
-    assert scenario.analyze(mode="replace").rows(teams) == [("a", "vision")]
+    assert loaded(scenario, "run_id, team") == [("a", "vision"), ("b", "x")]
+    assert loaded(scenario, "run_id, team", mode="replace") == [("a", "vision")]
 
 
 def test_an_unknown_slurm_state_keeps_its_hours_and_warns(scenario):
     scenario.job(1, 0, 60, "EVAPORATED")
-    assert scenario.analyze().rows("select outcome, gpu_hours from runs") == [("unknown", 1)]
+    assert loaded(scenario, f"outcome, {HOURS}") == [("unknown", 1)]
     assert scenario.messages.has("'EVAPORATED', which is not known")

@@ -100,9 +100,11 @@ def test_the_allocation_counts_and_not_the_request(summaries):
 
 
 def test_real_json_of_two_versions(scenario, samples):
-    scenario.analyze(samples / "telemetry" / "sacct-json-sarc")
-    columns = 'run_id, "user", team, outcome, gpu_count, round(gpu_hours, 2), started_at'
-    assert scenario.rows(f"select {columns} from runs order by 1") == [
+    scenario.ingest(samples / "telemetry" / "sacct-json-sarc")
+    columns = 'run_id, "user", team, outcome, gpu_count, round(recorded_gpu_hours, 2)'
+    assert scenario.model(
+        "stg_attempts", f"{columns}, epoch_ms(start_ms)", "where gpu_count > 0 order by 1"
+    ) == [
         ("4", "masterkohga", "mila", "running", 2, 2 * 6 * 24, datetime(2021, 2, 19, 9, 0, 9)),
         (
             *("55978384", "purah", "rrg-bengioy-ad_gpu", "preempted", 1, 26.21),
@@ -212,8 +214,9 @@ def test_pulls_overlap_safely_and_update_running_jobs(scenario):
     ended = [job(2, DAY + 300, 2 * DAY + 300, "FAILED"), job(3, 2 * DAY - 180, 2 * DAY - 120)]
     collect(scenario, 3 * DAY, done + ended)
     collect(scenario, 3 * DAY + 60, done + ended)
-    scenario.build()
-    assert scenario.rows("select run_id, outcome, gpu_hours from runs order by started_at") == [
+    assert scenario.model(
+        "stg_attempts", "run_id, outcome, recorded_gpu_hours", "order by start_ms"
+    ) == [
         ("1", "preempted", 1),
         ("1", "completed", 24),
         ("2", "failed", 24),

@@ -101,10 +101,10 @@ def test_samples_go_under_the_host_only_with_its_own_numbers(facts, inside_id, s
     ],
 )
 def test_every_real_oom_is_found_and_no_other(scenario, samples, folder, ooms, others):
-    scenario.analyze(samples / "telemetry" / f"wandb-{folder}")
-    found = scenario.rows("select run_id from runs where outcome = 'gpu_oom' order by 1")
-    assert [run_id for (run_id,) in found] == ooms.split()
-    assert scenario.value("select count(*) from runs where outcome <> 'gpu_oom'") == others
+    scenario.ingest(samples / "telemetry" / f"wandb-{folder}")
+    found = scenario.model("core_attempts", "run_id, outcome")
+    assert [run_id for run_id, outcome in found if outcome == "gpu_oom"] == ooms.split()
+    assert len(found) == len(ooms.split()) + others
     assert stored(scenario, LOG_SIGNATURES, "run_id") == []
     if folder == "alpaca":  # four ranks, on a host whose other GPUs were busy with other work
         held = stored(scenario, ATTEMPT_RECORDS, "gpu_indices", "where run_id <> 'oylwv6aw'")
@@ -283,10 +283,8 @@ def test_the_api_is_paged_retried_and_pulled_incrementally(scenario, api):
         None,
         "going",
     }
-    scenario.build()
-    assert scenario.rows(
-        "select run_id, outcome, round(gpu_hours * 60) from runs order by started_at"
-    ) == [
+    columns = "run_id, outcome, round(recorded_gpu_hours * 60)"
+    assert scenario.model("stg_attempts", columns, "order by start_ms") == [
         ("oom", "gpu_oom", 10),
         ("trial", "cancelled", 10),
         ("synced", "completed", 10),

@@ -10,6 +10,7 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.stored.samples import SAMPLES
 from support.cluster import answer, attempts, epoch, save_answer, series, stored
 from support.scenario import Scenario, moment
+from support.stored_rows import query_stored
 
 SCRAPE = 'DCGM_FI_DEV_GPU_UTIL{gpu="0",Hostname="node",namespace="ml",pod="train"} 90'
 
@@ -133,8 +134,9 @@ def test_equal_scrapes_are_placed_by_their_names_lines_or_last_change(scenario):
     scenario.write("timed.prom", f"{SCRAPE} {epoch(3)}000\n{SCRAPE} {epoch(4)}\n{SCRAPE} 1772")
     os.utime(scenario.write("metrics.txt", f"{SCRAPE}\n"), (epoch(5), epoch(5)))
     assert scenario.ingest(timezone="Europe/Oslo").rows_skipped == 1
-    scenario.build()
-    assert scenario.rows("select ts from samples order by ts") == [(moment(n),) for n in range(6)]
+    assert query_stored(scenario, "select ts from samples order by ts") == [
+        (moment(n),) for n in range(6)
+    ]
     assert attempts(scenario, "train") == [(0, 5.5, "unknown")]
 
 

@@ -13,6 +13,7 @@ from support import live_replies
 from support.cluster import answer, attempts, epoch, series, stored
 from support.loopback import Loopback, Reply, throttled
 from support.scenario import DAY, moment
+from support.stored_rows import query_stored
 
 QUERY = "/api/v1/query"
 START, END = DAY - 90, DAY + 90
@@ -89,9 +90,8 @@ def test_a_real_server_gives_each_stored_sample_once(real_url, scenario):
     scenario.settings(settings(real_url, "history_days = 0.2", "selector = 'site!=\"other\"'"))
     loaded = [scenario.collect("metrics", moment(at)) for at in (DAY + 15, END + 30, END + 30)]
     assert [each.rows_by_label.total() for each in loaded] == [232, 158, 0]
-    scenario.build()
     query = "select host, count(*), count(mem_used_mib), max(ts) from samples group by 1 order by 1"
-    assert scenario.rows(query) == [
+    assert query_stored(scenario, query) == [
         ("found", 180, 0, moment(END - 1)),
         ("node", 180, 120, moment(END - 1)),
         ("stopped", 30, 0, moment(DAY - 61)),

@@ -8,6 +8,7 @@ from gpuledger.collectors.parsing.files import InputFile
 from gpuledger.collectors.parsing.reader import ReadOptions
 from gpuledger.collectors.telemetry.nvidia_smi import host_of
 from gpuledger.models.errors import GpuledgerError
+from support.stored_rows import query_stored
 
 HEADER = (
     "timestamp, index, name, utilization.gpu [%], memory.used [MiB], "
@@ -63,8 +64,7 @@ def log(units=True, minutes=range(3)):
 )
 def test_every_form_of_a_log_gives_the_same_readings(scenario, text, columns):
     result = scenario.ingest(scenario.write("node.log", text), columns=columns)
-    scenario.build()
-    assert scenario.rows(READINGS) == EXPECTED
+    assert query_stored(scenario, READINGS) == EXPECTED
     assert result.rows_skipped == 0
 
 
@@ -81,9 +81,9 @@ def test_bad_rows_are_skipped_counted_and_reported(scenario):
         "2026/03/02 00:06:00.000, 0, NVIDIA A10G, 4 %, 1 MiB, 2 MiB, 25",
     ]
     result = scenario.ingest(scenario.write("node.csv", HEADER + log() + "\n".join(bad)))
-    scenario.build()
-    assert scenario.rows(READINGS) == EXPECTED
-    assert result.rows_skipped == scenario.value("select rows_skipped from loaded_files") == 4
+    assert query_stored(scenario, READINGS) == EXPECTED
+    assert result.rows_skipped == 4
+    assert scenario.model("loaded_files", "rows_skipped") == [(4,)]
     assert scenario.messages.has("skipped 3 bad rows, the first at line 10")
     assert scenario.messages.has("torn last line")
 
@@ -94,14 +94,15 @@ def test_a_log_cut_at_any_byte_of_its_last_line_gives_no_wrong_reading(scenario,
     last_line_length = len(text.splitlines()[-1])
     for cut in range(2, last_line_length + 1):
         scenario.write(f"host-{cut}.csv", text[:-cut])
-    scenario.analyze()
-    assert scenario.rows(READINGS.replace("select", "select distinct")) == EXPECTED[:-1]
-    assert scenario.value("select count(*) from samples") == 5 * (last_line_length - 1)
+    scenario.ingest()
+    assert query_stored(scenario, READINGS.replace("select", "select distinct")) == EXPECTED[:-1]
+    assert query_stored(scenario, "select count(*) from samples") == [(5 * (last_line_length - 1),)]
 
 
 def test_a_gzip_that_ends_early_is_read_as_far_as_it_goes(scenario):
     scenario.write("node.csv.gz", gzip.compress((HEADER + log()).encode(), compresslevel=0)[:-20])
-    assert scenario.analyze().rows(READINGS) == EXPECTED[:-1]
+    scenario.ingest()
+    assert query_stored(scenario, READINGS) == EXPECTED[:-1]
     assert scenario.messages.has("ends early")
 
 
@@ -110,19 +111,22 @@ def test_a_non_value_is_null_and_never_zero(scenario):
         "node.csv",
         HEADER + "2026/03/02 00:00:00.000, 0, X, [N/A], [GPU is lost], N/A, [Not Supported]\n",
     )
-    assert scenario.analyze().rows(READINGS) == [(0, 0, None, None, None)]
+    scenario.ingest()
+    assert query_stored(scenario, READINGS) == [(0, 0, None, None, None)]
 
 
 def test_a_log_that_has_grown_adds_only_its_new_readings(scenario):
     scenario.ingest(scenario.write("node.csv", HEADER + log(minutes=[0, 1])))
     scenario.write("node.csv", HEADER + log())
-    assert scenario.analyze().rows(READINGS) == EXPECTED
+    scenario.ingest()
+    assert query_stored(scenario, READINGS) == EXPECTED
 
 
 def test_equal_logs_of_two_hosts_both_count(scenario):
     for host in ("a", "b"):
         scenario.write(f"{host}/gpu_log.csv", HEADER + log())
-    assert scenario.analyze().rows("select host, count(*) from samples group by 1 order by 1") == [
+    scenario.ingest()
+    assert query_stored(scenario, "select host, count(*) from samples group by 1 order by 1") == [
         ("a", 6),
         ("b", 6),
     ]
@@ -134,7 +138,8 @@ def test_loading_a_log_again_with_the_right_zone_and_host_corrects_it(scenario):
     assert scenario.messages.has("taken as UTC")
     scenario.ingest(path, timezone="Asia/Tokyo")
     scenario.ingest(path, host="right")
-    assert scenario.analyze().rows("select host, min(ts), count(*) from samples group by 1") == [
+    scenario.ingest()
+    assert query_stored(scenario, "select host, min(ts), count(*) from samples group by 1") == [
         ("right", datetime(2026, 3, 1, 15), 6)
     ]
 
@@ -143,7 +148,8 @@ def test_a_host_column_beats_the_file_name(scenario):
     scenario.write(
         "all.csv", "hostname, " + HEADER + "".join(f"n7, {line}\n" for line in log().splitlines())
     )
-    assert scenario.analyze().rows("select distinct host from samples") == [("n7",)]
+    scenario.ingest()
+    assert query_stored(scenario, "select distinct host from samples") == [("n7",)]
 
 
 @pytest.mark.parametrize(
