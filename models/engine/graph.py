@@ -54,8 +54,8 @@ def _model(name: str, layer: str, sql: str) -> Model:
 
 def tables_read(sql: str) -> frozenset[str]:
     """A parser would take longer to import than a small build takes."""
-    code = re.sub(r"--.*|'(?:[^']|'')*'", "", sql)
+    code = re.sub(r"--.*|'(?:[^']|'')*'|\bis (?:not )?distinct from\b", "", sql)
     named = re.findall(r"\b(?:from|join)\s+(\w+)\b(?![(.])", code)
-    prefixed = re.findall(r"\b(?:stg|core|advice|finance|close)_\w+", code)
+    prefixed = re.findall(r"\b(?:stg|core|advice|finance|close)_\w+\b(?!\()", code)
     own = re.findall(r"(\w+)(?: \([\w\s,]+\))? as (?:materialized )?\(", code)
     return frozenset({*named, *prefixed} - {*own})

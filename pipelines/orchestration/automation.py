@@ -8,14 +8,15 @@ import dagster as dg
 
 from gpuledger.models.settings.base import Source
 from gpuledger.models.settings.operations import Schedule
-from gpuledger.pipelines.orchestration.common import LoggedProgress
+from gpuledger.pipelines.orchestration.common import HomeResource, LoggedProgress
 from gpuledger.pipelines.orchestration.model_assets import WAREHOUSE
 from gpuledger.pipelines.orchestration.output_assets import FAILED_RUN_TAG
-from gpuledger.pipelines.orchestration.source_assets import forgets_quickly, source_key
+from gpuledger.pipelines.orchestration.source_assets import keeps_no_history, source_key
 from gpuledger.pipelines.storage.fingerprint import is_up_to_date
-from gpuledger.pipelines.storage.home import Home
 
-_BUILD = dg.AssetSelection.groups("staging", "core", "marts") | dg.AssetSelection.assets(WAREHOUSE)
+_BUILD = dg.AssetSelection.groups(
+    "staging", "core", "marts", "deprecated"
+) | dg.AssetSelection.assets(WAREHOUSE)
 _ANALYZE = (
     dg.AssetSelection.groups("sources", "record") | _BUILD | dg.AssetSelection.assets("report")
 )
@@ -54,10 +55,10 @@ def schedules(settings: Schedule) -> list[dg.ScheduleDefinition]:
 
 
 def polling(settings: Schedule, sources: Mapping[str, Source]) -> list[dg.ScheduleDefinition]:
-    keys = [source_key(name) for name, source in sources.items() if forgets_quickly(source)]
+    keys = [source_key(name) for name, source in sources.items() if keeps_no_history(source)]
     if not keys:
         return []
-    poll = dg.define_asset_job("poll", keys, description="Collect the sources that forget quickly")
+    poll = dg.define_asset_job("poll", keys, description="Collect the sources that keep no history")
     return [
         dg.ScheduleDefinition(
             "every_few_minutes",
@@ -70,16 +71,16 @@ def polling(settings: Schedule, sources: Mapping[str, Source]) -> list[dg.Schedu
     ]
 
 
-def sensors(settings: Schedule) -> list[dg.SensorDefinition]:
+def sensors(settings: Schedule, resource: HomeResource) -> list[dg.SensorDefinition]:
     on, seconds = dg.DefaultSensorStatus.RUNNING, settings.watch_seconds
 
     @dg.sensor(job=analyze, minimum_interval_seconds=seconds, default_status=on)
     def new_files(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        """Runs `analyze` when a source's files have changed, and then kept still for a tick."""
+        """Runs `analyze` when a source's files have changed, then stayed the same for a tick."""
         from gpuledger.pipelines.orchestration.watching import file_digests
 
         cursor = json.loads(context.cursor or '{"seen": {}, "taken": {}}')
-        seen = dict(file_digests(Home.at(), LoggedProgress()))
+        seen = dict(file_digests(resource.locate(), LoggedProgress()))
         # A file that is still being copied must not be loaded.
         settled = dict(seen.items() & cursor["seen"].items() - cursor["taken"].items())
         context.update_cursor(json.dumps({"seen": seen, "taken": cursor["taken"] | settled}))
@@ -90,7 +91,7 @@ def sensors(settings: Schedule) -> list[dg.SensorDefinition]:
         """Writes a month's report again when its bill changes."""
         from gpuledger.pipelines.orchestration.watching import bill_digests
 
-        home = Home.at()
+        home = resource.locate()
         if not (home.warehouse.exists() and is_up_to_date(home)):
             return
         bills = bill_digests(home)
@@ -105,7 +106,7 @@ def sensors(settings: Schedule) -> list[dg.SensorDefinition]:
     def failed_runs(context: dg.RunFailureSensorContext) -> Iterator[dg.RunRequest]:
         """Alerts must go out when a build fails, and say that it did."""
         steps = {event.step_key for event in context.get_step_failure_events()}
-        if steps != {"alerts"} and Home.at().warehouse.exists():
+        if steps != {"alerts"} and resource.locate().warehouse.exists():
             run = context.dagster_run
             where = f" at {', '.join(sorted(map(str, steps)))}" * bool(steps)
             cause = f"Run {run.run_id[:8]} of the job {run.job_name} failed{where}."

@@ -2,15 +2,29 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import dagster as dg
 
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.pipelines.progress import Progress
+from gpuledger.pipelines.storage.home import Home
 
 WRITER_POOL = "gpuledger"
 RETRIES = 3
 FIRST_WAIT_SECONDS = 30
+
+
+class HomeResource(dg.ConfigurableResource[Home]):
+    """The gpuledger home. With no folder, it is the one in GPULEDGER_HOME when a run starts."""
+
+    folder: str | None = None
+
+    def locate(self) -> Home:
+        return Home.at(Path(self.folder) if self.folder else None)
+
+    def create_resource(self, context: dg.InitResourceContext) -> Home:
+        return self.locate()
 
 
 class LoggedProgress(Progress):
@@ -30,7 +44,7 @@ def retry_if_any_left(context: dg.AssetExecutionContext, cause: str) -> None:
 
 @contextmanager
 def plain_failures() -> Iterator[None]:
-    """Shows a user's mistake as its message."""
+    """Shows an error that the user can fix as a message, with no traceback."""
     try:
         yield
     except GpuledgerError as error:

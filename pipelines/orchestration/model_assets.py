@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from datetime import date
+from itertools import starmap
 from typing import Any
 
 import dagster as dg
@@ -14,8 +15,9 @@ from gpuledger.models.stored import STORED_TABLES
 from gpuledger.models.stored.samples import SAMPLES
 from gpuledger.models.views import MARTS
 from gpuledger.pipelines.orchestration.common import WRITER_POOL, LoggedProgress, plain_failures
+from gpuledger.pipelines.orchestration.deprecated import DEPRECATED_MODELS
 from gpuledger.pipelines.orchestration.source_assets import record_key
-from gpuledger.pipelines.quality.check import Check, Outcome
+from gpuledger.pipelines.quality.check import Check, Outcome, Verdict
 from gpuledger.pipelines.quality.suites import published_checks
 from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.storage.warehouse import open_warehouse
@@ -23,6 +25,9 @@ from gpuledger.pipelines.transform.build import build_and_check, slice_days
 
 SLICES, WAREHOUSE = dg.AssetKey("daily_slices"), dg.AssetKey("warehouse")
 _STORED = {table.name for table in STORED_TABLES}
+# Dagster skips the steps after an asset that gives no output, and logs a materialisation for one
+# that does. This key, which it uses for observed assets, gives the output without the event.
+_NO_MATERIALISATION = {"__source_asset_observation__": True}
 _SPEND = """
     select currency, sum(cost) as spend, coalesce(sum(cost) filter (is_waste), 0) as waste
     from ledger where category <> 'non_gpu' and cost is not null group by all order by all
@@ -31,7 +36,7 @@ _COVERAGE = "select round(100 * sum(sampled_gpu_hours) / sum(gpu_hours), 1) from
 
 
 def slices_asset(first_day: date) -> dg.AssetsDefinition:
-    # It works out anew where GPUs change hands, so it depends on the record and on no model.
+    # It runs the planning models itself, so it depends only on the stored tables that they read.
     planning = needed_for(["core_run_edges", "core_sampled_gpus"])
     tables = {SAMPLES.name}.union(*(model.reads & _STORED for model in planning))
 
@@ -44,12 +49,14 @@ def slices_asset(first_day: date) -> dg.AssetsDefinition:
         backfill_policy=dg.BackfillPolicy.single_run(),
         pool=WRITER_POOL,
     )
-    def daily_slices(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
-        """A UTC day's samples, reduced to a few slices per GPU-hour. A build does any that lack."""
+    def daily_slices(
+        context: dg.AssetExecutionContext, gpuledger_home: dg.ResourceParam[Home]
+    ) -> dg.MaterializeResult[None]:
+        """A UTC day's samples as a few slices per GPU-hour. A build also slices missing days."""
         has_days = context.has_partition_key or context.has_partition_key_range
         days = set(map(date.fromisoformat, context.partition_keys if has_days else ()))
         with plain_failures():
-            sliced = slice_days(Home.at(), days, LoggedProgress())
+            sliced = slice_days(gpuledger_home, days, LoggedProgress())
         return dg.MaterializeResult(metadata={"days_sliced": sliced})
 
     return daily_slices
@@ -67,8 +74,10 @@ def model_assets() -> dg.AssetsDefinition:
         kinds={"duckdb"},
     )
 
+    specs = [*map(_spec, models), *starmap(_deprecated_spec, DEPRECATED_MODELS.items()), published]
+
     @dg.multi_asset(
-        specs=[*map(_spec, models), published],
+        specs=specs,
         check_specs=[
             dg.AssetCheckSpec(
                 check.name,
@@ -82,27 +91,46 @@ def model_assets() -> dg.AssetsDefinition:
         pool=WRITER_POOL,
     )
     def build(
-        context: dg.AssetExecutionContext,
+        context: dg.AssetExecutionContext, gpuledger_home: dg.ResourceParam[Home]
     ) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
-        home = Home.at()
         with plain_failures():
-            verdict = build_and_check(home, LoggedProgress())
-        for model in models:
-            if dg.AssetKey(model.name) in context.selected_asset_keys:
-                rows = verdict.rows_by_model.get(model.name)
-                metadata = {} if rows is None else {"dagster/row_count": rows}
-                yield dg.MaterializeResult(asset_key=model.name, metadata=metadata)
+            verdict = build_and_check(gpuledger_home, LoggedProgress())
+        if verdict.was_built or not verdict.blocking:
+            for spec in specs:
+                if spec.key in context.selected_asset_keys:
+                    metadata = _metadata(spec.key, verdict, gpuledger_home)
+                    yield dg.MaterializeResult(asset_key=spec.key, metadata=metadata)
+        if not (verdict.was_built or verdict.blocking):
+            context.log.info("The warehouse is up to date, so nothing was built.")
         for outcome in verdict.outcomes:
             key = dg.AssetCheckKey(_asset_of(outcome.check), outcome.check.name)
             if key in context.selected_asset_check_keys:
                 yield _result(outcome)
         if verdict.blocking:
             failed = "\n".join(each.describe() for each in verdict.outcomes if each.blocks)
-            raise dg.Failure(f"{failed}\nThe warehouse was left as it was.")
-        if WAREHOUSE in context.selected_asset_keys:
-            yield dg.MaterializeResult(asset_key=WAREHOUSE, metadata=_headline_figures(home))
+            raise dg.Failure(
+                failed + "\nThe warehouse was left as it was." * (not verdict.was_built)
+            )
 
     return build
+
+
+def _metadata(key: dg.AssetKey, verdict: Verdict, home: Home) -> dict[str, Any]:
+    if not verdict.was_built:
+        return _NO_MATERIALISATION
+    if key == WAREHOUSE:
+        return _headline_figures(home)
+    rows = verdict.rows_by_model.get(key.to_user_string())
+    return {} if rows is None else {"dagster/row_count": rows}
+
+
+def _deprecated_spec(name: str, successor: str | None) -> dg.AssetSpec:
+    return dg.AssetSpec(
+        name,
+        deps=[successor] if successor in all_models() else [],
+        group_name="deprecated",
+        description=f"{f'Renamed to {successor}' if successor else 'Removed'}. It runs the build",
+    )
 
 
 def _spec(model: Model) -> dg.AssetSpec:

@@ -18,49 +18,53 @@ FAILED_RUN_TAG = "gpuledger/failed_run"
 
 
 @dg.asset(deps=[WAREHOUSE], group_name="published")
-def report() -> dg.MaterializeResult[None]:
+def report(gpuledger_home: dg.ResourceParam[Home]) -> dg.MaterializeResult[None]:
     """The report on all the data, in <home>/reports."""
-    return _write_report(None)
+    return _write_report(gpuledger_home, None)
 
 
 def monthly_report_asset(first_day: date) -> dg.AssetsDefinition:
     months = dg.MonthlyPartitionsDefinition(f"{first_day:%Y-%m}", fmt="%Y-%m", end_offset=1)
 
     @dg.asset(deps=[WAREHOUSE], group_name="published", partitions_def=months)
-    def monthly_report(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+    def monthly_report(
+        context: dg.AssetExecutionContext, gpuledger_home: dg.ResourceParam[Home]
+    ) -> dg.MaterializeResult[None]:
         """One invoice month's report and chargeback, in <home>/reports/YYYY-MM."""
         wanted = context.partition_key if context.has_partition_key else None
-        with plain_failures(), open_warehouse(Home.at()) as warehouse:
+        with plain_failures(), open_warehouse(gpuledger_home) as warehouse:
             query = "select max(month) from ledger where coalesce(month = ?, true)"
             month = fetch_value(warehouse, query, [wanted])
         if month is None:  # a backfill may well begin before the data does
             return dg.MaterializeResult(metadata={"summary": "There is no data for this month"})
-        return _write_report(month)
+        return _write_report(gpuledger_home, month)
 
     return monthly_report
 
 
-def _write_report(month: str | None) -> dg.MaterializeResult[None]:
+def _write_report(home: Home, month: str | None) -> dg.MaterializeResult[None]:
     # Imported here, since Dagster loads the definitions in each of its processes.
     from gpuledger.pipelines.report import write_report
     from gpuledger.reports import findings
 
     with plain_failures():
-        written = write_report(Home.at(), month, progress=LoggedProgress())
+        written = write_report(home, month, progress=LoggedProgress())
     headlines = ". ".join(map(findings.headline, written.figures.parts))
     return dg.MaterializeResult(
         metadata={"path": dg.MetadataValue.path(written.path), "summary": headlines}
     )
 
 
-# After the report, so that a run which fails anywhere leaves its alerts to `failed_runs`.
+# Runs last. If an earlier step fails, the `failed_runs` sensor sends the alerts instead.
 @dg.asset(deps=[WAREHOUSE, report], group_name="published")
-def alerts(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+def alerts(
+    context: dg.AssetExecutionContext, gpuledger_home: dg.ResourceParam[Home]
+) -> dg.MaterializeResult[None]:
     """What is new or resolved, sent to each team."""
     from gpuledger.pipelines.alerts.delivery import deliver
 
     with plain_failures():
-        result = deliver(Home.at(), failed_run=context.run.tags.get(FAILED_RUN_TAG))
+        result = deliver(gpuledger_home, failed_run=context.run.tags.get(FAILED_RUN_TAG))
     if result.failure:
         retry_if_any_left(context, result.failure)
         raise dg.Failure(result.failure)

@@ -1,4 +1,4 @@
-"""The sources, and the record that they fill."""
+"""The sources, and the raw store that they fill. Its assets keep their released name, `record`."""
 
 from collections.abc import Collection, Iterator
 
@@ -21,7 +21,7 @@ from gpuledger.pipelines.storage.store import Store
 _TYPE_NAMES = {kind: name for name, kind in SOURCE_TYPES.items()}
 
 
-def forgets_quickly(source: Source) -> bool:
+def keeps_no_history(source: Source) -> bool:
     """Kubernetes drops a deleted pod at once, and EC2 a terminated machine within the hour."""
     return _TYPE_NAMES[type(source)] in ("kubernetes", "aws_inventory")
 
@@ -35,7 +35,7 @@ def record_key(table_name: str) -> dg.AssetKey:
 
 
 def source_asset(name: str, source: Source) -> dg.AssetsDefinition:
-    """A failure is a failed check and not a failed step, which would hold up the other sources."""
+    """A failed pull fails a check, not the step, so that the other sources still get built."""
 
     @dg.multi_asset(
         # A step's name cannot hold a hyphen, and `a-b` must stay apart from `a_b`.
@@ -49,15 +49,18 @@ def source_asset(name: str, source: Source) -> dg.AssetsDefinition:
         ],
         check_specs=[dg.AssetCheckSpec("collected", asset=source_key(name))],
     )
-    def pull(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
-        home = Home.at()
+    def pull(
+        context: dg.AssetExecutionContext, gpuledger_home: dg.ResourceParam[Home]
+    ) -> Iterator[dg.MaterializeResult[None]]:
         with plain_failures():
-            current = sources_of(home).get(name)
+            current = sources_of(gpuledger_home).get(name)
         if current is None:
-            check = dg.AssetCheckResult(passed=False, description="It has left the settings.")
+            check = dg.AssetCheckResult(
+                passed=False, description="It is no longer in the settings."
+            )
             yield dg.MaterializeResult(check_results=[check])
             return
-        outcome = collect(home, name, current, LoggedProgress())
+        outcome = collect(gpuledger_home, name, current, LoggedProgress())
         if isinstance(outcome.error, TransientError):
             retry_if_any_left(context, str(outcome.error))
         if outcome.error:
@@ -85,7 +88,7 @@ def record_assets(source_names: Collection[str]) -> dg.AssetsDefinition:
             everything,
             deps=map(source_key, source_names),
             group_name="record",
-            description="All that was collected or ingested, as immutable Parquet",
+            description="The raw store: all that was collected or ingested, as immutable Parquet",
         ),
         *(
             dg.AssetSpec(
@@ -100,15 +103,16 @@ def record_assets(source_names: Collection[str]) -> dg.AssetsDefinition:
     ]
 
     @dg.multi_asset(specs=specs, can_subset=True)
-    def record(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
-        home = Home.at()
+    def record(
+        context: dg.AssetExecutionContext, gpuledger_home: dg.ResourceParam[Home]
+    ) -> Iterator[dg.MaterializeResult[None]]:
         with plain_failures():
             if everything in context.selected_asset_keys:
-                _collect_newcomers(context, home, source_names)
+                _collect_new_sources(context, gpuledger_home, source_names)
                 yield dg.MaterializeResult(
-                    asset_key=everything, metadata={"files": len(Store(home).live)}
+                    asset_key=everything, metadata={"files": len(Store(gpuledger_home).live)}
                 )
-            store = Store(home)
+            store = Store(gpuledger_home)
         with connect() as connection:
             for table in STORED_TABLES:
                 if (key := record_key(table.name)) in context.selected_asset_keys:
@@ -118,7 +122,7 @@ def record_assets(source_names: Collection[str]) -> dg.AssetsDefinition:
     return record
 
 
-def _collect_newcomers(
+def _collect_new_sources(
     context: dg.AssetExecutionContext, home: Home, with_assets: Collection[str]
 ) -> None:
     """A source that was added since the definitions were loaded has no asset yet."""

@@ -1,4 +1,4 @@
-"""What the sensor looks at: the sources' files, and each month's bill."""
+"""What the sensors watch: the sources' files, and each month's bill."""
 
 import hashlib
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from gpuledger.pipelines.storage.warehouse import open_warehouse
 
 
 def file_digests(home: Home, progress: Progress) -> Iterator[tuple[str, str]]:
-    """For each source of files, a digest that changes when they do. Others grow all the time."""
+    """A digest of each file source's listing. Live sources change all the time, so have none."""
     for name, source in sources_of(home).items():
         try:
             listing = _listing(home, name, source, progress)
@@ -38,7 +38,7 @@ def _listing(home: Home, name: str, source: Source, progress: Progress) -> list[
         return []
     listing: list[object] = []
     for file in files_under(home, [pull.path(source.path)]):
-        # An archive's member lies below the archive's path.
+        # A file inside an archive has no path on disk, so use the archive's.
         on_disk = next(
             Path(each) for each in (file.path, *file.path.parents) if Path(each).exists()
         )

@@ -1,7 +1,7 @@
 """Checks the published warehouse: Great Expectations validates each view's rows against its
 declaration, and the checks that compare or sum views run as SQL."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from math import ceil
 from typing import Any
@@ -13,6 +13,7 @@ from gpuledger.models.schema import MONTH_PATTERN, Column, Table
 from gpuledger.models.settings import load_settings
 from gpuledger.models.views import MARTS
 from gpuledger.pipelines.quality.check import MOST_SHOWN, Check, Outcome, Verdict, run_checks
+from gpuledger.pipelines.quality.data_docs import write_data_docs
 from gpuledger.pipelines.quality.suites import published_checks
 from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.storage.warehouse import open_warehouse
@@ -21,14 +22,38 @@ from gpuledger.pipelines.storage.warehouse import open_warehouse
 BATCH_ROWS = 200_000
 
 
-def check_published(home: Home) -> Verdict:
+def check_published(home: Home, with_docs: bool = False) -> Verdict:
+    """`with_docs` also writes the Data Docs, to `data_docs_file(home)`."""
     checks = published_checks(load_settings(home.settings_file), datetime.now(UTC).date())
+    validations: list[Any] = []
     with open_warehouse(home) as warehouse:
+        _add_missing_columns(warehouse)
         rows = {view.name: _count(warehouse, view) for view in MARTS}
-        return Verdict(validate(warehouse, checks), rows)
+        outcomes = validate(warehouse, checks, validations.append)
+    if with_docs:
+        write_data_docs(home, outcomes, validations)
+    return Verdict(outcomes, rows)
 
 
-def validate(connection: Connection, checks: Sequence[Check]) -> list[Outcome]:
+def _add_missing_columns(warehouse: Connection) -> None:
+    """A warehouse that an older release built lacks the newer views and columns."""
+    query = "select table_name, list(column_name) from duckdb_columns group by all"
+    present = dict(warehouse.execute(query).fetchall())
+    for view in MARTS:
+        if view.name not in present:
+            warehouse.execute(f"create temp view {view.name} as {view.select_no_rows()}")
+        elif set(view.column_names) - set(present[view.name]):
+            warehouse.execute(
+                f"create temp view {view.name} as select {view.select_list(present[view.name])} "
+                f"from warehouse.main.{view.name}"
+            )
+
+
+def validate(
+    connection: Connection,
+    checks: Sequence[Check],
+    on_validated: Callable[[Any], None] = lambda _: None,
+) -> list[Outcome]:
     problems: dict[str, list[str]] = {}
     wanted, batches = {check.name for check in checks}, _batch_definition()
     for view in MARTS:
@@ -36,8 +61,9 @@ def validate(connection: Connection, checks: Sequence[Check]) -> list[Outcome]:
             problems |= {name: [] for name in names}
             try:
                 for frame in _frames(connection, view):
-                    batch = batches.get_batch({"dataframe": frame})
-                    for name, problem in _problems(view, batch.validate(_suite(view)), frame):
+                    validation = batches.get_batch({"dataframe": frame}).validate(_suite(view))
+                    on_validated(validation)
+                    for name, problem in _problems(view, validation, frame):
                         problems.setdefault(name, []).append(problem)
             except duckdb.Error as error:
                 cause = f"It could not be run: {str(error).splitlines()[0]}"

@@ -107,13 +107,13 @@ def build(
     return BuildResult(was_up_to_date=False, days_sliced=days_sliced)
 
 
-def build_and_check(home: Home, progress: Progress) -> Verdict:
+def build_and_check(home: Home, progress: Progress, with_docs: bool = False) -> Verdict:
     """Builds strictly, then runs every check. If one blocks, the last warehouse stays in place."""
     try:
         result = build(home, progress, strict=True)
     except gate.BlockedError as error:
         return Verdict(error.outcomes)
-    return replace(check_published(home), was_built=not result.was_up_to_date)
+    return replace(check_published(home, with_docs), was_built=not result.was_up_to_date)
 
 
 def slice_days(home: Home, days: Collection[date], progress: Progress) -> int:

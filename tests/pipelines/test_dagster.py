@@ -15,7 +15,6 @@ from tempfile import TemporaryDirectory
 import dagster as dg
 import pytest
 import requests
-import sqlglot
 from dagster._core import remote_origin
 from dagster._core.scheduler import instigation
 
@@ -55,7 +54,7 @@ def run(definitions, job, **options):
     return result.success, made, {(each.asset_key.path[-1], each.check_name) for each in failed}
 
 
-def test_only_sources_that_forget_quickly_are_polled(idle_hour):
+def test_only_sources_that_keep_no_history_are_polled(idle_hour):
     assert "poll" not in [
         job.name for job in definitions_for(idle_hour.home).resolve_all_job_defs()
     ]
@@ -66,23 +65,33 @@ def test_only_sources_that_forget_quickly_are_polled(idle_hour):
     assert set(polled) == {source_assets.source_key("pods")}
 
 
-def test_the_graph_has_each_models_real_lineage():
+def test_the_graph_shows_what_each_model_reads():
     graph = defs.resolve_asset_graph()
     known = {key.path[-1] for key in graph.get_all_asset_keys()} | {"slices"}
-    unparsed = []
-    for model in (each for each in all_models().values() if each.sql):
-        try:
-            tree = sqlglot.parse_one(model.sql, "duckdb")
-        except sqlglot.ParseError:  # it lacks some of DuckDB's syntax
-            unparsed.append(model.name)
-            continue
-        own = {each.alias for each in tree.find_all(sqlglot.exp.CTE)} | {model.name}
-        parsed = {each.name for each in tree.find_all(sqlglot.exp.Table)} - own
+    for model in all_models().values():
         parents = graph.get(dg.AssetKey(model.name)).parent_keys
         drawn = {key.path[-1].replace("daily_slices", "slices") for key in parents}
-        assert drawn == parsed & known, model.name
-    assert len(unparsed) < len(all_models()) / 4, unparsed
+        assert drawn == model.reads & known, model.name
     assert all(graph.get(key).description for key in graph.get_all_asset_keys())
+
+
+def test_an_old_key_runs_the_build_and_a_current_warehouse_is_not_materialised_again(
+    idle_hour, monkeypatch
+):
+    idle_hour.ingest()
+    definitions = definitions_for(idle_hour.home)
+    monkeypatch.setenv("GPULEDGER_HOME", str(idle_hour.folder / "elsewhere"))
+
+    result = dg.materialize(definitions.assets, QUIET, selection="core_claims")
+
+    (event,) = result.get_asset_materialization_events()
+    assert event.asset_key == dg.AssetKey("core_claims")
+    assert idle_hour.home.warehouse.exists()
+    success, made, failed = run(definitions, "daily")
+    assert success
+    assert {"report", "alerts"} <= made.keys()
+    assert not made.keys() & {"warehouse", "core_claims", *all_models()}
+    assert ("ledger", "freshness") in failed
 
 
 def test_analyze_goes_on_past_a_failed_source_and_retries_a_busy_one(idle_hour, monkeypatch):

@@ -20,9 +20,11 @@ from gpuledger.pipelines.close.closing import close_month
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.quality import validation
 from gpuledger.pipelines.quality.check import run_checks
+from gpuledger.pipelines.quality.data_docs import data_docs_file, write_data_docs
 from gpuledger.pipelines.quality.gate import BlockedError, require
 from gpuledger.pipelines.quality.suites import built_in_checks, published_checks
 from gpuledger.pipelines.quality.validation import check_published, validate
+from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.transform.build import build
 from support.manual import ROOT
 from support.scenario import Scenario
@@ -227,3 +229,21 @@ def test_a_plain_build_does_not_import_great_expectations(sound):
     )
     command = [sys.executable, "-c", code, "build", "--full", "--home", sound.home.folder]
     subprocess.run(command, check=True)
+
+
+def test_data_docs_show_failures_as_text_and_load_nothing(copy, tmp_path):
+    copy.execute("update ledger set category = '<b>$x'; update runs set attempt_key = '<b>'")
+    copy.execute("update chargeback set team = '<b>'; insert into chargeback from chargeback")
+    checks, validations = (
+        [CHECKS[name] for name in ("ledger_ranges", "runs_key", "chargeback_key")],
+        [],
+    )
+    home = Home.at(tmp_path)
+
+    write_data_docs(home, validate(copy, checks, validations.append), validations)
+
+    page = data_docs_file(home).read_text()
+    assert "values must belong to this set" in page
+    assert "<b>" not in page
+    assert page.count("&lt;b&gt;") >= 6
+    assert not re.search(r"<script|<link|https?://", page)

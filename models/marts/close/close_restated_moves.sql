@@ -8,7 +8,8 @@ with latest as (
         closed.other_rules_digest <> rules.other_rules_digest as other_rules_changed,
         closed.bills_digest is distinct from loaded.bills_digest as any_bill_changed,
         closed.usage_digest is distinct from loaded.usage_digest as any_usage_changed
-    from closed_months as closed, rules_in_force as rules, close_source_digests as loaded
+    from closed_months as closed
+    cross join rules_in_force as rules cross join close_source_digests as loaded
     where is_latest
 ),
 entries as (

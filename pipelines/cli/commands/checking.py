@@ -17,9 +17,13 @@ def check(
     build: Annotated[
         bool, typer.Option("--build", help="Build first, and publish only if no check blocks it.")
     ] = False,
+    docs: Annotated[
+        bool, typer.Option("--docs", help="Write the results as Data Docs, in the home's reports.")
+    ] = False,
     home: HomeOption = None,
 ) -> None:
     """Run the data-quality checks on the warehouse."""
+    from gpuledger.pipelines.quality.data_docs import data_docs_file
     from gpuledger.pipelines.quality.validation import check_published
     from gpuledger.pipelines.transform.build import build_and_check
     from gpuledger.reports.formats import counted
@@ -28,7 +32,7 @@ def check(
     place, progress = Home.at(home or context.obj), console_progress()
     if not build:
         warn_if_behind(place, "Add --build.")
-    verdict = build_and_check(place, progress) if build else check_published(place)
+    verdict = build_and_check(place, progress, docs) if build else check_published(place, docs)
     troubled = sorted(
         (each for each in verdict.outcomes if each.problems), key=lambda each: not each.blocks
     )
@@ -38,8 +42,10 @@ def check(
         f"{counted(len(verdict.outcomes), 'check')}: {len(verdict.outcomes) - len(troubled)} "
         f"passed, {len(troubled) - len(verdict.blocking)} warned, {len(verdict.blocking)} failed."
     )
+    if docs and verdict.rows_by_model:
+        print(f"Data Docs: {data_docs_file(place)}")
     if verdict.blocking:
         raise GpuledgerError(
             f"A blocking check failed: {', '.join(verdict.blocking)}."
-            + " The warehouse was left as it was." * build
+            + " The warehouse was left as it was." * (build and not verdict.was_built)
         )

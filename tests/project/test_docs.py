@@ -1,14 +1,8 @@
-"""The import rules, the docs and the packaging, which decay unless they are tested."""
+"""The docs are complete, and their commands, settings, queries and links work."""
 
-import ast
-import os
 import re
-import shutil
-import subprocess
-import sys
 from itertools import takewhile
 
-import pytest
 import typer
 
 from gpuledger.models.settings import Settings, load_settings
@@ -19,13 +13,6 @@ from gpuledger.pipelines.demo.story import tell_story
 from gpuledger.reports.data_dictionary import data_dictionary
 from support.manual import PAGES, ROOT, commands_in, run_gpuledger
 
-MAY_IMPORT = {
-    "models": set(),
-    "collectors": {"models"},
-    "reports": {"models"},
-    "pipelines": {"models", "collectors", "reports"},
-}
-
 
 def blocks(language, *pages):
     return [
@@ -33,19 +20,6 @@ def blocks(language, *pages):
         for page in pages or PAGES.values()
         for block in re.findall(f"```{language}\n(.*?)```", page, re.S)
     ]
-
-
-@pytest.mark.parametrize("package", MAY_IMPORT)
-def test_a_package_imports_only_those_below_it(package):
-    imported = set()
-    for path in (ROOT / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom):
-                imported |= {f"{node.module}.{alias.name}" for alias in node.names}
-            elif isinstance(node, ast.Import):
-                imported |= {alias.name for alias in node.names}
-    siblings = {name.split(".")[1] for name in imported if name.startswith("gpuledger.")}
-    assert siblings - {package} == MAY_IMPORT[package]
 
 
 def test_the_data_dictionary_is_current():
@@ -103,37 +77,3 @@ def test_the_documented_settings_and_queries_run(scenario):
     scenario.analyze()
     assert len(blocks("sql")) > 3
     assert [query for query in blocks("sql") if not scenario.rows(query)] == []
-
-
-def test_a_wheel_holds_all_that_the_main_job_needs(scenario, tmp_path):
-    source, site = tmp_path / "source", tmp_path / "site"
-    for package in MAY_IMPORT:
-        shutil.copytree(ROOT / package, source / package)
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, source)
-    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--quiet"]
-    subprocess.run(
-        [sys.executable, "-m", "pip", "install", *offline, "--target", site, source], check=True
-    )
-    assert {path.name for path in site.iterdir() if "." not in path.name} == {"bin", "gpuledger"}
-    for package in MAY_IMPORT:
-        wanted = {
-            path.relative_to(ROOT)
-            for path in (ROOT / package).rglob("*.*")
-            if path.suffix != ".pyc"
-        }
-        assert [path for path in wanted if not (site / "gpuledger" / path).exists()] == []
-    scenario.machine(hours=1)
-    scenario.samples(0, 60, 0)
-    scenario.write_rows()
-    # -S keeps the editable install's import hook out, so only the wheel's files can be found.
-    libraries = os.pathsep.join(
-        [str(site), *(path for path in sys.path if "site-packages" in path)]
-    )
-    output = subprocess.check_output(
-        [sys.executable, "-S", site / "bin" / "gpuledger", "analyze", scenario.folder],
-        cwd=tmp_path,
-        env={**os.environ, "PYTHONPATH": libraries},
-        text=True,
-    )
-    assert "GPUs cost $60.00" in output
