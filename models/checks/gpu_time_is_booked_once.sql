@@ -1,4 +1,4 @@
--- A span of a host's time must not book more GPU time than its GPUs had.
+-- The GPU time booked in a span must not exceed what the host's GPUs had.
 with had as (select span_id, had_ms * 1000 as had_us, pieces from core_span_totals),
 booked as (select span_id, sum(gpu_us) as booked_us from core_gpu_usage group by 1)
 select span_id, had_us, booked_us

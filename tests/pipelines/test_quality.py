@@ -244,6 +244,7 @@ def test_data_docs_show_failures_as_text_and_load_nothing(copy, tmp_path):
 
     page = data_docs_file(home).read_text()
     assert "values must belong to this set" in page
+    assert "fa-times" in page.partition("<body>")[2]  # the stylesheet shows it as "failed"
     assert "<b>" not in page
     assert page.count("&lt;b&gt;") >= 6
     assert not re.search(r"<script|<link|https?://", page)
