@@ -20,7 +20,7 @@ os.environ.update(
 )
 os.environ.pop("GPULEDGER_HOME", None)
 
-pytest_plugins = ["support.aws", "support.shared_home"]
+pytest_plugins = ["support.aws"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

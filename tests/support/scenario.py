@@ -276,3 +276,17 @@ class Scenario(Inputs, Queries):
             timeout=300,
             **options,
         )
+
+
+def build_fleet(folder, module):
+    """One build of many cases: those that the module's `add_*` functions add, each on own hosts."""
+    fleet = Scenario(folder)
+    for name, add in module.items():
+        if name.startswith("add_"):
+            add(fleet)
+    return fleet.analyze()
+
+
+def on(*hosts):
+    """A condition on the ledger."""
+    return f"host in {list(hosts)}"
