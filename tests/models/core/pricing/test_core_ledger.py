@@ -7,6 +7,14 @@ IDLE_HOUR = {
     **{"category": "idle", "reason": "held_idle", "gpu_us": 60 * MINUTE_US, "cost_units": DOLLAR},
 }
 RULE = '[[teams.rules]]\nteam = "ruled"\n'
+OVERRIDE = """
+[[overrides]]
+host = "node"
+category = "headroom"
+reason = "On call"
+author = "ana"
+expires = 2030-01-01
+"""
 
 
 def test_the_ledger_holds_billed_unbilled_and_other_costs(run_model):
@@ -59,7 +67,7 @@ def test_an_override_relabels_its_rows_and_keeps_their_cost_and_first_verdict(ru
     assert run_model(
         "core_ledger",
         "host, category, reason, found_category, confidence, cost",
-        settings='[[overrides]]\nhost = "node"\ncategory = "headroom"\nreason = "On call"\nauthor = "a"',
+        settings=OVERRIDE,
         core_billed_usage=[IDLE_HOUR, {**IDLE_HOUR, "host": "other"}],
     ) == [
         ("node", "headroom", "override", "idle", "measured", 1),
