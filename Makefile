@@ -6,7 +6,7 @@ DAGSTER_HOME ?= $(GPULEDGER_HOME)/dagster
 PORT ?= 3000
 export UV_COMPILE_BYTECODE ?= true
 
-.PHONY: demo dagster test bench lint docs setup
+.PHONY: demo dagster test test-clusters bench lint docs setup
 
 demo: setup
 	$(BIN)/gpuledger demo
@@ -19,6 +19,10 @@ dagster: setup
 
 test: setup
 	$(BIN)/pytest -n auto
+
+# Each scheduler's tests mostly wait, so the two run side by side.
+test-clusters: setup
+	$(BIN)/pytest -n 2 tests/clusters
 
 bench: setup
 	$(BIN)/python benchmarks/speed.py
