@@ -14,6 +14,10 @@ from support.scenario import Scenario
 
 WASTE = ("idle", "over_provisioning", "oom_retry", "ablation_tax", "interrupted")
 MONTH_END = datetime(2026, 3, 30)
+WRONG_LEDGER = """
+    create temp table ledger as
+    select * replace (if(category = 'idle', 'productive', category) as category) from ledger
+"""
 
 
 @pytest.mark.parametrize(
@@ -27,6 +31,8 @@ def test_the_ledger_is_close_to_the_story(scenario, seed, interval_seconds):
     ]
     with open_warehouse(scenario.home) as warehouse:
         score = score_ledger(warehouse, true_costs(fleet))
+        warehouse.execute(WRONG_LEDGER)
+        assert score_ledger(warehouse, true_costs(fleet)).misbooked_share > 0.03
     assert score.misbooked_share <= 0.01
     assert {
         category: abs(score.error_by_category[category]) <= 0.05 for category in WASTE
@@ -37,14 +43,6 @@ def test_the_ledger_is_close_to_the_story(scenario, seed, interval_seconds):
     assert scenario.value("select sum(gpu_hours) from ledger") == pytest.approx(
         billed_hours, abs=1e-6
     )
-
-
-def test_the_score_notices_a_wrong_ledger(scenario):
-    fleet = tell_story(6, days=2)
-    write_exports(fleet, scenario.folder, 120)
-    scenario.settings("[thresholds]\nidle_util_pct = 0")
-    with open_warehouse(scenario.analyze().home) as warehouse:
-        assert score_ledger(warehouse, true_costs(fleet)).misbooked_share > 0.03
 
 
 def test_load_order_repeats_and_builds_in_between_change_nothing(scenario, tmp_path):
@@ -64,7 +62,9 @@ def test_load_order_repeats_and_builds_in_between_change_nothing(scenario, tmp_p
 def test_with_no_samples_no_verdict_needs_them(scenario):
     bill = write_exports(tell_story(8, days=3), scenario.folder, 600)
     shutil.rmtree(scenario.folder / "gpu")
-    reasons = set(scenario.analyze().totals("reason"))
+    scenario.ingest()
+    costs = dict(scenario.model("ledger", "reason, sum(cost)", "group by all"))
+    reasons = set(costs)
     assert {"gpu_oom", "unallocated", "no_telemetry"} <= reasons
     assert not reasons & {
         "held_idle",
@@ -74,4 +74,4 @@ def test_with_no_samples_no_verdict_needs_them(scenario):
         "no_waste_found",
         "untracked",
     }
-    assert scenario.value("select sum(cost) from ledger") == bill
+    assert sum(costs.values()) == bill

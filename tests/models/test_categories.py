@@ -238,10 +238,13 @@ def test_two_sources_for_one_gpu_are_never_added_and_the_lesser_fills_gaps(fleet
     assert fleet.minutes(where=on("twice")) == {"no_waste_found": 60, "held_idle": 60}
 
 
-def test_thresholds_are_settings(scenario):
-    scenario.run("r", 0, 120, "failed")
-    log(scenario, "node", (0, 50, 90), (50, 60, 8), (60, 120, 90))
-    assert scenario.analyze().minutes(where="is_waste") == {"crash": 60}
+def add_run_near_the_thresholds(fleet):
+    fleet.run("near", 0, 120, "failed", host="near")
+    log(fleet, "near", (0, 50, 90), (50, 60, 8), (60, 120, 90))
+
+
+def test_thresholds_are_settings(fleet, scenario):
+    assert fleet.minutes(where=f"is_waste and {on('near')}") == {"crash": 60}
+    add_run_near_the_thresholds(scenario)
     scenario.settings("[thresholds]\nidle_util_pct = 10\nidle_minutes = 5\nlost_work_minutes = 15")
-    scenario.build()
-    assert scenario.minutes(where="is_waste") == {"crash": 15, "held_idle": 10}
+    assert scenario.analyze().minutes(where="is_waste") == {"crash": 15, "held_idle": 10}

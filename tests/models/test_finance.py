@@ -155,8 +155,9 @@ def test_a_provider_whose_bill_lags_is_forecast_and_not_taken_as_free(scenario):
     rent(scenario, "vision", range(MARCH, MARCH + 20), 10)
     rent(scenario, "speech", range(MARCH, MARCH + 8), 100, provider="slow")
     scenario.run("unpriced", 25 * DAY, 26 * DAY, host="owned")
-    assert scenario.analyze().rows(
-        "select team, cost, forecast_low, forecast, forecast_high, days_left from budgets"
+    scenario.ingest()
+    assert scenario.model(
+        "budgets", "team, cost, forecast_low, forecast, forecast_high, days_left"
     ) == [
         ("speech", 800, *[3100] * 3, 11),
         ("vision", 200, *[310] * 3, 11),

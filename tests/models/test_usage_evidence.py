@@ -103,6 +103,12 @@ def fleet(tmp_path_factory):
         "wandb",
         samples=[row for run, util in own.items() for row in readings(f"wandb:{run}", 0, util)],
     )
+    late = [
+        {**row, "ts": row["ts"].replace(second=20)}
+        for row in readings("split", 0, None, power_w=9.0)
+    ]
+    scenario.store("dcgm", samples=readings("split", 0, None, mem_used_mib=500.0) + late)
+    scenario.store("dcgm", samples=readings("split", 0, 90.0))
     scenario.build()
     return scenario
 
@@ -178,12 +184,6 @@ def test_a_run_shows_its_peak_memory_and_mean_utilisation(fleet):
     ) == [(90, 9000), (None, None), (45, None)]
 
 
-def test_answers_that_hold_one_metric_each_complete_each_other(scenario):
-    late = [
-        {**row, "ts": row["ts"].replace(second=20)} for row in readings("a", 0, None, power_w=9.0)
-    ]
-    scenario.store("dcgm", samples=readings("a", 0, None, mem_used_mib=500.0) + late)
-    scenario.store("dcgm", samples=readings("a", 0, 90.0))
-    scenario.build()
-    assert scenario.value("select count(*) from samples where util_pct + mem_used_mib = 590") == 60
-    assert scenario.minutes()["no_waste_found"] == 60
+def test_answers_that_hold_one_metric_each_complete_each_other(fleet):
+    assert fleet.value("select count(*) from samples where util_pct + mem_used_mib = 590") == 60
+    assert fleet.minutes(where="host = 'split'")["no_waste_found"] == 60

@@ -34,7 +34,8 @@ def test_real_files_replace_the_demo_and_are_then_kept(demo, mode):
     with pytest.raises(GpuledgerError, match="holds your own data"):
         exports.set_up_demo(demo.home, 1, demo.messages)
     demo.run("r", 0, 60)
-    assert demo.analyze(demo.folder / "runs.csv").totals("run_id") == {"r": 60}
+    demo.ingest(demo.folder / "runs.csv")
+    assert demo.model("ledger", "run_id, cost") == [("r", 60)]
 
 
 def test_a_report_says_simulated_for_as_long_as_its_figures_are(demo):
@@ -42,3 +43,4 @@ def test_a_report_says_simulated_for_as_long_as_its_figures_are(demo):
     assert "simulated data" in write_report(demo.home).path.read_text()
     demo.build()
     assert "simulated data" not in write_report(demo.home).path.read_text()
+    assert demo.totals() == {"unobserved": 60}

@@ -203,7 +203,7 @@ def test_a_gpu_count_that_no_machine_has_is_unknown(scenario):
 
 def test_a_bill_with_only_a_header_is_an_empty_ledger(scenario):
     scenario.write("cur.csv", as_csv([cur_line()]).splitlines()[0])
-    assert scenario.analyze().value("select count(*) from ledger") == 0
+    assert loaded(scenario, "count(*)", "ledger") == [(0,)]
 
 
 @pytest.fixture(scope="module")

@@ -35,14 +35,15 @@ def real(samples, tmp_path_factory):
         "Kubernetes listing": 4,
     }
     assert loaded.rows_skipped == 0
-    scenario.build()
     return scenario
 
 
 def test_real_scrapes(real):
     def readings(host):
         columns = "mig_slice, round(util_pct::double, 1), mem_used_mib, round(power_w)"
-        return real.rows(f"select {columns} from samples where host = '{host}' order by 1, 3")
+        return query_stored(
+            real, f"select {columns} from samples where host = '{host}' order by 1, 3"
+        )
 
     assert readings("cp-bm14r7") == [(None, 91, 5120, 68)]
     assert readings("conformance-test-np1-qcqc8-bpdtl-wv2gs") == [(None, 0, 0, None)]
@@ -58,8 +59,8 @@ def test_real_scrapes(real):
 
 def test_real_answers_name_one_workload_and_no_exporter_or_reservation(real):
     query = "select count(distinct gpu_uuid), max(mem_used_mib), max(util_pct) from samples"
-    assert real.rows(f"{query} where host like 'gpu-node-%'") == [(16, 74166, 0)]
-    assert real.rows("select distinct run_id, team from runs where outcome = 'unknown'") == [
+    assert query_stored(real, f"{query} where host like 'gpu-node-%'") == [(16, 74166, 0)]
+    assert real.model("core_attempts", "distinct run_id, team", "where outcome = 'unknown'") == [
         ("vllm-agg-0-vllmdecodeworker-s65j5", "dynamo-workload")
     ]
 
