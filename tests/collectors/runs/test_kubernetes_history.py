@@ -77,7 +77,8 @@ def save_history(scenario):
 def history(tmp_path_factory):
     scenario = Scenario(tmp_path_factory.mktemp("history"))
     save_history(scenario)
-    return scenario.analyze()
+    scenario.ingest()
+    return scenario
 
 
 @pytest.mark.parametrize(
@@ -111,8 +112,8 @@ def test_attempts_of_a_pod(history, name, expected):
 
 
 def test_team_and_kind(history):
-    query = "select run_id, team, kind from runs where run_id similar to '.*-x|pulled' order by 1"
-    assert history.rows(query) == [
+    named = "where run_id similar to '.*-x|pulled' order by 1"
+    assert history.model("core_attempts", "run_id, team, kind", named) == [
         ("chat-5d9c-x", "product", "inference"),
         ("jupyter-5d9c-x", "product", "interactive"),
         ("pulled", "research", "training"),
