@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import takewhile
 from pathlib import PurePath, PurePosixPath
 from typing import Any
 
@@ -13,6 +14,7 @@ from gpuledger.collectors.parsing.files import READ_ERRORS, InputFile
 from gpuledger.models.errors import GpuledgerError
 
 _LISTS = ("reportKeys", "dataFiles", "blobs")
+_PARTITION = re.compile(r"\w+=.*")
 _TIME = re.compile(
     r"(\d{4})-?(\d\d)-?(\d\d)T(\d\d)[:_-]?(\d\d)[:_-]?(\d\d)"
     # Azure's timestamp folder. The run id after it tells it from a 12-digit AWS account id.
@@ -91,6 +93,14 @@ def _exported_at(content: dict[str, Any], first_key: str) -> datetime | None:
     return None
 
 
+def _ends_alike(local: Sequence[str], wanted: Sequence[str], depth: int) -> bool:
+    """A copy may have left out the outer partition folders, but may not have other ones."""
+    outer = zip(local[-3::-1], wanted[-3 : -depth - 1 : -1], strict=False)
+    return local[-2:] == wanted[-2:] and all(
+        ours == theirs or not _PARTITION.fullmatch(ours) for ours, theirs in outer
+    )
+
+
 def _locate_parts(
     manifest: InputFile, content: dict[str, Any], files: Sequence[InputFile]
 ) -> Manifest:
@@ -109,7 +119,9 @@ def _locate_parts(
     for key in keys:
         name, wanted = PurePosixPath(key).name, PurePosixPath(key).parts
         named = [(path, spelling) for path, spelling in candidates if spelling.name == name]
-        found = [path for path, spelling in named if spelling.parts[-2:] == wanted[-2:]]
+        # Athena's layout repeats `month=3/` every year, so every partition folder must match.
+        depth = max(2, 1 + len(list(takewhile(_PARTITION.fullmatch, wanted[-2::-1]))))
+        found = [path for path, spelling in named if _ends_alike(spelling.parts, wanted, depth)]
         found.sort(key=lambda path: not path.is_relative_to(folder))
         found += [path for path, spelling in named if spelling.parent == manifest.path.parent]
         if found:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from enum import Enum, auto
 from itertools import product
@@ -13,6 +13,11 @@ from gpuledger.models.database import Connection, Row, fetch_rows, fetch_value, 
 from gpuledger.pipelines.storage.store import StoredFile
 
 _IS_USAGE = "charge_type like '%Usage'"
+_IS_CORRECTION = "(is_correction or charge_type in ('Refund', 'Credit', 'Adjustment'))"
+_PLACES = ("resource_id", "account")
+_METERS = ("usage_type", "sku", "description")
+# Two formats may give one id whole, or as the end of a path or an ARN.
+_SHORT = "lower(split_part({}, '/', -1))"
 
 
 class Overlap(Enum):
@@ -34,7 +39,11 @@ class BillFile:
     accounts: frozenset[str | None]
     exported_at: datetime | None
     has_invoice: bool
-    has_resources: bool
+    columns: frozenset[str]
+    """The columns that it fills, of those that say what a line is for."""
+    is_only_corrections: bool
+    period: timedelta
+    """The usual length of its usage lines."""
     first_usage: datetime
     last_usage: datetime
     billed: Decimal
@@ -43,6 +52,9 @@ class BillFile:
 
     @classmethod
     def of(cls, connection: Connection, file: StoredFile, path: Path, is_new: bool) -> "BillFile":
+        filled = ", ".join(
+            f"if(count({name}) > 0, '{name}', null)" for name in (*_PLACES, *_METERS, "operation")
+        )
         (facts,) = fetch_rows(
             connection,
             f"""
@@ -55,7 +67,10 @@ class BillFile:
                 list(distinct lower(split_part(account, '/', -1))) as accounts,
                 coalesce(?::timestamp, max(exported_at)) as exported_at,
                 count(invoice_id) > 0 as has_invoice,
-                count(resource_id) > 0 as has_resources,
+                list_distinct([{filled}]) as columns,
+                bool_and({_IS_CORRECTION}) as is_only_corrections,
+                coalesce(to_seconds(quantile_disc(date_diff('second', started_at, ended_at), 0.5)
+                    filter ({_IS_USAGE})), interval 0 hour) as period,
                 coalesce(min(started_at) filter ({_IS_USAGE}), min(started_at)) as first_usage,
                 coalesce(max(ended_at) filter ({_IS_USAGE}), max(started_at)) as last_usage,
                 sum(coalesce(billed_cost, effective_cost)) as billed,
@@ -64,7 +79,8 @@ class BillFile:
             """,
             [file.details["exported_at"]],
         )
-        return cls(file, path, is_new, **{**facts, "accounts": frozenset(facts["accounts"])})
+        sets = {name: frozenset(facts[name]) for name in ("accounts", "columns")}
+        return cls(file, path, is_new, **{**facts, **sets})
 
     @property
     def origin(self) -> PurePath:
@@ -116,72 +132,110 @@ def overlaps(
     return found
 
 
+def shared_corrections(
+    connection: Connection, bill: BillFile, others: Group, by_amount: bool
+) -> int:
+    """How many of a file's corrections the other files have too."""
+    if not others:
+        return 0
+    amount = "coalesce(billed_cost, effective_cost)" if by_amount else "1"
+    a, b = (
+        f"select {_SHORT.format('resource_id')}, started_at::date, {amount} "
+        f"from {_lines(bills)} where {_IS_CORRECTION}"
+        for bills in ([bill], others)
+    )
+    return int(fetch_value(connection, f"select count(*) from ({a} intersect all {b})"))
+
+
 def _by_layout(groups: Sequence[Group]) -> list[dict[int, Group]]:
     layouts = defaultdict[object, dict[int, Group]](dict)
     for position, group in enumerate(groups):
         formats = frozenset(bill.format for bill in group)
-        layouts[formats, is_standard_export(group)][position] = group
+        layouts[formats, _columns(group)][position] = group
     return list(layouts.values())
 
 
-def is_standard_export(group: Group) -> bool:
-    """Google's standard export has the money of its detailed one, with no resource ids."""
-    return all(bill.format == "gcp" and not bill.has_resources for bill in group)
+def _columns(group: Group) -> frozenset[str]:
+    return frozenset(name for bill in group for name in bill.columns)
+
+
+def names_resources(group: Group) -> bool:
+    return "resource_id" in _columns(group)
 
 
 def _compare(connection: Connection, ours: dict[int, Group], theirs: dict[int, Group]) -> list[Row]:
+    """Matches lines on the columns that both sides fill, so a coarse export meets a fine one."""
     groups = [*ours.values(), *theirs.values()]
     formats = {bill.format for group in groups for bill in group}
-    is_appended = formats == {"gcp"}
-    place = "coalesce(lower(resource_id), account)"
-    if any(map(is_standard_export, groups)):
-        place = "account"
+    shared = frozenset.intersection(*map(_columns, groups))
+    places = [
+        f"lower({name})" if len(formats) == 1 else _SHORT.format(name)
+        for name in _PLACES
+        if name in shared
+    ]
     # Two formats name one meter differently, and a restatement may change a line's type.
-    meter = "coalesce(usage_type, sku, description), operation" if len(formats) == 1 else "1"
+    meters = [name for name in _METERS if name in shared and len(formats) == 1]
+    key = [f"coalesce({', '.join(names)})" for names in (places, meters) if names]
+    key += ["operation"] if meters and "operation" in shared else []
+    is_appended = formats == {"gcp"}
     if is_appended:
-        meter += (
-            ", tags, region, if(is_correction, [exported_at::varchar, billed_cost::varchar], [])"
-        )
-    same_time = "a.started_at = b.started_at"
-    if "costs" in formats:  # hand-kept rows have periods of any length
-        same_time += " or a.started_at < b.ended_at and b.started_at < a.ended_at"
+        key += ["tags, region, if(is_correction, [exported_at::varchar, billed_cost::varchar], [])"]
+    key += [_IS_CORRECTION, f"if({_IS_USAGE}, null, [charge_type, service, description])"]
     a, b = (
         f"""
         select
-            position, charge, started_at, max(ended_at) as ended_at,
+            position, charge, started_at,
+            greatest(started_at + interval 1 second, max(ended_at) filter ({_IS_USAGE}))
+                as ended_at,
             count(resource_id) > 0 as has_resource,
             list(distinct charge_type) filter ({_IS_USAGE}) as usage_types,
             list(distinct hash(exported_at, resource_id, quantity, billed_cost))
                 filter ({is_appended}) as rows,
             max(max(exported_at)) over (partition by position) as exported_at,
+            sum(coalesce(billed_cost, effective_cost)) as cost,
             count(*) over (partition by position) as charges
-        from (
-            select *, hash({place}, {meter},
-                if({_IS_USAGE}, null, [charge_type, service, description])) as charge
-            from ({_numbered_lines(side)})
-        )
+        from (select *, hash({", ".join(key)}) as charge from ({_numbered_lines(side)}))
         group by position, charge, started_at
         """
         for side in (ours, theirs)
     )
-    is_alike = len(set(map(is_standard_export, groups))) == 1
+    # Joining by hour or day keeps the number of candidates for each line small.
+    is_hourly = all(bill.period <= timedelta(hours=1) for group in groups for bill in group)
+    slot_ms = 3_600_000 if is_hourly else 86_400_000
+    slots = (
+        f"unnest(range(epoch_ms(started_at) // {slot_ms}, "
+        f"(epoch_ms(ended_at) - 1) // {slot_ms} + 1)) as slot"
+    )
+    is_alike = len(set(map(names_resources, groups))) == 1
+    is_loose = "resource_id" not in shared and not is_appended and not (is_alike and meters)
+    our_cost, their_cost = (
+        f"list_sum([line[3] for line in list(distinct ({side}.charge, {side}.started_at, "
+        f"{side}.cost))])"
+        if is_loose
+        else "null"
+        for side in "ab"
+    )
     return fetch_rows(
         connection,
         f"""
-        with a as ({a}), b as ({b})
+        with a as (select *, {slots} from ({a})), b as (select *, {slots} from ({b}))
         select
             a.position as ours,
             b.position as theirs,
             count(distinct (a.charge, a.started_at)) / a.charges as our_share,
             count(distinct (b.charge, b.started_at)) / b.charges as their_share,
-            bool_or(a.has_resource and list_has_any(a.usage_types, b.usage_types)) as is_repeat,
+            bool_or(a.has_resource and b.has_resource
+                and list_has_any(a.usage_types, b.usage_types)) as is_repeat,
             {is_appended and is_alike} and not bool_or(list_has_any(a.rows, b.rows)) as is_appended,
+            {our_cost} as our_cost,
+            {their_cost} as their_cost,
             case
                 when a.exported_at < b.exported_at then our_share
                 when a.exported_at > b.exported_at then their_share
                 else least(our_share, their_share)
             end as earlier_share
-        from a join b on a.charge = b.charge and ({same_time})
+        from a join b on a.charge = b.charge and a.slot = b.slot
+            and a.started_at < b.ended_at and b.started_at < a.ended_at
         group by a.position, b.position, a.charges, b.charges, a.exported_at, b.exported_at
         """,
     )
@@ -193,7 +247,9 @@ def _judge(found: Row) -> Overlap | None:
         return Overlap.SAME_HOURS if found["earlier_share"] >= 0.5 else None
     share = max(found["our_share"], found["their_share"])
     if share >= 0.5:
-        return Overlap.SAME_HOURS
+        # With no resources to match on, very different money may be another account's or service's.
+        low, high = sorted(abs(found[cost] or 0) for cost in ("our_cost", "their_cost"))
+        return Overlap.SAME_HOURS if high <= 2 * low else Overlap.PARTIAL
     # Lines with no resource id can coincide by chance in two files of one delivery.
     return Overlap.PARTIAL if found["is_repeat"] or share > 0.1 else None
 

@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
+from decimal import Decimal
 from pathlib import Path, PurePath
 
 from gpuledger.collectors.billing.manifests import Manifest
@@ -17,8 +18,9 @@ from gpuledger.pipelines.ingest.bill_overlap import (
     BillFile,
     Overlap,
     are_equal,
-    is_standard_export,
+    names_resources,
     overlaps,
+    shared_corrections,
 )
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.storage.store import Store, StoredFile, write_parquet
@@ -74,14 +76,24 @@ class BillVersions:
             new = [self._describe(file, True) for file in files]
             kept = list(stored)
             if mode == "replace":
-                old = [bill for bill in stored if any(map(bill.shares_accounts, new))]
+                is_whole = not all(map(_is_loose_correction, new))
+                old = [
+                    bill
+                    for bill in stored
+                    if any(map(bill.shares_accounts, new))
+                    and (is_whole or bill.is_only_corrections)
+                ]
                 kept = [bill for bill in stored if bill not in old]
                 if old:
                     progress.note(f"{_names(old)} no longer counts for {month}: it was replaced.")
-            for delivery in self._deliveries(new):
+            corrections = [bill for bill in kept + new if _is_loose_correction(bill)]
+            kept = [bill for bill in kept if bill not in corrections]
+            for delivery in self._deliveries([bill for bill in new if bill not in corrections]):
                 sources = {bill.file.details["source_id"] for bill in delivery}
                 if mode != "auto" or sources & self._unseen_sources:
                     kept = self._admit(delivery, kept, mode, progress)
+            for bill in corrections:
+                kept = self._admit_corrections(bill, kept, mode, progress)
             for bill in stored:
                 if bill not in kept:
                     self._store.remove(bill.file)
@@ -152,12 +164,47 @@ class BillVersions:
             f"{_names(winner)} ({_billed(winner)} billed) was taken as the newer version of "
             f"{month}, since it {reason}. {_names(loser)} ({_billed(loser)}) does not count."
         )
-        if 2 * sum(bill.lines for bill in winner) < sum(bill.lines for bill in loser):
+        if names_resources(loser) and not names_resources(winner):
+            progress.warn(
+                f"{_names(winner)} names no resources, so no run can be matched to it. To go back "
+                f"to {_names(loser)}, load it again with --replace."
+            )
+        elif _total(winner) < _total(loser) and 2 * _lines(winner) < _lines(loser):
             progress.warn(
                 f"{_names(winner)} has under half the lines of the version that it replaces. If "
                 f"it is only an extract, load {_names(loser)} again with --replace."
             )
         return [bill for bill in kept + delivery if bill not in loser]
+
+    def _admit_corrections(
+        self, bill: BillFile, kept: list[BillFile], mode: LoadMode, progress: Progress
+    ) -> list[BillFile]:
+        """A file of refunds adds to the bill, unless its lines are in the bill already."""
+        others = [other for other in kept if other.may_share_lines(bill)]
+        if not bill.is_new:
+            # A newer version of the bill may have restated the amounts.
+            versions = [other for other in others if other.is_new and mode != "add"]
+            repeats = shared_corrections(self._connection, bill, versions, by_amount=False)
+        elif mode == "add":
+            is_copy = any(are_equal(self._connection, [bill], [other]) for other in others)
+            return kept if is_copy else [*kept, bill]
+        else:
+            repeats = shared_corrections(self._connection, bill, others, by_amount=True)
+        if repeats == bill.lines:
+            progress.note(f"{_names([bill])} does not count: the bill has its corrections already.")
+            return kept
+        if bill.is_new:
+            for earlier in filter(_is_loose_correction, others):
+                if shared_corrections(self._connection, earlier, [bill], True) == earlier.lines:
+                    rest = [other for other in kept if other is not earlier]
+                    return self._admit_corrections(bill, rest, mode, progress)
+                if earlier.origin == bill.origin:
+                    raise _cannot_tell([bill], [earlier], "are corrections under one file name")
+        if repeats:
+            raise _cannot_tell([bill], others, "share some corrections but not others")
+        if bill.is_new and others:
+            progress.note(f"{_names([bill])} has only corrections, so it was added to the bill.")
+        return [*kept, bill]
 
     def _versions_under_other_accounts(
         self, delivery: list[BillFile], kept: list[BillFile], progress: Progress
@@ -204,6 +251,14 @@ def _is_listed(bills: list[BillFile]) -> bool:
     return any(bill.file.details["manifest"] for bill in bills)
 
 
+def _is_loose_correction(bill: BillFile) -> bool:
+    return bill.is_only_corrections and not _is_listed([bill])
+
+
+def _period(bills: list[BillFile]) -> timedelta:
+    return max(bills, key=lambda bill: bill.lines).period
+
+
 def _age(bills: list[BillFile]) -> tuple[datetime, bool, datetime]:
     return (
         max(bill.exported_at or datetime.min for bill in bills),
@@ -218,16 +273,27 @@ def _is_shifted(these: list[BillFile], those: list[BillFile]) -> bool:
         (min(bill.first_usage for bill in bills), max(bill.last_usage for bill in bills))
         for bills in (these, those)
     )
+    if _period(these) != _period(those):
+        # A daily or monthly line starts before the first hour that it bills.
+        longest = max(_period(these), _period(those))
+        day = 1 if longest >= timedelta(days=28) else first_b.day
+        if longest >= timedelta(days=1):
+            first_b = datetime(first_b.year, first_b.month, day)
     return first_a < first_b and last_a < last_b
 
 
 def _rank(incoming: list[BillFile], rivals: list[BillFile]) -> tuple[bool, str]:
     """Whether the incoming version is the newer one, and the reason for the message."""
     ours, theirs = _age(incoming), _age(rivals)
-    if is_standard_export(incoming) != is_standard_export(rivals):
-        detailed, standard = (theirs, ours) if is_standard_export(incoming) else (ours, theirs)
-        if detailed[2] >= standard[2]:
-            return detailed is ours, "names the resources"
+    is_same_money = abs(_total(incoming) - _total(rivals)) < Decimal("0.01")
+    if names_resources(incoming) != names_resources(rivals):
+        fine, coarse = (ours, theirs) if names_resources(incoming) else (theirs, ours)
+        # Google writes its standard and detailed exports side by side, so neither is newer.
+        is_google = {bill.format for bill in incoming + rivals} == {"gcp"}
+        if is_same_money or (is_google and fine[2] >= coarse[2]):
+            return fine is ours, "names the resources"
+    elif is_same_money and ours[1] == theirs[1] and _is_other_grain(incoming, rivals):
+        return _period(incoming) < _period(rivals), "has the same total in shorter periods"
     if datetime.min not in (ours[0], theirs[0]) and ours[0] != theirs[0]:
         return ours[0] > theirs[0], "was exported later"
     if ours[1] != theirs[1]:
@@ -236,7 +302,15 @@ def _rank(incoming: list[BillFile], rivals: list[BillFile]) -> tuple[bool, str]:
         return ours[2] > theirs[2], "has later usage"
     if not any(bill.is_new for bill in rivals):
         return True, "was loaded later"
+    if is_same_money and incoming[0].format != rivals[0].format:
+        return _lines(incoming) > _lines(rivals), "has the same total in another format"
     raise _cannot_tell(incoming, rivals, "are versions of one bill, and neither looks newer")
+
+
+def _is_other_grain(these: list[BillFile], those: list[BillFile]) -> bool:
+    """A hand-kept file has no grain: a changed period there is an edit."""
+    is_hand_kept = all(bill.format == "costs" for bill in these + those)
+    return _period(these) != _period(those) and not is_hand_kept
 
 
 def _cannot_tell(these: list[BillFile], those: list[BillFile], problem: str) -> GpuledgerError:
@@ -252,5 +326,13 @@ def _names(bills: list[BillFile]) -> str:
     return f"{PurePath(*bills[0].origin.parts[-2:])}{more}"
 
 
+def _lines(bills: list[BillFile]) -> int:
+    return sum(bill.lines for bill in bills)
+
+
+def _total(bills: list[BillFile]) -> Decimal:
+    return sum((bill.billed for bill in bills), Decimal(0))
+
+
 def _billed(bills: list[BillFile]) -> str:
-    return f"{sum(bill.billed for bill in bills):,.2f}"
+    return f"{_total(bills):,.2f}"

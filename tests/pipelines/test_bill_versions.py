@@ -4,7 +4,9 @@ import json
 import pytest
 
 from gpuledger.models.errors import GpuledgerError
-from support.scenario import DAY, as_csv, cur_line, focus_line
+from gpuledger.models.stored.bills import BILL_LINES
+from support.scenario import DAY, as_csv, cur_line, focus_line, iso
+from support.stored_rows import stored
 
 
 def hours(count, cost="1", first=0, **cells):
@@ -162,3 +164,88 @@ def test_a_data_exports_manifest_with_a_missing_part_is_refused(scenario):
     scenario.write(f"{data}/export-00003.csv", [cur_line(2 * DAY, cost="100")])
     scenario.ingest()
     assert total(scenario) == 3
+
+
+def test_a_missing_athena_part_is_not_taken_from_another_year(scenario):
+    for year in (2025, 2026):
+        keys = [f"cur/lab/year={year}/month=3/lab-0000{number}.csv" for number in (1, 2)]
+        scenario.write(f"{year}0301-{year}0401/lab-Manifest.json", json.dumps({"reportKeys": keys}))
+        for key in keys[: 2027 - year]:
+            scenario.write(key.removeprefix("cur/"), hours(1, resource=key))
+    with pytest.raises(GpuledgerError, match=r"lists 2 files, but only 1 .*year=2026"):
+        scenario.ingest()
+
+
+PAYER = {"BillingAccountId": "012345678901", "BilledCost": "8", "EffectiveCost": "8"}
+COARSER = {
+    "no resource ids": hours(8, first=9, resource=""),
+    "daily": [cur_line(0, DAY, "8")],
+    "daily, with no resource ids": [cur_line(0, DAY, "8", resource="")],
+    "monthly": [cur_line(-DAY, 30 * DAY, "8")],
+    "daily FOCUS": [focus_line(0, DAY, **PAYER)],
+    "FOCUS with ARNs": [focus_line(0, DAY, ResourceId="arn:aws:ec2:x:1:instance/i-1", **PAYER)],
+    "FOCUS with no ids": [focus_line(0, DAY, ResourceId="", BilledCost="8", EffectiveCost="8")],
+}
+
+
+@pytest.mark.parametrize("coarser", COARSER)
+@pytest.mark.parametrize("order", ["together", "coarse first", "fine first"])
+def test_two_exports_of_the_same_usage_count_once_and_the_finer_is_kept(scenario, coarser, order):
+    paths = [scenario.write("a.csv", COARSER[coarser]), scenario.write("b.csv", hours(8, first=9))]
+    batches = {"together": [paths], "coarse first": zip(paths), "fine first": zip(paths[::-1])}
+    for batch in batches[order]:
+        scenario.ingest(*batch)
+    assert stored(scenario, BILL_LINES, "sum(billed_cost), count(resource_id)") == [(8, 8)]
+    assert scenario.messages.warnings == []
+
+
+def test_an_hourly_export_that_goes_on_longer_replaces_a_daily_one(scenario):
+    scenario.ingest(scenario.write("daily.csv", [cur_line(0, DAY, "15")]))
+    scenario.ingest(scenario.write("hourly.csv", hours(30, first=9)))
+    assert billed(scenario) == 30
+
+
+def test_a_coarse_export_with_very_different_money_is_refused(scenario):
+    scenario.ingest(scenario.write("fine.csv", hours(8)))
+    with pytest.raises(GpuledgerError, match=r"--replace.*--add"):
+        scenario.ingest(scenario.write("coarse.csv", hours(8, "5", resource="")))
+
+
+def billed(scenario):
+    return stored(scenario, BILL_LINES, "sum(billed_cost)")[0][0]
+
+
+def costs(*amounts, resource="a"):
+    row = {"provider": "x", "resource_id": resource, "currency": "USD", "gpu_count": 1}
+    return [{**row, "started_at": iso(0), "ended_at": iso(DAY), "cost": each} for each in amounts]
+
+
+def test_refunds_in_files_of_their_own_add_to_the_bill_once(scenario):
+    for name, rows, mode, expected in [
+        ("bill.csv", costs(1000), "auto", 1000),
+        ("refund.csv", costs(-50), "auto", 950),
+        ("second.csv", costs(-30), "auto", 920),
+        ("refund.csv", costs(-50, -5), "auto", 915),
+        ("bill.csv", costs(1100), "auto", 1015),
+        ("refund.csv", costs(-60), "replace", 1040),
+        ("bill.csv", costs(1100, -60), "auto", 1040),
+        ("copy.csv", costs("-60.00"), "auto", 1040),
+    ]:
+        scenario.ingest(scenario.write(name, rows), mode=mode)
+        assert billed(scenario) == expected, (name, rows)
+
+
+def test_a_refund_beside_new_usage_does_not_make_its_file_a_version(scenario):
+    scenario.ingest(scenario.write("first.csv", costs(1000)))
+    scenario.ingest(scenario.write("second.csv", costs(-50) + costs(200, resource="b")))
+    assert billed(scenario) == 1150
+
+
+def test_an_edited_file_of_refunds_is_refused_until_the_user_says(scenario):
+    scenario.write("bill.csv", costs(1000))
+    scenario.write("refund.csv", costs(-50))
+    scenario.ingest()
+    scenario.write("refund.csv", costs(-60))
+    with pytest.raises(GpuledgerError, match=r"--replace.*--add"):
+        scenario.ingest()
+    assert billed(scenario) == 950
