@@ -16,6 +16,7 @@ from gpuledger.models.database import (
 from gpuledger.models.engine.runner import define_macros
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings import load_settings
+from gpuledger.models.stored.samples import SAMPLES
 from gpuledger.models.stored.sources import SOURCES
 from gpuledger.pipelines.ingest.files import FileIngest
 from gpuledger.pipelines.ingest.rows import take_rows
@@ -51,7 +52,9 @@ def store_batch(
 ) -> IngestResult:
     """`collected` is the state of the source that the batch came from, under its name."""
     memory_limit_mb = load_settings(home.settings_file).build.memory_limit_mb
-    with home.writing(progress) as scratch, connect(scratch / "spill") as connection:
+    # A source that keeps no history loses data while it waits for a build.
+    beside_builds = not (batch.files or (batch.rows and SAMPLES in batch.rows.tables))
+    with home.loading(progress, beside_builds) as scratch, connect(scratch / "spill") as connection:
         _limit_memory(connection, memory_limit_mb)
         define_macros(connection)
         store = open_store(home, scratch)

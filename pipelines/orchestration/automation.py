@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
+from functools import partial
 
 import dagster as dg
 
@@ -21,18 +22,22 @@ _ANALYZE = (
     dg.AssetSelection.groups("sources", "record") | _BUILD | dg.AssetSelection.assets("report")
 )
 
-analyze = dg.define_asset_job("analyze", _ANALYZE, description="Collect, build, check and report")
-daily = dg.define_asset_job(
+# dagster.yaml runs one job of each queue at a time, so that a poll never waits for a build.
+_QUEUE_TAG = "gpuledger/queue"
+_job = partial(dg.define_asset_job, run_tags={_QUEUE_TAG: "builds"})
+
+analyze = _job("analyze", _ANALYZE, description="Collect, build, check and report")
+daily = _job(
     "daily",
     _ANALYZE | dg.AssetSelection.assets("daily_slices", "alerts"),
     description="Collect, slice a day, build, check, report and alert",
 )
-monthly = dg.define_asset_job(
+monthly = _job(
     "monthly",
     _BUILD | dg.AssetSelection.assets("monthly_report"),
     description="Build, check and write one month's report",
 )
-alert = dg.define_asset_job("alert", "alerts", description="Alert from the warehouse as it is")
+alert = _job("alert", "alerts", description="Alert from the warehouse as it is")
 JOBS = (analyze, daily, monthly, alert)
 
 
@@ -58,7 +63,12 @@ def polling(settings: Schedule, sources: Mapping[str, Source]) -> list[dg.Schedu
     keys = [source_key(name) for name, source in sources.items() if keeps_no_history(source)]
     if not keys:
         return []
-    poll = dg.define_asset_job("poll", keys, description="Collect the sources that keep no history")
+    poll = dg.define_asset_job(
+        "poll",
+        keys,
+        description="Collect the sources that keep no history",
+        run_tags={_QUEUE_TAG: "polls"},
+    )
     return [
         dg.ScheduleDefinition(
             "every_few_minutes",

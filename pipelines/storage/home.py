@@ -1,10 +1,10 @@
-"""The home folder: where things are in it, and its one-writer lock."""
+"""The home folder: where things are in it, and the locks that its writers take."""
 
 import errno
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,17 +66,46 @@ class Home:
 
     @contextmanager
     def writing(self, progress: Progress) -> Iterator[Path]:
-        """Queues for the lock, and yields an empty scratch folder on the home's own disk."""
+        """Queues behind other commands, and yields an empty scratch folder on the home's disk."""
+        with self._locked(self.lock_file, progress), self._scratch("scratch") as scratch:
+            yield scratch
+
+    @contextmanager
+    def loading(self, progress: Progress, beside_builds: bool) -> Iterator[Path]:
+        """As `writing`, but nobody else commits to the raw store meanwhile.
+
+        With `beside_builds` it does not wait for a build, so it must leave the samples alone: a
+        build may be pruning them.
+        """
+        queue = nullcontext() if beside_builds else self._locked(self.lock_file, progress)
+        with queue, self.index_locked(progress), self._scratch("loading") as scratch:
+            yield scratch
+
+    def index_locked(self, progress: Progress | None = None) -> AbstractContextManager[None]:
+        return self._locked(self.folder / "index.lock", progress)
+
+    @contextmanager
+    def _locked(self, path: Path, progress: Progress | None) -> Iterator[None]:
         from filelock import FileLock, Timeout  # slow to import, and readers never need it
 
         self.folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.lock_file)
+        lock = FileLock(path, is_singleton=True)  # so that one thread may take it twice
         try:
             lock.acquire(timeout=0)
         except Timeout:
-            progress.note(f"Waiting for another gpuledger command that is writing to {self.folder}")
+            if progress:
+                progress.note(
+                    f"Waiting for another gpuledger command that is writing to {self.folder}"
+                )
             lock.acquire()
-        scratch = self.cache / "scratch"
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def _scratch(self, name: str) -> Iterator[Path]:
+        scratch = self.cache / name
         try:
             shutil.rmtree(scratch, ignore_errors=True)  # left by a writer that was killed
             scratch.mkdir(parents=True)
@@ -91,7 +120,6 @@ class Home:
             ) from None
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
-            lock.release()
 
 
 def _is_disk_full(error: BaseException | None) -> bool:

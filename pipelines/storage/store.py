@@ -51,6 +51,7 @@ class Store:
                 f"{home.index_file} is missing, though data is stored beside it. Restore it from "
                 "a backup, or load your files into a new home."
             )
+        self._committed = set(self.live)
 
     def files(self, table: Table, partition: str | None = None) -> list[StoredFile]:
         return [
@@ -105,20 +106,36 @@ class Store:
             self.remove(file)
 
     def commit(self, scratch: Path) -> None:
-        if not self._home.index_file.exists():
-            # Data with no index beside it then always means a lost index, never a killed ingest.
-            self._write_index(scratch, [])
-        for file in self.live:
-            if file.name in self._staged:
-                move_into_place(self._staged.pop(file.name), self._home.data / file.name)
-        for file in self._retired:
-            os.utime(self.path(file))  # the grace period starts now
-        self.ingests += 1
-        self._write_index(scratch, self.live)
+        """Keeps what a poll stored since this store was opened, but does not add it to `live`."""
+        with self._home.index_locked():
+            if not self._home.index_file.exists():
+                # Data with no index beside it then means a lost index, never a killed ingest.
+                self._write_index(scratch, [])
+            files = self._merged_with(Store(self._home))
+            for file in self.live:
+                if file.name in self._staged:
+                    move_into_place(self._staged.pop(file.name), self._home.data / file.name)
+            for file in self._retired:
+                os.utime(self.path(file))  # the grace period starts now
+            self.ingests += 1
+            self._write_index(scratch, files)
+            self._committed = set(self.live)
+
+    def _merged_with(self, latest: "Store") -> list[StoredFile]:
+        removed = self._committed.difference(self.live)
+        if latest.ingests != self.ingests:
+            if not removed.issubset(latest.live) or latest.is_simulated != self.is_simulated:
+                raise GpuledgerError(
+                    f"A poll stored data in {self._home.folder} while this command was changing "
+                    "the same files. Nothing was changed. Run it again."
+                )
+            self.ingests, self.collected = latest.ingests, latest.collected
+        added = [file for file in self.live if file not in self._committed]
+        return [file for file in latest.live if file not in removed] + added
 
     def sweep(self) -> None:
         """Deletes replaced and abandoned files. Call it once the warehouse uses only live ones."""
-        live = {self.path(file) for file in self.live}
+        live = {self.path(file) for file in (*self.live, *Store(self._home).live)}
         for path in self._home.data.glob("*/*.parquet"):
             if path not in live and time.time() - path.stat().st_mtime > _GRACE_SECONDS:
                 path.unlink()
@@ -169,12 +186,16 @@ MOST_SMALL_FILES = 32
 _SMALL_BYTES = 1_000_000
 
 
+def is_small(store: Store, file: StoredFile) -> bool:
+    return store.path(file).stat().st_size < _SMALL_BYTES
+
+
 def merge_small_files(
     store: Store, connection: Connection, tables: Iterable[Table], scratch: Path
 ) -> None:
     """For tables whose files mean nothing apart from their rows."""
     for table in tables:
-        small = [f for f in store.files(table) if store.path(f).stat().st_size < _SMALL_BYTES]
+        small = [file for file in store.files(table) if is_small(store, file)]
         if len(small) > MOST_SMALL_FILES:
             merged = write_parquet(connection, store.select(table, small), scratch)
             for file in small:

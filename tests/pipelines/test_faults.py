@@ -112,7 +112,7 @@ def test_a_fault_leaves_the_old_state_or_the_new(cases, command, kind):
         is_closed = command == "close" and record_of(home) == records[1]
         assert run_command(home, ["build"] if is_closed else case.arguments).message is None
         assert (record_of(home), warehouse_of(home)) == (records[1], warehouses[1]), fault
-        assert not (home / "cache" / "scratch").exists()
+        assert not {"scratch", "loading"} & {each.name for each in home.glob("cache/*")}
     print(f"\n{command}, {kind}: {len(faults)} faults")
 
 

@@ -9,11 +9,17 @@ import threading
 
 import pytest
 
+from gpuledger.collectors.collector import Batch, Rows
 from gpuledger.models.database import connect
 from gpuledger.models.engine import runner
 from gpuledger.models.errors import CheckFailedError, GpuledgerError
+from gpuledger.models.stored.hosts import HOST_RECORDS
+from gpuledger.models.stored.samples import SAMPLES
 from gpuledger.models.views import MARTS, VIEWS
+from gpuledger.pipelines.ingest.load import store_batch
 from gpuledger.pipelines.storage.home import Home
+from gpuledger.pipelines.storage.store import Store
+from support.cluster import stored
 from support.scenario import DAY, Messages
 
 
@@ -93,6 +99,41 @@ def test_a_second_writer_waits_for_the_first(built):
         assert second.is_alive()
     second.join(60)
     assert not second.is_alive()
+
+
+def poll(scenario, host):
+    rows = Rows("kubernetes", "listing", {HOST_RECORDS: [{"host": host}]})
+    store_batch(scenario.home, Batch(rows=rows), Messages(), {"pods": {"cursor": host}})
+
+
+def test_a_poll_does_not_wait_for_a_build_and_neither_loses_the_other_s_changes(built):
+    with built.home.writing(Messages()) as scratch:
+        pruning = Store(built.home)
+        polling = threading.Thread(target=poll, args=[built, "polled"])
+        polling.start()
+        polling.join(60)
+        assert not polling.is_alive()
+        pruning.remove(*pruning.files(SAMPLES))
+        for _ in range(2):
+            pruning.commit(scratch)
+        for path in built.home.data.glob("host_records/*"):
+            os.utime(path, (0, 0))
+        pruning.sweep()
+    assert stored(built, HOST_RECORDS, "select host where host = 'polled'") == [("polled",)]
+    assert Store(built.home).collected == {"pods": {"cursor": "polled"}}
+    assert Store(built.home).files(SAMPLES) == []
+
+
+def test_a_change_to_files_that_a_poll_has_merged_is_refused(scenario, monkeypatch):
+    poll(scenario, "first")
+    with scenario.home.writing(Messages()) as scratch:
+        slow = Store(scenario.home)
+        slow.clear()
+        monkeypatch.setattr("gpuledger.pipelines.storage.store.MOST_SMALL_FILES", 1)
+        poll(scenario, "second")
+        with pytest.raises(GpuledgerError, match="A poll stored data"):
+            slow.commit(scratch)
+    assert stored(scenario, HOST_RECORDS, "select host order by 1") == [("first",), ("second",)]
 
 
 def test_replaced_files_are_swept_only_after_a_grace_period(built):
