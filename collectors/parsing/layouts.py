@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import pyarrow
@@ -21,6 +21,7 @@ _PACKED = (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\x
 _SEPARATORS = ",;\t"
 
 
+@lru_cache(maxsize=4096)
 def header_key(header: str) -> str:
     """`memory.used [MiB]` and `Memory Used` are both `memoryused`."""
     return re.sub(r"\[.*?\]|[^a-z0-9]", "", header.lower())

@@ -1,8 +1,8 @@
 """What a reader is given and what it gives back."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -74,6 +74,27 @@ class Reading:
         self.skip_rows(1, "1 torn last line")
 
 
+@dataclass
+class SampleFile:
+    """What the fast path needs of a `Reading`, in a form that another process can be sent.
+
+    The fast path fills in everything after `subject`.
+    """
+
+    path: Path
+    """Its snapshot, which has no torn last line."""
+    layout: Layout
+    options: ReadOptions
+    source_id: str
+    subject: str | None
+    rows_read: int = 0
+    assumed_utc: bool = False
+    assumed_host: str | None = None
+
+
+CleanSamples = Callable[[Sequence[SampleFile]], Iterator["polars.DataFrame"]]
+
+
 @dataclass(frozen=True)
 class Reader:
     format: str
@@ -95,8 +116,9 @@ class Reader:
     """Its snapshot is the file's bytes, and not text."""
     companions: Callable[[PurePath], Iterable[PurePath]] = lambda path: ()
     """The neighbours that it reads along with a file. They are not read by themselves."""
-    clean_samples: Callable[[Reading], Iterator["polars.DataFrame"]] | None = None
-    """A fast path to the same samples as `read`. It may raise NotCleanError at any point."""
+    clean_samples: CleanSamples | None = None
+    """A fast path to the same samples as `read`, each with its `source_id`, for files that share
+    their layout and options. It may raise NotCleanError at any point."""
 
     @property
     def form(self) -> SnapshotForm:

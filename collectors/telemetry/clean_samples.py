@@ -1,13 +1,15 @@
-"""The quick way through a file of samples that is just as its logger wrote it.
+"""The quick way through files of samples that are just as their logger wrote them.
 
 It knows only the commonest spellings, and gives up on anything else. `Cells` then reads the file,
 so what is read never depends on the way taken. Each distinct cell is converted only once.
+Small files are parsed together, since most of the cost of parsing one is fixed.
 """
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import cast
 
+import numpy as np
 import polars as pl
 import pyarrow
 import pyarrow.csv
@@ -15,9 +17,8 @@ import pyarrow.parquet
 from pyarrow import compute
 
 from gpuledger.collectors.parsing.cells import Field
-from gpuledger.collectors.parsing.limits import FIRST_TIME, LAST_TIME
-from gpuledger.collectors.parsing.reader import NotCleanError, Reading
-from gpuledger.collectors.telemetry.common import NON_VALUES, drop_torn_line
+from gpuledger.collectors.parsing.reader import NotCleanError, SampleFile
+from gpuledger.collectors.telemetry.common import FIRST_SECOND, LAST_SECOND, NON_VALUES
 
 _CHUNK_BYTES = 16 << 20
 _BATCH_ROWS = 1 << 18
@@ -25,30 +26,51 @@ _CODED_TEXT = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
 _BLANK = rf"(?s)^(|\[.*\]|{'|'.join(NON_VALUES)})$"
 _ZONE = re.compile(r"(Z|[-+]\d\d:?\d\d)$")
 
+# The files that a batch's rows came from, in order, each with its number of rows.
+_Origins = list[tuple[SampleFile, int]]
+_Batch = tuple[_Origins, list[pyarrow.Array]]
 
-def clean_batches(reading: Reading, fields: Sequence[Field]) -> Iterator[pl.DataFrame]:
-    """The fields that the file has. The first is the time, and `gpu_index` must be given."""
-    drop_torn_line(reading)
-    found = {field: reading.layout.position(*field.spellings) for field in fields}
+
+def clean_batches(files: Sequence[SampleFile], fields: Sequence[Field]) -> Iterator[pl.DataFrame]:
+    """The fields that the files have, and each row's `source_id` and `subject`.
+
+    The first field is the time, and `gpu_index` must be given.
+    """
+    layout, options = files[0].layout, files[0].options
+    found = {field: layout.position(*field.spellings) for field in fields}
     positions = {field: position for field, position in found.items() if position is not None}
-    is_parquet = reading.layout.container == "parquet"
-    _require(is_parquet or reading.layout.separator in (",", "\t"))
-    _require(reading.options.decimal_mark != "comma")
+    is_parquet = layout.container == "parquet"
+    _require(is_parquet or layout.separator in (",", "\t"))
+    _require(options.decimal_mark != "comma")
     _require(all(field in positions for field in fields if _is_required(field)))
-    rows, is_local = 0, False
     try:
-        for batch in (_parquet if is_parquet else _delimited)(reading, positions):
-            times, has_no_zone = _times(batch[0], reading.options.timezone)
+        for origins, batch in (_parquet if is_parquet else _delimited)(files, positions):
+            times, has_no_zone = _times(batch[0], options.timezone)
             columns = [times, *map(_values, batch[1:], list(positions)[1:])]
             for field, values in zip(positions, columns, strict=True):
                 _require(not (_is_required(field) and values.has_nulls()))
-            rows, is_local = rows + len(times), is_local or has_no_zone
-            yield pl.DataFrame(dict(zip((f.name for f in positions), columns, strict=True)))
+            for file, rows in origins:
+                file.rows_read += rows
+                file.assumed_utc |= has_no_zone and not options.timezone
+            named = dict(zip((field.name for field in positions), columns, strict=True))
+            yield pl.DataFrame(named | _labels(origins))
     except (pyarrow.ArrowException, pl.exceptions.PolarsError, OSError, OverflowError):
         raise NotCleanError from None
-    _require(rows > 0)
-    reading.rows_read = rows
-    reading.assumed_utc = is_local and not reading.options.timezone
+    _require(all(file.rows_read for file in files))
+
+
+def _labels(origins: _Origins) -> dict[str, pl.Series]:
+    places = np.repeat(np.arange(len(origins), dtype=np.uint32), [rows for _, rows in origins])
+    labels: dict[str, list[str | None]] = {
+        "source_id": [file.source_id for file, _ in origins],
+        "subject": [file.subject for file, _ in origins],
+    }
+    return {
+        name: pl.Series(texts, dtype=pl.Categorical).gather(places)
+        if len(texts) > 1
+        else pl.repeat(texts[0], len(places), dtype=pl.Categorical, eager=True)
+        for name, texts in labels.items()
+    }
 
 
 def _is_required(field: Field) -> bool:
@@ -60,40 +82,59 @@ def _require(is_clean: object) -> None:
         raise NotCleanError
 
 
-def _parquet(reading: Reading, positions: dict[Field, int]) -> Iterator[list[pyarrow.Array]]:
-    columns = reading.layout.columns
+def _parquet(files: Sequence[SampleFile], positions: dict[Field, int]) -> Iterator[_Batch]:
+    columns = files[0].layout.columns
     _require(len(set(columns)) == len(columns))
     names = [columns[position] for position in positions.values()]
     texts = [name for name, field in zip(names, positions, strict=True) if field.kind == "text"]
-    _require(set(names) <= set(pyarrow.parquet.read_metadata(reading.snapshot.path).schema.names))
-    with pyarrow.parquet.ParquetFile(
-        reading.snapshot.path, read_dictionary=texts, pre_buffer=False, buffer_size=1 << 20
-    ) as file:
-        for batch in file.iter_batches(_BATCH_ROWS, columns=names):
-            yield [batch[name] for name in names]
+    for file in files:
+        _require(set(names) <= set(pyarrow.parquet.read_metadata(file.path).schema.names))
+        with pyarrow.parquet.ParquetFile(
+            file.path, read_dictionary=texts, pre_buffer=False, buffer_size=1 << 20
+        ) as parquet:
+            for batch in parquet.iter_batches(_BATCH_ROWS, columns=names):
+                yield [(file, len(batch))], [batch[name] for name in names]
 
 
-def _delimited(reading: Reading, positions: dict[Field, int]) -> Iterator[list[pyarrow.Array]]:
-    layout = reading.layout
+def _delimited(files: Sequence[SampleFile], positions: dict[Field, int]) -> Iterator[_Batch]:
+    layout = files[0].layout
     types = {
         str(position): pyarrow.string() if field.kind == "time" else _CODED_TEXT
         for field, position in positions.items()
     }
-    with reading.snapshot.path.open("rb") as stream:
-        header = [b"", *(stream.readline() for _ in range(layout.lines_before_rows))][-1]
-        while chunk := stream.read(_CHUNK_BYTES) + stream.readline():
-            _require(b'"' not in chunk)
+
+    def parse(text: bytes) -> list[pyarrow.Array]:
+        _require(b'"' not in text)
+        table = pyarrow.csv.read_csv(
+            pyarrow.BufferReader(text),
+            pyarrow.csv.ReadOptions(column_names=list(map(str, range(len(layout.columns))))),
+            pyarrow.csv.ParseOptions(delimiter=layout.separator, quote_char=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=types, include_columns=list(types), check_utf8=False
+            ),
+        )
+        return [column.combine_chunks() for column in table.columns]
+
+    if len(files) == 1:
+        for columns in map(parse, _lines_of(files[0])):
+            yield [(files[0], len(columns[0]))], columns
+        return
+    texts = [b"".join(_lines_of(file)) for file in files]
+    lines = [text.count(b"\n") for text in texts]
+    columns = parse(b"".join(texts))
+    # After an empty line, which gives no row, rows could be credited to the wrong file.
+    _require(sum(lines) == len(columns[0]))
+    yield list(zip(files, lines, strict=True)), columns
+
+
+def _lines_of(file: SampleFile) -> Iterator[bytes]:
+    """Blocks of whole lines, without the header."""
+    with file.path.open("rb") as stream:
+        header = [b"", *(stream.readline() for _ in range(file.layout.lines_before_rows))][-1]
+        while block := stream.read(_CHUNK_BYTES) + stream.readline():
             if header:  # a logger that is started again writes it again
-                chunk = chunk.removeprefix(header).replace(b"\n" + header, b"\n")
-            table = pyarrow.csv.read_csv(
-                pyarrow.BufferReader(chunk),
-                pyarrow.csv.ReadOptions(column_names=list(map(str, range(len(layout.columns))))),
-                pyarrow.csv.ParseOptions(delimiter=layout.separator, quote_char=False),
-                pyarrow.csv.ConvertOptions(
-                    column_types=types, include_columns=list(types), check_utf8=False
-                ),
-            )
-            yield [column.combine_chunks() for column in table.columns]
+                block = block.removeprefix(header).replace(b"\n" + header, b"\n")
+            yield block if block.endswith(b"\n") else block + b"\n"
 
 
 def _times(cells: pyarrow.Array, timezone: str | None) -> tuple[pl.Series, bool]:
@@ -102,9 +143,8 @@ def _times(cells: pyarrow.Array, timezone: str | None) -> tuple[pl.Series, bool]
     if not pyarrow.types.is_timestamp(cells.type):
         cells = _parsed_times(cells)
     has_no_zone = cells.type.tz is None
-    cells = cells.cast(pyarrow.timestamp("us"))
-    _require_between(cells, FIRST_TIME, LAST_TIME)
-    times = pl.Series(cells)
+    times = pl.Series(cells.cast(pyarrow.timestamp("us")))
+    _require_between(times.to_physical(), FIRST_SECOND * 1e6, LAST_SECOND * 1e6)
     if has_no_zone and timezone not in (None, "UTC"):
         # This raises for the hours in which clocks change.
         times = times.dt.replace_time_zone(timezone).to_physical().cast(pl.Datetime("us"))
@@ -140,16 +180,15 @@ def _values(cells: pyarrow.Array, field: Field) -> pl.Series:
         _require(not compute.match_substring_regex(cells, shape).false_count)
         if field.kind == "text":
             return pl.Series(cells).cast(pl.Categorical)
-        cells = compute.ascii_rtrim(cells, f" {field.unit}")
-    else:
-        is_number = pyarrow.types.is_integer(cells.type) or pyarrow.types.is_floating(cells.type)
-        _require(is_number and field.kind != "text")
-    numbers = cells.cast(pyarrow.float64())
-    if pyarrow.types.is_floating(cells.type):
-        numbers = _without(numbers, compute.is_nan(numbers))
+        cells = compute.ascii_rtrim(cells, f" {field.unit}").cast(pyarrow.float64())
+    is_float = pyarrow.types.is_floating(cells.type)
+    _require(field.kind != "text" and (is_float or pyarrow.types.is_integer(cells.type)))
+    numbers = pl.Series(_without(cells, compute.is_nan(cells)) if is_float else cells)
     _require_between(numbers, *field.limits)
-    # A cast to whole numbers raises where it would drop a fraction.
-    return pl.Series(numbers.cast(pyarrow.int16() if field.kind == "count" else pyarrow.float32()))
+    if field.kind != "count":
+        return numbers.cast(pl.Float32)
+    _require(not is_float or numbers.equals(numbers.floor()))
+    return numbers.cast(pl.Int16)
 
 
 def _is_text(cells: pyarrow.Array) -> bool:
@@ -162,6 +201,6 @@ def _without(cells: pyarrow.Array, is_blank: pyarrow.Array) -> pyarrow.Array:
     return compute.if_else(is_blank, pyarrow.nulls(len(cells), cells.type), cells)
 
 
-def _require_between(values: pyarrow.Array, low: Any, high: Any) -> None:
-    found = compute.min_max(values).as_py()
-    _require(found["min"] is None or low <= found["min"] <= found["max"] <= high)
+def _require_between(numbers: pl.Series, low: float, high: float) -> None:
+    least, most = cast("list[float | None]", [numbers.min(), numbers.max()])
+    _require(least is None or most is None or low <= least <= most <= high)

@@ -136,6 +136,8 @@ def _is_answer(head: Head) -> bool:
 
 def _is_scrape(head: Head) -> bool:
     """A page or a log that only quotes some metrics is not one."""
+    if "DCGM_" not in "".join(head.lines):
+        return False
     lines = [line for line in head.lines if line.strip() and not line.startswith("#")]
     if not any(line.lstrip().startswith("DCGM_") and _METRIC_LINE.match(line) for line in lines):
         return False

@@ -1,7 +1,7 @@
 """Logs of `nvidia-smi --query-gpu=... --format=csv`, with or without header and units."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -9,7 +9,13 @@ import polars as pl
 from gpuledger.collectors.parsing.cells import Cells, Field
 from gpuledger.collectors.parsing.files import InputFile
 from gpuledger.collectors.parsing.layouts import Head, Layout, split_line
-from gpuledger.collectors.parsing.reader import Reader, Reading, ReadOptions
+from gpuledger.collectors.parsing.reader import (
+    NotCleanError,
+    Reader,
+    Reading,
+    ReadOptions,
+    SampleFile,
+)
 from gpuledger.collectors.telemetry.clean_samples import clean_batches
 from gpuledger.collectors.telemetry.common import (
     MAX_GPU_INDEX,
@@ -132,15 +138,16 @@ def _read(reading: Reading) -> None:
     reading.queries[SAMPLES] = f"select * replace ({host} as host) from cells"
 
 
-def _clean_samples(reading: Reading) -> Iterator[pl.DataFrame]:
-    named_host = host_of(reading.file, reading.options)
-    host = pl.lit(named_host, pl.Categorical)
-    for batch in clean_batches(reading, _FIELDS):
-        if "host" in batch.columns and not reading.options.host:
-            yield batch.with_columns(pl.col("host").fill_null(host))
-        else:
-            reading.assumed_host = None if reading.options.host else named_host
-            yield batch.with_columns(host=host)
+def _clean_samples(files: Sequence[SampleFile]) -> Iterator[pl.DataFrame]:
+    """A file's `subject` is the host that its name or --host gives."""
+    if not all(file.subject for file in files):
+        raise NotCleanError
+    given_host = files[0].options.host
+    for batch in clean_batches(files, _FIELDS):
+        has_hosts = "host" in batch.columns and not given_host
+        yield batch.with_columns(host=pl.coalesce("host", "subject") if has_hosts else "subject")
+    for file in files:
+        file.assumed_host = None if has_hosts or given_host else file.subject
 
 
 def _number_gpus(reading: Reading, cells: Cells) -> None:

@@ -1,11 +1,11 @@
 """The plain samples format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
 from gpuledger.collectors.parsing.cells import Field, signature_of
-from gpuledger.collectors.parsing.reader import NotCleanError, Reader, Reading
+from gpuledger.collectors.parsing.reader import NotCleanError, Reader, Reading, SampleFile
 from gpuledger.collectors.telemetry.clean_samples import clean_batches
 from gpuledger.collectors.telemetry.common import (
     MAX_GPU_INDEX,
@@ -37,12 +37,16 @@ def _read(reading: Reading) -> None:
     reading.queries[SAMPLES] = "select * from cells"
 
 
-def _clean_samples(reading: Reading) -> Iterator[pl.DataFrame]:
-    highest = 0.0
-    for batch in clean_batches(reading, _FIELDS):
-        highest = max(highest, batch.select(pl.max("util_pct")).item() or 0)
+def _clean_samples(files: Sequence[SampleFile]) -> Iterator[pl.DataFrame]:
+    highest: dict[str, float] = {}
+    for batch in clean_batches(files, _FIELDS):
+        start = 0
+        for rows, source_id in batch["source_id"].rle().struct.unnest().iter_rows():
+            util_pct = batch.slice(start, rows).select(pl.max("util_pct")).item() or 0
+            highest[source_id] = max(highest.get(source_id, 0), util_pct)
+            start += rows
         yield batch
-    if 0 < highest <= 1:  # it may be a ratio
+    if any(0 < util_pct <= 1 for util_pct in highest.values()):  # it may be a ratio
         raise NotCleanError
 
 

@@ -2,11 +2,12 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from gpuledger.models.stored.samples import SAMPLES
@@ -33,46 +34,60 @@ class Chunk:
     """The columns that have one value throughout, and are not in the file."""
 
     def read(self, hosts: set[str | None]) -> pl.DataFrame:
-        samples = pl.read_ipc(self.path.read_bytes()).with_columns(
-            pl.lit(value, SCHEMA[name]).alias(name) for name, value in self.constants.items()
-        )
+        samples = with_all_columns(pl.read_ipc(self.path.read_bytes()), self.constants)
         if not hosts.issuperset(self.rows_by_host):
             wanted = list(hosts.intersection(self.rows_by_host))
             samples = samples.filter(pl.col("host").is_in(wanted, nulls_equal=True))
-        return samples.select(list(SCHEMA))
+        return samples
 
 
-def cut_into_chunks(
-    samples: pl.DataFrame, folder: Path, constants: dict[str, str]
-) -> Iterator[Chunk]:
-    """A column that `samples` lacks is NULL. Each chunk has one day and consecutive hosts."""
-    present = [
-        name
-        for name in SCHEMA
-        if name in samples.columns
-        and name not in constants
-        and (name in ("ts", "host") or samples[name].null_count() < len(samples))
-    ]
-    absent = {name: constants.get(name) for name in SCHEMA if name not in present}
-    samples = samples.select(present).cast({name: SCHEMA[name] for name in present})
-    days = samples["ts"].to_physical() // _DAY_US
-    key = days * (1 << 32) + _rank(samples["host"])
-    if not key.is_sorted():
-        order = key.arg_sort()
+def with_all_columns(samples: pl.DataFrame, constants: Mapping[str, str | None]) -> pl.DataFrame:
+    """A column that is not in `samples` has its value in `constants`, or else NULL."""
+    present = set(samples.columns)
+    return samples.select(
+        name if name in present else pl.lit(constants.get(name), dtype).alias(name)
+        for name, dtype in SCHEMA.items()
+    )
+
+
+def has_one_value(column: pl.Series) -> bool:
+    """Whether it is NULL throughout, or repeats one text."""
+    if column.dtype != pl.Categorical or column.has_nulls():
+        return column.null_count() == len(column)
+    codes = column.to_physical()
+    return codes.min() == codes.max()
+
+
+def by_day(samples: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Each day's readings, in the stored columns that `samples` has."""
+    types = {name: SCHEMA[name] for name in samples.columns if name in SCHEMA}
+    samples = samples.select(list(types)).cast(pl.Schema(types))
+    days = samples["ts"].to_physical().to_numpy() // _DAY_US
+    if (days[1:] < days[:-1]).any():
+        order = days.argsort(kind="stable")
         samples, days = samples[order], days[order]
     start = 0
-    for length, number in days.rle().struct.unnest().iter_rows():
-        day = str(date(1970, 1, 1) + timedelta(days=number))
-        for rows in samples.slice(start, length).iter_slices(_CHUNK_ROWS):
-            path = folder / f"{uuid.uuid4().hex}.arrow"
-            rows.write_ipc(path, compression="lz4")
-            hosts = rows["host"].rle().struct.unnest().iter_rows()
-            yield Chunk(day, path, {host: count for count, host in hosts}, absent)
-        start += length
+    while start < len(days):
+        end = int(days.searchsorted(days[start], "right"))
+        yield str(date(1970, 1, 1) + timedelta(days=int(days[start]))), samples[start:end]
+        start = end
+
+
+def cut_into_chunks(day: str, samples: pl.DataFrame, folder: Path) -> Iterator[Chunk]:
+    """Each chunk has consecutive hosts."""
+    constants = {column.name: column[0] for column in samples if has_one_value(column)}
+    hosts = pl.Series(_rank(samples["host"]))
+    if not hosts.is_sorted():
+        samples = samples[hosts.arg_sort()]
+    for rows in samples.iter_slices(_CHUNK_ROWS):
+        path = folder / f"{uuid.uuid4().hex}.arrow"
+        rows.drop(constants).write_ipc(path, compression="lz4")
+        runs = rows["host"].rle().struct.unnest().iter_rows()
+        yield Chunk(day, path, {host: count for count, host in runs}, constants)
 
 
 def in_groups_of_hosts(chunks: Sequence[Chunk], group_rows: int) -> Iterator[pl.DataFrame]:
-    """In order of host, GPU, slice and time, with a number for each GPU or slice in `series`."""
+    """Each group has all readings of its hosts, whose names follow those of the group before."""
     rows_by_host: Counter[str | None] = Counter()
     for chunk in chunks:
         rows_by_host.update(chunk.rows_by_host)
@@ -86,36 +101,34 @@ def in_groups_of_hosts(chunks: Sequence[Chunk], group_rows: int) -> Iterator[pl.
         room -= rows_by_host[host]
     for hosts in groups:
         near = (chunk for chunk in chunks if not hosts.isdisjoint(chunk.rows_by_host))
-        yield _in_order(pl.concat([chunk.read(hosts) for chunk in near]))
+        yield pl.concat([chunk.read(hosts) for chunk in near])
 
 
-def _in_order(samples: pl.DataFrame) -> pl.DataFrame:
-    gpu_index = samples["gpu_index"].cast(pl.Int64).fill_null(1 << 15) + (1 << 15)
-    gpu = _rank(samples["host"]) * (1 << 17) + gpu_index
-    series = gpu * (1 << 21) + _rank(samples["mig_slice"])
-    keys = pl.DataFrame({"series": series, "ts": samples["ts"].to_physical()})
+def in_order(samples: pl.DataFrame) -> pl.DataFrame:
+    """In order of host, GPU, slice and time, with a number for each GPU or slice in `series`."""
+    gpu_index = samples["gpu_index"].cast(pl.Int32).fill_null(1 << 15).to_numpy() + (1 << 15)
+    series = (_rank(samples["host"]) << 17 | gpu_index) << 21
+    if not has_one_value(samples["mig_slice"]):
+        series |= _rank(samples["mig_slice"])
+    ts = samples["ts"].to_physical().to_numpy()
     samples = samples.with_columns(series=series)
     # Files come in order of GPU or of time, so the sort by both is seldom needed.
-    if _is_in_order(keys):
+    if _is_in_order(series, ts):
         return samples
-    keys = keys.with_row_index().sort("series", maintain_order=True)
-    if not _is_in_order(keys):
-        keys = keys.sort("series", "ts")
-    return samples.rechunk()[keys["index"]]
+    order = samples["series"].arg_sort().to_numpy()
+    if not _is_in_order(series[order], ts[order]):
+        order = samples.select(pl.arg_sort_by("series", "ts")).to_series().to_numpy()
+    return samples.rechunk()[order]
 
 
-def _is_in_order(keys: pl.DataFrame) -> bool:
-    series, ts = keys["series"], keys["ts"]
-    return series.is_sorted() and not ((ts[1:] < ts[:-1]) & (series[1:] == series[:-1])).any()
+def _is_in_order(series: np.ndarray, ts: np.ndarray) -> bool:
+    steps_back = (ts[1:] < ts[:-1]) & (series[1:] == series[:-1])
+    return not (steps_back.any() or (series[1:] < series[:-1]).any())
 
 
-def _rank(names: pl.Series) -> pl.Series:
+def _rank(names: pl.Series) -> np.ndarray:
     """Each name's place in alphabetical order, NULL last. Numbers sort faster than names."""
-    if names.null_count() == len(names):
-        return pl.zeros(len(names), pl.Int64, eager=True)
-    distinct = names.unique().drop_nulls().sort().to_physical()
-    if len(distinct) < 2:
-        return names.is_null().cast(pl.Int64)
-    codes = distinct.to_list()
-    places = pl.zeros(max(codes) + 1, pl.Int64, eager=True).scatter(codes, range(len(codes)))
-    return places.gather(names.to_physical()).fill_null(len(codes))
+    lengths, runs = names.rle().struct.unnest()
+    codes = runs.unique().sort(nulls_last=True).to_physical()
+    places = runs.to_physical().replace_strict(codes, range(len(codes)), return_dtype=pl.Int64)
+    return np.repeat(places.to_numpy(), lengths.to_numpy())

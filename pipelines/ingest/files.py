@@ -1,6 +1,10 @@
 """Reads the files of one ingest, and reports every file that it refuses."""
 
-from contextlib import suppress
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 
 import duckdb
 
@@ -8,15 +12,17 @@ from gpuledger.collectors.billing.manifests import Manifest, read_manifests
 from gpuledger.collectors.collector import Batch
 from gpuledger.collectors.parsing.files import InputFile
 from gpuledger.collectors.parsing.layouts import Head
-from gpuledger.collectors.parsing.reader import NotCleanError, Reader, Reading
+from gpuledger.collectors.parsing.reader import Reader, Reading, SampleFile
 from gpuledger.collectors.parsing.text import take_snapshot
 from gpuledger.collectors.registry import LABELS, READERS, Recognised, recognise
-from gpuledger.models.database import Row, read_parquet
+from gpuledger.collectors.telemetry.common import drop_torn_line
+from gpuledger.models.database import read_parquet
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import Table
 from gpuledger.models.stored.bills import BILL_LINES
 from gpuledger.models.stored.samples import SAMPLES
 from gpuledger.pipelines.ingest.loaded_files import Admission
+from gpuledger.pipelines.ingest.sample_files import Outcome, in_tasks, read_clean
 from gpuledger.pipelines.ingest.transaction import Changes
 from gpuledger.pipelines.ingest.validation import first_implausible
 from gpuledger.pipelines.progress import Progress
@@ -35,6 +41,9 @@ class FileIngest:
         self._files = batch.files
         self._neighbours = {file.path: file for file in batch.files}
         self._files_by_id: dict[str, InputFile] = {}
+        self._waiting: dict[Path, tuple[Reader, Reading, Admission]] = {}
+        """The files that are with the fast path, by their snapshot."""
+        self._refusals: list[str] = []
         self._hints: list[str] = []
         self._assumed_utc = 0
         self._assumed_hosts: set[str] = set()
@@ -49,16 +58,11 @@ class FileIngest:
             for path in reader.companions(file.path)
         }
         files = [file for file in self._files if file.path not in companions]
-        refusals = []
-        for file in self._progress.track(files, len(files), "Reading files"):
-            try:
-                self._read_file(file, manifests)
-            except GpuledgerError as error:
-                refusals.append(str(error))
-            except duckdb.Error as error:
-                if type(error) not in _DAMAGE_ERRORS:
-                    raise
-                refusals.append(f"{file} is damaged: {str(error).splitlines()[0]}")
+        tasks = in_tasks(self._read_all_but_samples(files, manifests), self._changes.samples)
+        for outcomes in map(read_clean, tasks):
+            for outcome in outcomes:
+                self._finish_samples(outcome)
+        refusals = self._refusals
         if len(refusals) > _MAX_REFUSALS_SHOWN:
             refusals[_MAX_REFUSALS_SHOWN:] = [f"{len(refusals):,} files were refused in all."]
         has_found = refusals or self._result.files_by_label or self._result.files_unchanged
@@ -75,9 +79,33 @@ class FileIngest:
             self._progress.warn(hint)
         self._say_what_was_assumed()
 
-    def _read_file(self, file: InputFile, manifests: list[Manifest]) -> None:
+    def _read_all_but_samples(
+        self, files: list[InputFile], manifests: list[Manifest]
+    ) -> Iterator[tuple[Reader, SampleFile]]:
+        """Yields the files that are left to a fast path."""
+        for file in self._progress.track(files, len(files), "Reading files"):
+            left = None
+            with self._noting_refusal(file):
+                left = self._read_file(file, manifests)
+            if left:
+                yield left
+
+    @contextmanager
+    def _noting_refusal(self, file: InputFile) -> Iterator[None]:
+        try:
+            yield
+        except GpuledgerError as error:
+            self._refusals.append(str(error))
+        except duckdb.Error as error:
+            if type(error) not in _DAMAGE_ERRORS:
+                raise
+            self._refusals.append(f"{file} is damaged: {str(error).splitlines()[0]}")
+
+    def _read_file(
+        self, file: InputFile, manifests: list[Manifest]
+    ) -> tuple[Reader, SampleFile] | None:
         if any(file is manifest.file for manifest in manifests):
-            return
+            return None
         head = Head.of(file)
         found = recognise(head, self._options)
         manifest = next((each for each in manifests if file.path in each.parts), None)
@@ -88,12 +116,12 @@ class FileIngest:
                     f"{found.hint or 'it is in no format that is read.'} Copy it again."
                 )
             self._skip(file, found.hint)
-            return
+            return None
         is_bill = found.reader.is_bill
         if is_bill and not manifest and any(each.supersedes(file) for each in manifests):
             self._progress.note(f"{file} was left out: its month's manifest does not list it.")
             self._result.files_skipped += 1
-            return
+            return None
 
         form = "bytes" if head.is_parquet else found.reader.form
         companions = [
@@ -111,7 +139,7 @@ class FileIngest:
         # A manifest's delivery is compared as a whole, so its unchanged files are needed too.
         if admission.is_known and not (is_bill and (manifest or self._mode != "auto")):
             self._result.files_unchanged += 1
-            return
+            return None
         if admission.replaces:
             self._changes.withdrawn_ids += [source["source_id"] for source in admission.replaces]
             self._progress.note(f"{file} takes the place of what was loaded from it before.")
@@ -121,18 +149,35 @@ class FileIngest:
         reading.warnings += [found.warning] if found.warning else []
         if snapshot.is_cut_short:
             reading.warnings.append("its gzip data ends early. It was read as far as it goes.")
-        if not self._took_clean_samples(reader, reading, admission.source):
-            reader.read(reading)
-            self._keep_rows(reading, admission, manifest)
-        self._account_for(reading, admission)
-
-    def _took_clean_samples(self, reader: Reader, reading: Reading, source: Row) -> bool:
         if reader.clean_samples:
-            with suppress(NotCleanError):
-                self._changes.samples.add(reader.clean_samples(reading), source)
-                reading.rows[SAMPLES] = []
-                return True
-        return False
+            return reader, self._set_aside(reader, reading, admission)
+        reader.read(reading)
+        self._keep_rows(reading, admission, manifest)
+        self._account_for(reading, admission)
+        return None
+
+    def _set_aside(self, reader: Reader, reading: Reading, admission: Admission) -> SampleFile:
+        drop_torn_line(reading)
+        path = reading.snapshot.path.rename(self._scratch / uuid.uuid4().hex)
+        reading.snapshot = replace(reading.snapshot, path=path)
+        self._waiting[path] = reader, reading, admission
+        self._result.files_by_label[reader.label] += 0  # formats are listed in the order found
+        source_id, subject = admission.source["source_id"], admission.source["subject"]
+        return SampleFile(path, reading.layout, reading.options, source_id, subject)
+
+    def _finish_samples(self, outcome: Outcome) -> None:
+        self._changes.samples.add(outcome.spilled or ())
+        for file in outcome.files:
+            reader, reading, admission = self._waiting.pop(file.path)
+            with self._noting_refusal(reading.file):
+                if outcome.spilled is None:
+                    reader.read(reading)
+                    self._keep_rows(reading, admission, None)
+                else:
+                    reading.rows[SAMPLES], reading.rows_read = [], file.rows_read
+                    reading.assumed_utc, reading.assumed_host = file.assumed_utc, file.assumed_host
+                self._account_for(reading, admission)
+            file.path.unlink()
 
     def _skip(self, file: InputFile, hint: str | None) -> None:
         if hint and file.is_named:

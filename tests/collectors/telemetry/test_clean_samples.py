@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 from gpuledger.collectors import registry
-from gpuledger.collectors.telemetry import nvidia_smi, plain_samples
-from gpuledger.pipelines.ingest import external_sort, samples
+from gpuledger.collectors.telemetry import clean_samples, nvidia_smi, plain_samples
+from gpuledger.pipelines.ingest import day_files, external_sort, sample_files, samples
 from gpuledger.pipelines.storage.store import Store
 from support.scenario import Scenario
 
@@ -109,9 +109,72 @@ def test_both_ways_store_and_say_the_same(tmp_path, monkeypatch, form, timezone)
     assert quick == load(tmp_path / "b", content, monkeypatch, False, timezone)[0]
 
 
+def test_small_files_read_together_give_what_each_gives_alone(tmp_path, monkeypatch):
+    texts = [text for text in (QUICK | CAREFUL).values() if isinstance(text, str)]
+    texts += [SMI, smi_log().rstrip(), *(smi_log(f"{LATER}, 2, T4, {n}, 1, 1") for n in range(9))]
+    sizes, read_clean = [], sample_files.read_clean
+
+    def counted(task):
+        outcomes = read_clean(task)
+        sizes.extend(len(outcome.files) for outcome in outcomes)
+        return outcomes
+
+    def load_all(folder, is_quick):
+        scenario = Scenario(folder)
+        for number, text in enumerate(texts):
+            scenario.write(f"node{number:02}.csv", text)
+        readers = [nvidia_smi.READER, plain_samples.READER]
+        slow = [replace(reader, clean_samples=None) for reader in readers]
+        monkeypatch.setattr(registry, "_TABULAR", readers if is_quick else slow)
+        result = scenario.ingest()
+        sources = stored(scenario, "sources").drop("path").sort("source_id")
+        return stored(scenario).rows(), sources.rows(), result
+
+    monkeypatch.setattr(sample_files, "read_clean", counted)
+    assert load_all(tmp_path / "a", True) == load_all(tmp_path / "b", False)
+    assert max(sizes) > 2
+
+
+@pytest.mark.parametrize("untidiness", ["none", "repeats", "late host", "shuffled", "two files"])
+def test_a_day_written_as_it_is_read_equals_one_that_was_sorted(tmp_path, monkeypatch, untidiness):
+    monkeypatch.setattr(samples, "_BYTES_PER_READING", 15_000_000)
+    monkeypatch.setattr(clean_samples, "_BATCH_ROWS", 37)
+    monkeypatch.setattr(sample_files, "_SMALL_BYTES", 0)
+    rng = random.Random(1)
+    readings = [
+        (datetime(2026, 3, day, hour), f"node{host}", gpu, rng.randrange(101))
+        for day in (1, 2)
+        for host in range(9)
+        for gpu in range(2)
+        for hour in range(24)
+    ]
+    files = {
+        "none": [readings],
+        "repeats": [[each for row in readings for each in (row, (*row[:3], 50))]],
+        "late host": [[*readings[:400], (*readings[0][:3], 100), *readings[400:]]],
+        "shuffled": [rng.sample(readings, len(readings))],
+        "two files": [readings[:500], readings[300:]],
+    }[untidiness]
+
+    def load_all(folder, fewest_rows):
+        monkeypatch.setattr(samples, "_FEWEST_ROWS_OF_A_DAY", fewest_rows)
+        scenario = Scenario(folder)
+        for number, rows in enumerate(files):
+            frame = pl.DataFrame(rows, ["ts", "host", "gpu_index", "util_pct"], orient="row")
+            frame.write_parquet(scenario.write(f"{number}.parquet", ""))
+        scenario.ingest()
+        return stored(scenario).rows(), stored(scenario, "sample_series").rows()
+
+    sorted_rows = load_all(tmp_path / "a", 10**6)
+    if untidiness in ("none", "repeats"):
+        monkeypatch.delattr(samples, "cut_into_chunks")
+    assert load_all(tmp_path / "b", 1) == sorted_rows
+    assert len(sorted_rows[0]) == len(readings)
+
+
 def test_a_day_sorted_a_few_hosts_at_a_time_is_whole_and_has_no_repeats(scenario, monkeypatch):
     monkeypatch.setattr(samples, "_BYTES_PER_READING", 15_000_000)
-    monkeypatch.setattr(samples, "_ROW_GROUP_ROWS", 16)
+    monkeypatch.setattr(day_files, "_ROW_GROUP_ROWS", 16)
     monkeypatch.setattr(external_sort, "_CHUNK_ROWS", 50)
     rng = random.Random(1)
     readings = [
