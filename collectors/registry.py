@@ -1,5 +1,6 @@
 """Recognises a file by its content. A module registers its `READERS` and `COLLECTORS`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,13 +55,12 @@ def recognise(head: Head, options: ReadOptions) -> Recognised | Unrecognised:
     for reader in READERS:
         if reader.sniffs and reader.sniffs(head):
             return Recognised(reader, Layout("delimited", ()))
-    layouts = list(head.layouts_with_header())
-    if options.columns and (given := head.layout_with_columns(_given_columns(options.columns))):
-        layouts += [given, nvidia_smi.with_own_names(given)]
-    for layout in layouts:
+    layouts = []
+    for layout in _layouts(head, options):
         for reader in _TABULAR:
             if reader.recognises(layout):
                 return Recognised(reader, layout)
+        layouts.append(layout)
     if nvidia_smi.is_headerless_log(head):
         return _headerless_smi_log(head, options)
     if hint := _near_miss(head, layouts):
@@ -68,6 +68,12 @@ def recognise(head: Head, options: ReadOptions) -> Recognised | Unrecognised:
     if job_logs.run_id_of(head.file) and not head.is_parquet:
         return job_log
     return Unrecognised()
+
+
+def _layouts(head: Head, options: ReadOptions) -> Iterator[Layout]:
+    yield from head.layouts_with_header()
+    if options.columns and (given := head.layout_with_columns(_given_columns(options.columns))):
+        yield from (given, nvidia_smi.with_own_names(given))
 
 
 def _given_columns(text: str) -> list[str]:

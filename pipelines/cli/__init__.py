@@ -11,11 +11,13 @@ from typer.core import TyperGroup
 from gpuledger.models.discovery import modules_of
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.pipelines.cli.options import HomeOption
+from gpuledger.pipelines.cli.start_up import BATCH_COMMANDS, tune_for_batch_work
 
 _IN_ORDER_OF_NEED = (
     *("analyze", "demo", "init", "ingest", "collect", "build"),
     *("report", "status", "sql", "explain", "advise"),
 )
+_OWN_PROCESS = object()
 
 
 class _Commands(TyperGroup):
@@ -54,6 +56,8 @@ def _options(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
+    if context.obj is _OWN_PROCESS and context.invoked_subcommand in BATCH_COMMANDS:
+        tune_for_batch_work()
     context.obj = home
 
 
@@ -66,7 +70,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the locale's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="gpuledger")
+        app(prog_name="gpuledger", obj=_OWN_PROCESS)
     except BrokenPipeError:  # as in `gpuledger sql ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (GpuledgerError, OSError) as error:

@@ -44,7 +44,7 @@ def in_tasks(files: Iterable[tuple[Reader, SampleFile]], days: SampleDays) -> It
         if size_bytes >= _SMALL_BYTES:
             yield task([(reader, file)])
             continue
-        small[reader, file.layout, file.options].append((reader, file))
+        small[reader.label, file.layout, file.options].append((reader, file))
         small_bytes += size_bytes
         if small_bytes >= _BYTES_PER_TASK:
             yield from map(task, small.values())
