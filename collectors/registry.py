@@ -1,16 +1,22 @@
 """Recognises a file by its content. A module registers its `READERS` and `COLLECTORS`."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from gpuledger.collectors.billing.cost_table import CostTable
 from gpuledger.collectors.collector import Collector
+from gpuledger.collectors.parsing.json_records import json_layout
 from gpuledger.collectors.parsing.layouts import Head, Layout
+from gpuledger.collectors.parsing.mapped import mapped_reader, mapping_for
 from gpuledger.collectors.parsing.reader import Reader, ReadOptions
 from gpuledger.collectors.runs import job_logs, sacct
 from gpuledger.collectors.telemetry import nvidia_smi
 from gpuledger.models.discovery import declared_in
 from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.settings.mappings import CostMapping
 
 _PACKAGES = [
     f"gpuledger.collectors.{name}" for name in ("billing", "inventory", "runs", "telemetry")
@@ -23,7 +29,7 @@ READERS: list[Reader] = sorted(
 COLLECTORS: list[Collector[Any]] = [
     collector for package in _PACKAGES for collector in declared_in(package, "COLLECTORS")
 ]
-LABELS = [reader.label for reader in (*READERS, job_logs.READER)]
+LABELS = list(dict.fromkeys(reader.label for reader in (*READERS, job_logs.READER)))
 _WORKBOOKS = (".xlsx", ".xls", ".ods")
 _TABULAR = [reader for reader in READERS if not reader.sniffs]
 
@@ -41,7 +47,25 @@ class Unrecognised:
     """Why a file that nearly matches a format cannot be read."""
 
 
-def recognise(head: Head, options: ReadOptions) -> Recognised | Unrecognised:
+def recognise(
+    head: Head, options: ReadOptions, mappings: Mapping[str, CostMapping] | None = None
+) -> Recognised | Unrecognised:
+    """A mapping with no `files` may name common columns, so the native formats come before it."""
+    mapped = None if head.file.hint or head.is_archive else mapping_for(head, mappings or {})
+    if not (mappings and mapped):
+        return _recognise_format(head, options)
+    name, layout = mapped
+    if not mappings[name].files:
+        with suppress(GpuledgerError):
+            found = _recognise_format(head, options)
+            if isinstance(found, Recognised) and found.reader.signature:
+                return found
+    is_document = layout not in head.layouts_with_header()
+    read = CostTable(mappings[name]).read
+    return Recognised(mapped_reader(name, mappings[name], read, is_document), layout)
+
+
+def _recognise_format(head: Head, options: ReadOptions) -> Recognised | Unrecognised:
     if head.file.hint:
         return Unrecognised(head.file.hint)
     if head.is_archive:
@@ -67,6 +91,11 @@ def recognise(head: Head, options: ReadOptions) -> Recognised | Unrecognised:
         return Unrecognised(hint)
     if job_logs.run_id_of(head.file) and not head.is_parquet:
         return job_log
+    if any(map(_looks_like_costs, [*layouts[:1], json_layout(head)])):
+        return Unrecognised(
+            "it looks like a table of costs in no known format. Name its columns under "
+            "[mappings.NAME] in gpuledger.toml."
+        )
     return Unrecognised()
 
 
@@ -74,6 +103,14 @@ def _layouts(head: Head, options: ReadOptions) -> Iterator[Layout]:
     yield from head.layouts_with_header()
     if options.columns and (given := head.layout_with_columns(_given_columns(options.columns))):
         yield from (given, nvidia_smi.with_own_names(given))
+
+
+def _looks_like_costs(layout: Layout) -> bool:
+    is_our_own = layout.has("category", "waste_cost", "cost_centre")
+    return not is_our_own and all(
+        any(re.search(pattern, key) for key in layout.keys if len(key) < 30)
+        for pattern in ("cost|^amount|^charge|^spend", "date|^start|^day$|^time$|period")
+    )
 
 
 def _given_columns(text: str) -> list[str]:

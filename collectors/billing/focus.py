@@ -10,6 +10,7 @@ from gpuledger.collectors.billing.common import (
 )
 from gpuledger.collectors.parsing.cells import ENDS_BEFORE_START, Cells, Field
 from gpuledger.collectors.parsing.conversions import to_json_object
+from gpuledger.collectors.parsing.json_records import for_json
 from gpuledger.collectors.parsing.reader import Reader, Reading
 from gpuledger.models.database import fetch_rows
 from gpuledger.models.stored.bills import BILL_LINES
@@ -150,4 +151,4 @@ READER = Reader(
     options=(),
     is_bill=True,
 )
-READERS = (READER,)
+READERS = (READER, for_json(READER))

@@ -5,6 +5,7 @@ from gpuledger.collectors.billing.common import (
     MAX_GPUS_PER_MACHINE,
     provider_name,
 )
+from gpuledger.collectors.billing.cost_table import CostTable
 from gpuledger.collectors.parsing.cells import (
     ENDS_BEFORE_START,
     Cells,
@@ -12,7 +13,9 @@ from gpuledger.collectors.parsing.cells import (
     not_rounded,
     signature_of,
 )
+from gpuledger.collectors.parsing.json_records import for_json
 from gpuledger.collectors.parsing.reader import Reader, Reading
+from gpuledger.models.settings.mappings import CostColumns, CostMapping
 from gpuledger.models.stored.bills import BILL_LINES
 
 _FIELDS = (
@@ -49,4 +52,17 @@ def _read(reading: Reading) -> None:
 
 
 READER = Reader("costs", "plain costs file", signature_of(_FIELDS), _read, is_bill=True)
-READERS = (READER,)
+_OWN_NAMES = CostColumns.model_fields.keys() - {"last_day"}
+_BY_GPU_HOURS = CostTable(CostMapping(columns=CostColumns(**{name: name for name in _OWN_NAMES})))
+READERS = (
+    READER,
+    for_json(READER),
+    Reader(
+        "table",
+        "plain costs file with GPU-hours",
+        tuple((name,) for name in ("gpu_hours", "provider", "started_at", "cost", "currency")),
+        _BY_GPU_HOURS.read,
+        ruled_out_by=("category",),
+        is_bill=True,
+    ),
+)

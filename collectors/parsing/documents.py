@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from gpuledger.collectors.parsing.encoding import encoding_of
@@ -26,9 +26,11 @@ def parse_json(content: str | bytes) -> Any:
         raise ValueError("it is nested too deeply") from None
 
 
-def json_documents(text: str, where: object) -> Iterator[Any]:
+def json_documents(
+    text: str, where: object, parse_float: Callable[[str], Any] = float
+) -> Iterator[Any]:
     """A shell loop that appends to one file leaves several documents in it."""
-    text, decoder, position = storable_json(text), json.JSONDecoder(), 0
+    text, decoder, position = storable_json(text), json.JSONDecoder(parse_float=parse_float), 0
     while start := _NOT_SPACE.search(text, position):
         try:
             document, position = decoder.raw_decode(text, start.start())

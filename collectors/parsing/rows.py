@@ -51,7 +51,7 @@ class Rows:
             return f"row {record}"
         whole_rows = (line for line, fault in self._scan() if fault is None)
         line = next((line for count, line in enumerate(whole_rows, 1) if count == record), None)
-        return f"line {line}" if line else f"row {record}"
+        return f"{self._reading.snapshot.line_name} {line}" if line else f"row {record}"
 
     def malformed(self) -> tuple[int, str]:
         """How many lines could not be split into cells, and where and why the first could not."""

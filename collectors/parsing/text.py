@@ -30,6 +30,8 @@ class Snapshot:
     is_cut_short: bool
     """The compressed stream ended early."""
     is_ascii: bool
+    line_name: str = "line"
+    """What messages call its lines. They are records if a JSON document was rewritten."""
 
     def unterminated_last_line(self) -> tuple[list[str], str] | None:
         """The last line and a few before it, if it has no line end."""

@@ -8,7 +8,7 @@ BILL_LINES = Table(
     "One row per line of a bill",
     (
         SOURCE_ID,
-        Column("format", TEXT, "aws_cur, azure, gcp, focus or costs"),
+        Column("format", TEXT, "The reader, such as aws_cur, azure, gcp, focus, costs or table"),
         Column("cost_type", TEXT, "actual or amortised, where an export holds only one of them"),
         Column("provider", TEXT, "Lower-case provider name"),
         Column("billing_account", TEXT, "The account that pays"),
@@ -30,6 +30,11 @@ BILL_LINES = Table(
         Column("instance_type", TEXT, "Instance type, where a column states it"),
         Column("gpu_model", TEXT, "GPU model, where a column states it"),
         Column("gpu_count", "DOUBLE", "GPUs in the machine, where a column states it"),
+        Column(
+            "stated_measure",
+            TEXT,
+            "gpu_time, machine_time (of a GPU machine), machine_part or other, if the format says",
+        ),
         Column("purchase_option", TEXT, "on_demand, spot, committed, or the file's own word"),
         Column("commitment_id", TEXT, "The savings plan, reservation or commitment"),
         Column("commitment_kind", TEXT, "savings_plan, reservation or committed_use"),

@@ -174,7 +174,9 @@ def _compare(connection: Connection, ours: dict[int, Group], theirs: dict[int, G
         if name in shared
     ]
     # Two formats name one meter differently, and a restatement may change a line's type.
-    meters = [name for name in _METERS if name in shared and len(formats) == 1]
+    # Cost Explorer's downloads group the same money in different ways.
+    has_meters = len(formats) == 1 and formats != {"cost_explorer"}
+    meters = [name for name in _METERS if name in shared and has_meters]
     key = [f"coalesce({', '.join(names)})" for names in (places, meters) if names]
     key += ["operation"] if meters and "operation" in shared else []
     is_appended = formats == {"gcp"}

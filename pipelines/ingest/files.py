@@ -19,6 +19,7 @@ from gpuledger.collectors.telemetry.common import drop_torn_line
 from gpuledger.models.database import read_parquet
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import Table
+from gpuledger.models.settings.mappings import CostMapping
 from gpuledger.models.stored.bills import BILL_LINES
 from gpuledger.models.stored.samples import SAMPLES
 from gpuledger.pipelines.ingest.loaded_files import Admission
@@ -34,8 +35,10 @@ _DAMAGE_ERRORS = (duckdb.Error, duckdb.InvalidInputException, duckdb.Serializati
 
 
 class FileIngest:
-    def __init__(self, changes: Changes, batch: Batch, progress: Progress) -> None:
-        self._changes, self._progress = changes, progress
+    def __init__(
+        self, changes: Changes, batch: Batch, mappings: dict[str, CostMapping], progress: Progress
+    ) -> None:
+        self._changes, self._mappings, self._progress = changes, mappings, progress
         self._connection, self._scratch = changes.connection, changes.scratch
         self._options, self._mode = batch.options, batch.mode
         self._files = batch.files
@@ -107,7 +110,7 @@ class FileIngest:
         if any(file is manifest.file for manifest in manifests):
             return None
         head = Head.of(file)
-        found = recognise(head, self._options)
+        found = recognise(head, self._options, self._mappings)
         manifest = next((each for each in manifests if file.path in each.parts), None)
         if not isinstance(found, Recognised):
             if manifest and head.start:  # AWS may list an emptied part

@@ -51,7 +51,8 @@ def store_batch(
     home: Home, batch: Batch, progress: Progress, collected: dict[str, Row] | None = None
 ) -> IngestResult:
     """`collected` is the state of the source that the batch came from, under its name."""
-    memory_limit_mb = load_settings(home.settings_file).build.memory_limit_mb
+    settings = load_settings(home.settings_file)
+    memory_limit_mb = settings.build.memory_limit_mb
     # A source that keeps no history loses data while it waits for a build.
     beside_builds = not (batch.files or (batch.rows and SAMPLES in batch.rows.tables))
     with home.loading(progress, beside_builds) as scratch, connect(scratch / "spill") as connection:
@@ -67,7 +68,8 @@ def store_batch(
             store.is_simulated = False
         try:
             changes = Changes(store, connection, scratch, memory_limit_mb)
-            FileIngest(changes, batch, progress).read_all(may_find_nothing=collected is not None)
+            files = FileIngest(changes, batch, settings.mappings, progress)
+            files.read_all(may_find_nothing=collected is not None)
             if batch.rows:
                 take_rows(changes, batch.rows, f"source {', '.join(collected or ())}", progress)
             if replaces_demo and not changes.result.files_by_label:

@@ -53,7 +53,10 @@ class KnownSources:
             if mode == "replace" and known["sha256"] != sha256 and not reader.is_bill
         ]
         for known in earlier:
-            if given.items() <= json.loads(known["options"]).items() and not outdated:
+            known_options = json.loads(known["options"])
+            # A changed column mapping changes the subject.
+            is_same = reader.subject(file, ReadOptions(**known_options)) == known["subject"]
+            if given.items() <= known_options.items() and is_same and not outdated:
                 return Admission(known, True, [])
         if earlier:  # an option that is left out keeps the value that it was given before
             given = {**json.loads(earlier[-1]["options"]), **given}
