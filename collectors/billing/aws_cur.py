@@ -51,7 +51,9 @@ _FIELDS = (
     Field("instance_type", headers=("product/instanceType",)),
     Field("region", headers=("product/regionCode", "product/region")),
     Field("product"),
-    Field("tags", headers=("resource_tags", "tags")),
+    Field("tags", headers=("resource_tags",)),
+    # CUR 2.0 may also have this column, with the account's tags and others under prefixes.
+    Field("all_tags", headers=("tags",)),
     Field("plan_arn", headers=("savingsPlan/SavingsPlanARN",)),
     Field("plan_commitment", "money", ("savingsPlan/TotalCommitmentToDate",)),
     Field("plan_used", "money", ("savingsPlan/UsedCommitment",)),
@@ -100,7 +102,11 @@ def _read(reading: Reading) -> None:
     if not cells.has("ended_at"):
         reading.warnings.append("it has no usage end date, so each line is taken as one hour.")
 
-    tags = to_json_object("tags")
+    own_tags, all_tags = to_json_object("tags"), to_json_object("all_tags")
+    tags = own_tags if cells.has("tags") else all_tags
+    if cells.has("tags") and cells.has("all_tags"):
+        tags = f"coalesce(json_merge_patch(coalesce({all_tags}, '{{}}'), {own_tags}), {all_tags})"
+        tags += "::varchar"
     if tag_keys:
         pairs = ", ".join(f"{literal(key)}, tag_{position}" for position, key in tag_keys.items())
         tags = f"json_merge_patch(coalesce({tags}, '{{}}'), json_object({pairs}))::varchar"

@@ -71,9 +71,9 @@ def warn_of_gaps(reading: Reading, cells: Cells) -> None:
             "it names no currency, so its amounts are kept apart from all others. Set "
             "assumed_currency in gpuledger.toml."
         )
-    if cells.has("tags") and (
-        count := cells.count(f"tags is not null and {to_json_object('tags')} is null")
-    ):
+    names = filter(cells.has, ("tags", "all_tags"))
+    is_bad = " or ".join(f"{name} is not null and {to_json_object(name)} is null" for name in names)
+    if is_bad and (count := cells.count(is_bad)):
         reading.warnings.append(
             f"the tags of {count:,} lines are not JSON. Their cost is kept, without the tags."
         )

@@ -52,6 +52,15 @@ _FIELDS = (
     Field("currency", headers=("BillingCurrency",)),
     Field("tags", headers=("Tags",)),
 )
+# Azure always spreads a commitment over its hours, even if those are in another file.
+_IS_SPREAD_PURCHASE = f"""(
+    lower(category) = 'purchase' and effective_cost is not null and commitment_id is not null and (
+        {provider_name("provider")} = 'azure' or lower(commitment_id) in (
+            select lower(commitment_id) from cells
+            where lower(category) = 'usage' and effective_cost > billed_cost
+        )
+    )
+)"""
 
 
 def _read(reading: Reading) -> None:
@@ -59,6 +68,11 @@ def _read(reading: Reading) -> None:
     cells.refuse_bad_rows()
     warn_of_gaps(reading, cells)
     _warn_of_effective_costs(reading, cells)
+    if count := cells.count(f"{_IS_SPREAD_PURCHASE} and effective_cost <> 0"):
+        reading.warnings.append(
+            f"{count:,} purchases of commitments have an EffectiveCost. It was taken as 0, since "
+            "the commitments' used and unused hours carry that cost."
+        )
     if not cells.has("ended_at"):
         reading.warnings.append("it has no ChargePeriodEnd, so each line is taken as one hour.")
     resource_id, resource_name = azure_machine("try(azure_details ->> 'VMName')")
@@ -82,7 +96,8 @@ def _read(reading: Reading) -> None:
             ) as instance_type,
             try_cast(try(price_details ->> 'GpuCount') as double) as stated_gpus,
             if(stated_gpus between 0 and {MAX_GPUS_PER_MACHINE}, stated_gpus, null) as gpu_count,
-            case lower(pricing_category)
+            -- Azure leaves covered usage at the Standard category.
+            case if(lower(commitment_status) = 'used', 'committed', lower(pricing_category))
                 when 'standard' then 'on_demand'
                 when 'dynamic' then 'spot'
                 when 'committed' then 'committed'
@@ -98,10 +113,12 @@ def _read(reading: Reading) -> None:
             started_at,
             coalesce(ended_at, started_at + interval 1 hour) as ended_at,
             coalesce(consumed_quantity, pricing_quantity) as quantity,
-            if(consumed_quantity is null, pricing_unit, consumed_unit) as unit,
+            -- Only the pricing quantity counts blocks, such as `10 Hours`.
+            if(consumed_quantity is null, pricing_unit, regexp_replace(consumed_unit, '^10+ ', ''))
+                as unit,
             upper(currency) as currency,
             billed_cost,
-            coalesce(effective_cost, billed_cost) as effective_cost,
+            if({_IS_SPREAD_PURCHASE}, 0, coalesce(effective_cost, billed_cost)) as effective_cost,
             list_cost,
             nullif({to_json_object("tags")}, '{{}}') as tags
         from cells

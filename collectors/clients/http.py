@@ -36,6 +36,10 @@ class BusyError(TransientError):
         self.wait_seconds = _seconds_until(retry_after)
 
 
+class ThrottledError(BusyError):
+    """The server is well, but the caller has used up its quota for now."""
+
+
 class RefusedError(GpuledgerError):
     """The server answered, and asking again the same way will not help."""
 
@@ -58,7 +62,7 @@ def secret_from(variable: str) -> str:
     return secret
 
 
-def with_retries(call: Callable[[], Result]) -> Result:
+def with_retries(call: Callable[[], Result], throttled_tries: int = TRIES) -> Result:
     """Calls again after a `BusyError`, unless the server asks for too long a wait."""
     import tenacity
 
@@ -66,13 +70,17 @@ def with_retries(call: Callable[[], Result]) -> Result:
         error = state.outcome.exception() if state.outcome else None
         if isinstance(error, BusyError) and error.wait_seconds is not None:
             return error.wait_seconds
-        return FIRST_WAIT_SECONDS * 2.0 ** (state.attempt_number - 1)
+        return min(FIRST_WAIT_SECONDS * 2.0 ** (state.attempt_number - 1), LONGEST_WAIT_SECONDS / 2)
+
+    def tries(state: tenacity.RetryCallState) -> int:
+        error = state.outcome.exception() if state.outcome else None
+        return throttled_tries if isinstance(error, ThrottledError) else TRIES
 
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(BusyError),
         wait=wait_seconds,
         stop=lambda state: (
-            state.attempt_number >= TRIES or wait_seconds(state) > LONGEST_WAIT_SECONDS
+            state.attempt_number >= tries(state) or wait_seconds(state) > LONGEST_WAIT_SECONDS
         ),
         sleep=sleep,
         reraise=True,
@@ -102,7 +110,8 @@ def error_for_status(
     quoted = " ".join(printable.split())[:QUOTED_CHARACTERS].rstrip(".")
     message = f"{where} answered {status}{f': {quoted}' if quoted else ''}."
     if status in BUSY_STATUSES:
-        return BusyError(f"{message} Try again later.", retry_after)
+        kind = ThrottledError if status == 429 else BusyError
+        return kind(f"{message} Try again later.", retry_after)
     if status in (401, 403):
         message += " Check the credentials and what they may read."
     return RefusedError(message, status)
@@ -117,13 +126,16 @@ class Client:
     headers: Mapping[str, str] = field(default_factory=dict)
     ca_file: str | None = None
     timeout_seconds: float = 120.0
+    throttled_tries: int = TRIES
 
     def post_json(self, path: str, body: Any) -> Any:
         """Only for requests that change nothing, since a retry may send it twice."""
-        return with_retries(lambda: self._post_json(path, body))
+        return with_retries(lambda: self._post_json(path, body), self.throttled_tries)
 
     def get_bytes(self, path: str, params: Mapping[str, Any] | None = None) -> bytes:
-        return with_retries(lambda: self._send("GET", path, params=params).content)
+        return with_retries(
+            lambda: self._send("GET", path, params=params).content, self.throttled_tries
+        )
 
     @cached_property
     def _session(self) -> "requests.Session":
@@ -177,6 +189,7 @@ class Client:
             )
         except (requests.RequestException, ValueError) as error:  # a redirect may be malformed
             raise _transport_error(where, error) from None
+        quota_reset = reply.headers.get("RateLimit-Reset")
         if reply.status_code >= 300:
             parts = urlsplit(url)
             secrets = [each.split()[-1] for each in credentials.values()]
@@ -184,9 +197,12 @@ class Client:
             detail = reply.text
             for secret in filter(None, secrets):
                 detail = detail.replace(secret, "...")
-            raise error_for_status(
-                where, reply.status_code, detail, reply.headers.get("Retry-After")
+            wait = reply.headers.get(
+                "Retry-After", quota_reset if reply.status_code == 429 else None
             )
+            raise error_for_status(where, reply.status_code, detail, wait)
+        if re.fullmatch(r"0(\.0*)?", reply.headers.get("RateLimit-Remaining", "")):
+            sleep(min(_seconds_until(quota_reset) or 0, LONGEST_WAIT_SECONDS))
         return reply
 
     def _credentials(self, token: str) -> dict[str, str]:

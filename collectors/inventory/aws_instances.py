@@ -23,6 +23,7 @@ _PURCHASE_OPTIONS = {"spot": "spot", "capacity-block": "committed"}
 _INTERRUPTED = {"Server.SpotInstanceTermination", "Server.SpotInstanceShutdown"}
 _TRANSITION_TIME = re.compile(r"\((\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) (?:GMT|UTC)\)")
 _GPU_FAMILY = re.compile(r"(p|g|gr)\d")
+_NEVER_BOUGHT = ("payment-failed", "failed", "cancelled")
 _IDS = TypeAdapter(list[str])
 _TRAIL_REACH = timedelta(days=90)
 _TRAIL_DELAY = timedelta(hours=1)
@@ -160,14 +161,22 @@ def _capacity_blocks(ec2: Any, place: str) -> list[Row]:
             {
                 "reservation_id": block["CapacityReservationId"],
                 "instance_type": block["InstanceType"],
-                "instance_count": block["TotalInstanceCount"],
+                "instance_count": count,
                 "started_at": as_stored_time(block["StartDate"]),
                 "ended_at": as_stored_time(block["EndDate"]),
             }
             for block in pages.search("CapacityReservations[?ReservationType == 'capacity-block']")
-            # A block has no machines before it starts and after it ends.
-            if block and block.get("TotalInstanceCount")
+            if block and (count := _block_size(block))
         ]
+
+
+def _block_size(block: Row) -> int:
+    """A block has no machines before it starts and after it ends, but a tag keeps its size."""
+    if block.get("State") in _NEVER_BOUGHT:
+        return 0
+    tags = {tag["Key"]: tag.get("Value", "") for tag in block.get("Tags", [])}
+    requested = tags.get("aws:ec2capacityreservation:incrementalRequestedQuantity", "")
+    return block.get("TotalInstanceCount") or (int(requested) if requested.isdecimal() else 0)
 
 
 COLLECTORS = (Collector(AwsInventorySource, _pull),)

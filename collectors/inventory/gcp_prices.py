@@ -135,6 +135,8 @@ def _part_prices(source: GcpPriceSource) -> dict[tuple[str, str], dict[str, Deci
         part = _PART.fullmatch(sku.description)
         if not (option and part and sku.pricing_info):
             continue
+        # Google files some spot SKUs, such as A4's, under OnDemand.
+        option = "spot" if "Spot Preemptible" in sku.description else option
         terms = sku.pricing_info[-1].pricing_expression
         rates = (
             rate.unit_price.units + Decimal(rate.unit_price.nanos).scaleb(-9)

@@ -66,6 +66,8 @@ class TrackerRun:
     host: str | None = None
     inside_id: str | None = None
     is_in_container: bool = False
+    is_on_a_mac: bool = False
+    """W&B reports an Apple chip's graphics as GPU 0, but nobody rents or schedules it."""
     allocated_gpus: int | None = None
     """What the scheduler gave it on its node."""
     devices: list[Row] = field(default_factory=list)
@@ -107,7 +109,7 @@ def attempts_and_samples(run: TrackerRun) -> tuple[list[Row], pyarrow.Table]:
     """Empty for a run with no sign of a GPU, unless it names its allocation."""
     gpus = {key: series for key, series in sorted(run.gpus.items()) if series.readings}
     inside_id = run.inside_id or (run.host if _POD_NAME.fullmatch(run.host or "") else None)
-    if not run.started_at or not (gpus or run.devices or inside_id):
+    if not run.started_at or run.is_on_a_mac or not (gpus or run.devices or inside_id):
         return [], _SAMPLE_SCHEMA.empty_table()
     is_one_node = len({node for node, _ in gpus}) < 2
     is_contained = inside_id or run.is_in_container or _CONTAINER_NAME.fullmatch(run.host or "")

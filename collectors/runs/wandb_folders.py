@@ -184,6 +184,7 @@ def _float(text: str) -> float | None:
 def _as_metadata(environment: Message) -> Row:
     """Newer clients write no wandb-metadata.json while offline, but this record."""
     return {
+        "os": environment.text(1),
         "startedAt": environment.time(3),
         "docker": environment.text(4),
         "program": environment.text(6),

@@ -56,6 +56,7 @@ query Details($entity: String!, $project: String!, $name: String!, $samples: Int
 }"""
 # Unless told otherwise, the server thins a run's system metrics to 500 rows.
 _MAX_EVENTS = 100_000
+_THROTTLED_TRIES = 20  # a first pull of a large project passes the rate limit many times
 _OUTCOMES = {
     "finished": "completed",
     "failed": "failed",
@@ -104,7 +105,9 @@ def _unexpected(field: str) -> GpuledgerError:
 class _Api:
     def __init__(self, source: WandbSource, pull: Pull) -> None:
         self._source, self._pull = source, pull
-        self._client = Client(source.url, source.token_env, user="api")
+        self._client = Client(
+            source.url, source.token_env, user="api", throttled_tries=_THROTTLED_TRIES
+        )
 
     def projects(self) -> list[str]:
         return [_required(str, node, "name") for node in self._nodes(_PROJECTS, "models")]

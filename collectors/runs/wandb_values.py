@@ -65,6 +65,8 @@ def take_metadata(run: TrackerRun, metadata: Row) -> None:
     run.allocated_gpus = int(as_number(slurm.get("gpus_on_node")) or 0) or run.allocated_gpus
     run.is_in_container |= bool(metadata.get("docker") or metadata.get("colab"))
     run.devices = _devices(metadata) or run.devices
+    run.is_on_a_mac |= str(metadata.get("os")).startswith(("macOS", "Darwin"))
+    run.is_on_a_mac |= bool(metadata.get("apple") or metadata.get("gpuapple"))
     program = _text(metadata.get("codePath") or metadata.get("program")) or ""
     labels = {
         "user": _text(metadata.get("username") or slurm.get("job_user")),

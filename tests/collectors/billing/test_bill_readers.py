@@ -259,3 +259,21 @@ def test_a_bill_with_no_cost_column_is_refused_and_not_skipped(scenario):
     scenario.run("r", 0, 60)
     with pytest.raises(GpuledgerError, match="has no column BilledCost"):
         scenario.ingest()
+
+
+def test_a_commitments_purchase_has_no_effective_cost_once_its_hours_do(scenario):
+    def purchase(provider, plan):
+        bought = {"ChargeCategory": "Purchase", "BilledCost": 60, "EffectiveCost": 60}
+        return focus_line(ProviderName=provider, CommitmentDiscountId=plan, **bought)
+
+    used = {"CommitmentDiscountStatus": "Used", "PricingCategory": "Standard", "BilledCost": 0}
+    covered = focus_line(ProviderName="x", CommitmentDiscountId="spread", EffectiveCost=60, **used)
+    rows = [purchase("Microsoft", "a"), purchase("x", "spread"), purchase("x", "whole"), covered]
+    scenario.ingest(scenario.write("focus.csv", rows))
+    assert stored(scenario, BILL_LINES, "commitment_id, effective_cost, purchase_option") == [
+        ("a", 0, None),
+        ("spread", 0, None),
+        ("spread", 60, "committed"),
+        ("whole", 60, None),
+    ]
+    assert scenario.messages.has("2 purchases of commitments")

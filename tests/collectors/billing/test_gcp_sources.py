@@ -214,6 +214,8 @@ def test_a_machines_list_price_is_the_sum_of_its_parts(server, scenario):
             "Spot Preemptible A2 Instance Ram running in Americas", "0.001", "Preemptible", "GiBy.h"
         ),
         sku("Nvidia L4 GPU running in Americas", "0.56"),  # whose cores have no price
+        sku("A4 Nvidia B200 (1 gpu slice) running in Americas", "16.11"),
+        sku("Spot Preemptible A4 Nvidia B200 (1 gpu slice) running in Americas", "4.9542"),
     ]
 
     def page(request):
@@ -228,11 +230,13 @@ def test_a_machines_list_price_is_the_sum_of_its_parts(server, scenario):
     assert stored_rows(
         scenario,
         "select instance_type, purchase_option, per_hour::double from price_records "
-        "where gpu_count = 1 order by all",
+        "where gpu_count = 1 or gpu_model = 'B200' order by all",
     ) == [
         ("a2-highgpu-1g", "on_demand", 3.673385),
         ("a2-highgpu-1g", "spot", 1.205),
         ("a2-ultragpu-1g", "on_demand", 5.068798),
+        ("a4-highgpu-8g", "on_demand", 128.88),
+        ("a4-highgpu-8g", "spot", 39.6336),
     ]
 
     source(scenario, server, 'type = "gcp_prices"')

@@ -41,6 +41,14 @@ def test_a_server_that_stays_busy_is_a_transient_error(server, reply, tries, mes
     assert len(server.requests) == tries
 
 
+def test_a_reply_that_uses_up_the_quota_waits_for_its_reset(server):
+    quotas = [{"RateLimit-Remaining": left, "RateLimit-Reset": "9"} for left in ("3", "0")]
+    server.next_replies("/data", *(Reply({}, headers=quota) for quota in quotas))
+    for _ in range(3):
+        Client(server.url).post_json("data", {})
+    assert server.waits == [9]
+
+
 def test_a_slow_server_times_out(server):
     server.route("/data", Reply({}, delay_seconds=60))
     with pytest.raises(TransientError, match="did not answer in time"):

@@ -169,12 +169,16 @@ def test_what_is_denied_is_named_and_the_rest_is_stored(relay, answers, scenario
     source(scenario, relay, more='regions = ["eu-west-1", "us-east-1"]')
     block = {"instanceType": "p5.48xlarge", "startDate": iso(0), "endDate": iso(600)}
     block |= {"reservationType": "capacity-block", "totalInstanceCount": 2}
+    size = {"key": "aws:ec2capacityreservation:incrementalRequestedQuantity", "value": "4"}
+    scheduled = {**block, "totalInstanceCount": 0, "tagSet": [size]}
     answers["DescribeCapacityReservations"] = ec2_pages(
         "capacityReservationSet",
         [
             {**block, "capacityReservationId": "cr-plain", "reservationType": "default"},
             {**block, "capacityReservationId": "cr-over", "totalInstanceCount": 0},
             {**block, "capacityReservationId": "cr-1"},
+            {**scheduled, "capacityReservationId": "cr-2", "state": "scheduled"},
+            {**scheduled, "capacityReservationId": "cr-unpaid", "state": "payment-failed"},
         ],
     )
     part = gpu_type("g6f.large", count=0, logicalGpuCount=1, gpuPartitionSize=0.125)
@@ -194,8 +198,9 @@ def test_what_is_denied_is_named_and_the_rest_is_stored(relay, answers, scenario
         ("us-east-1", 0.125)
     ]
     assert stored_rows(
-        scenario, "select distinct reservation_id, instance_count, ended_at from capacity_blocks"
-    ) == [("cr-1", 2, moment(600))]
+        scenario,
+        "select distinct reservation_id, instance_count, ended_at from capacity_blocks order by 1",
+    ) == [("cr-1", 2, moment(600)), ("cr-2", 4, moment(600))]
 
 
 def test_a_role_that_cannot_be_assumed_is_named(relay, answers, scenario):

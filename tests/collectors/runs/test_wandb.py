@@ -121,6 +121,17 @@ def test_a_run_is_not_credited_with_its_neighbours_gpus(scenario):
     assert scenario.minutes("category", "run_id = 'abc'") == {"productive": 60}
 
 
+@pytest.mark.parametrize("facts", [{"os": "macOS-15.3-arm64"}, {"apple": {"gpuCores": 10}}])
+def test_a_macs_graphics_are_no_gpu_hours(scenario, facts):
+    for name, more in [("mac", facts), ("linux", {"os": "Linux-6.8", "apple": {}})]:
+        folder = f"wandb/run-20260302_000000-{name}/files"
+        scenario.write(f"{folder}/wandb-metadata.json", metadata(gpus=0, host=name, **more))
+        scenario.write(f"{folder}/wandb-events.jsonl", "\n".join(events(range(9))) + "\n")
+    scenario.ingest()
+    assert stored(scenario, ATTEMPT_RECORDS, "run_id") == [("linux",)]
+    assert stored(scenario, SAMPLES, "distinct host") == [("linux",)]
+
+
 def test_a_folder_that_the_real_client_wrote(scenario):
     script = f"""
 import wandb
@@ -266,6 +277,15 @@ def api(scenario, monkeypatch):
     with Loopback() as server, Loopback() as store:
         scenario.settings(f'[sources.wb]\ntype = "wandb"\nentity = "lab"\nurl = "{server.url}"')
         yield StandIn(server, store)
+
+
+def test_a_rate_limited_pull_waits_for_its_quota(scenario, api):
+    api.add("trial", "killed", range(20, 31))
+    limited = Reply("rate limit exceeded", 429, {"RateLimit-Reset": "45"})
+    api.server.next_replies("/graphql", None, *[limited] * 10)
+    scenario.collect("wb", moment(DAY))
+    assert api.store.waits == [45] * 10
+    assert stored(scenario, ATTEMPT_RECORDS, "run_id") == [("trial",)]
 
 
 def test_the_api_is_paged_retried_and_pulled_incrementally(scenario, api):
