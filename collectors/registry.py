@@ -148,7 +148,10 @@ def _near_miss(head: Head, layouts: list[Layout]) -> str | None:
             if len(reader.signature) > 2 or layout.has("utilization.gpu"):
                 return f"it looks like a {reader.label} but has no column {missing[0]}."
     if sacct.is_fixed_width_output(head):
-        return "it is sacct's fixed-width output, which cuts cells short. Add --parsable2."
+        return (
+            "it is sacct's output, but lacks Start, End or AllocTRES. Export it with --parsable2 "
+            "and a --format that has them."
+        )
     if sacct.is_headerless_output(head):
         return (
             "it looks like sacct output with no header. Name its columns in order with "

@@ -16,6 +16,7 @@ _COLUMNS = (
     *("JobID", "JobIDRaw", "SLUID", "Cluster", "User", "Account", "Partition", "JobName"),
     *("State", "ExitCode", "Submit", "Start", "End", "ElapsedRaw", "Suspended", "TimelimitRaw"),
     *("AllocTRES", "NodeList", "AdminComment", "NTasks", "TRESUsageInTot", "TRESUsageInAve"),
+    "QOS",
 )
 _NO_VALUE = 0xFFFFFFFE  # how the oldest versions write a number that is not set
 # A state comes with flags. These flags say more than the state, so they win.
@@ -86,6 +87,7 @@ def _records(job: Any) -> Iterator[dict[str, str]]:
         "User": _text(job, "user") or _text(job, "association", "user"),
         "Account": _text(job, "account"),
         "Partition": _text(job, "partition"),
+        "QOS": _text(job, "qos"),
         "JobName": _text(job, "name"),
         "ExitCode": _exit_code(job),
         "Submit": _text(job, "time", "submission"),
@@ -146,7 +148,7 @@ def _gpu_resources(record: Any, *path: str) -> str:
         f"gres/{name}={count}"
         for resource in _list(record, "tres", *path)
         if _at(resource, "type") == "gres"
-        and (name := _text(resource, "name")).startswith("gpu")
+        and (name := _text(resource, "name"))
         and (count := _text(resource, "count"))
         and not count.startswith("-")
     )

@@ -51,6 +51,7 @@ def _join_lines(reading: Reading) -> Iterator[tuple[int, list[str], bool]]:
     layout = reading.layout
     width = len(layout.columns)
     free_text = {layout.position(name) for name in _FREE_TEXT}
+    torn = reading.snapshot.unterminated_last_line()
     start, record = 0, list[str]()
     for number, cells in _split_lines(reading):
         # A record that stops inside free text goes on in the next line.
@@ -59,6 +60,8 @@ def _join_lines(reading: Reading) -> Iterator[tuple[int, list[str], bool]]:
             record = [*record[:-1], f"{record[-1]}\n{cells[0]}", *cells[1:]]
         elif len(cells) == 1 and record and not cells[0][:1].isdigit():
             continue  # more of a name that was the last cell, or a message of sacct's own
+        elif len(cells) == 1 and width - 1 in free_text and not (torn and torn[1] == cells[0]):
+            continue  # such a name may go on with a digit, as a job id begins
         elif any(cells) and not cells[0].startswith("sacct:"):
             if record:
                 yield start, record, False

@@ -25,7 +25,7 @@ _OUTCOMES = {
     "TIMEOUT": "timeout",
     "DEADLINE": "timeout",
     "PREEMPTED": "preempted",
-    "REQUEUED": "preempted",
+    "REQUEUED": "requeued",  # by scontrol, often from the job itself once it has saved
     "NODE_FAIL": "node_failure",
     "BOOT_FAIL": "node_failure",
     "RUNNING": "running",
@@ -47,6 +47,7 @@ HEADERS = {
         for name in (
             *("start", "end", "submit", "suspended", "state", "exit_code", "cluster"),
             *("user", "account", "partition", "job_name", "node_list", "sluid", "admin_comment"),
+            "qos",
         )
     },
 }
@@ -90,6 +91,10 @@ class Job:
     is_stale: bool
     admin_comment: str
     steps: list[slurm_summaries.StepUsage] = field(default_factory=list)
+
+    @property
+    def has_gpus(self) -> bool:
+        return bool(self.gpus.count or self.gpus.share_resource)
 
 
 class SlurmJobs:
@@ -210,6 +215,8 @@ class SlurmJobs:
             "user": cells["user"] or None,
             "team": cells["account"] or None,
             "partition": cells["partition"] or None,
+            "qos": cells["qos"] or None,
+            "suspended_seconds": record.parse("suspended", slurm_values.parse_duration_seconds),
             "submitted_at": submits[0] if submits else None,
             "started_at": started_at,
             "ended_at": ended_at,
@@ -228,6 +235,9 @@ class SlurmJobs:
             self._oddities["jobs have a damaged Jobstats summary, which was left out."] += 1
             jobstats = {}
         hosts: tuple[str | None, ...] = job.nodes or tuple(jobstats) or (None,)
+        if resource := job.gpus.share_resource:
+            part = {"share_resource": resource, "share_units": job.gpus.share_units / len(hosts)}
+            return [{**job.row, **part, "host": host, "gpu_share": None} for host in hosts]
         figures = [jobstats.get((host or "").partition(".")[0], ([], None)) for host in hosts]
         counts = [len(utils) for utils, _ in figures]
         if sum(counts) != job.gpus.count:

@@ -1,164 +1,174 @@
-"""Runs sacct for the time since the last pull."""
+"""Runs sacct for the time since the last pull, and then asks Slurm about its nodes."""
 
-import os
-import re
-import subprocess
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
 from gpuledger.collectors.collector import Batch, Collector, Pull, Rows
 from gpuledger.collectors.parsing.layouts import Layout
 from gpuledger.collectors.runs.sacct import NO_GPUS_WARNING
-from gpuledger.collectors.runs.slurm_jobs import SlurmJobs
-from gpuledger.models.database import Row
-from gpuledger.models.errors import GpuledgerError, TransientError
+from gpuledger.collectors.runs.slurm_commands import SlurmCommands, is_plain_word, job_selections
+from gpuledger.collectors.runs.slurm_jobs import Job, SlurmJobs
+from gpuledger.collectors.runs.slurm_nodes import ClusterPull
+from gpuledger.collectors.runs.slurm_sight import Sight
+from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings.sources import SlurmSource
+from gpuledger.models.stored.clusters import UNREAD_REQUESTS
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS, SCHEDULER_WINDOWS
 
 # Free text goes last, where a line break in it does no harm.
 _FIELDS = (
-    *("JobID", "JobIDRaw", "SLUID", "Cluster", "User", "Account", "Partition", "State"),
+    *("JobID", "JobIDRaw", "SLUID", "Cluster", "User", "Account", "Partition", "QOS", "State"),
     *("ExitCode", "Submit", "Start", "End", "ElapsedRaw", "Suspended", "TimelimitRaw"),
     *("AllocTRES", "NodeList", "TRESUsageInTot", "AdminComment", "JobName"),
 )
 _FREE_TEXT_FIELDS = 2
-_SEPARATOR = "\x1f"  # no name holds it, and the shell behind ssh leaves it alone
-_ENVIRONMENT = {"TZ": "UTC", "SLURM_TIME_FORMAT": "%s"}
 # A job's end and its Jobstats summary reach the database a little late.
 _OVERLAP = timedelta(hours=1)
-_TIMEOUT_SECONDS = 900
-_IDS_PER_QUERY = 500
-_QUOTED_CHARACTERS = 300
-_IS_BUSY = re.compile(r"connection (refused|timed out|reset)|unable to (connect|contact)", re.I)
+
+
+@dataclass
+class _Cursor:
+    until: str | None = None
+    again_from: str | None = None
+    """Set after an outage of slurmdbd, whose records may still have been on their way."""
+    running: list[str] = field(default_factory=list)
+    sight: dict[str, Any] = field(default_factory=dict)
+    clusters: dict[str, dict[str, Any]] = field(default_factory=dict)
+    logs: dict[str, Any] = field(default_factory=dict)
 
 
 def _pull(source: SlurmSource, pull: Pull) -> Iterator[Batch]:
-    now = pull.now.replace(microsecond=0)
-    has_sluid = "sluid" in _run(source, ["--helpformat"]).lower().split()
-    fields = tuple(name for name in _FIELDS if has_sluid or name != "SLUID")
-    cursor = pull.cursor or {"clusters": {}, "running": []}
-    start = now - timedelta(days=source.history_days)
-    if pull.cursor:
-        start = datetime.fromisoformat(cursor["until"]) - _OVERLAP
-    while start < now:
-        end = min(now, start + timedelta(days=source.chunk_days))
-        jobs = SlurmJobs(Layout("delimited", fields))
-        window = [f"--starttime={start.isoformat()}", f"--endtime={end.isoformat()}"]
-        _query(source, fields, window, jobs)
-        clusters, windows = _coverage(cursor["clusters"], jobs, start, end)
-        # After an outage of the database, a job may turn out to have ended before this window.
-        lost = sorted({*cursor["running"]} - {job.row["raw_id"] for job in jobs.jobs})
-        for first in range(0, len(lost), _IDS_PER_QUERY):
-            _query(source, fields, [f"--jobs={','.join(lost[first:][:_IDS_PER_QUERY])}"], jobs)
-        records = jobs.attempt_records()
-        running = {
-            job.row["raw_id"]
-            for job in jobs.jobs
-            if job.row["outcome"] == "running" and job.gpus.count and not job.is_stale
-            # It goes into a command line, which ssh hands to a shell.
-            if re.fullmatch("[0-9]+", job.row["raw_id"] or "")
-        }
-        cursor = {"until": end.isoformat(), "clusters": clusters, "running": sorted(running)}
-        tables = {ATTEMPT_RECORDS: records, SCHEDULER_WINDOWS: windows}
-        yield Batch(rows=Rows("sacct", "sacct answer", tables, 0, jobs.warnings), cursor=cursor)
-        start = end
-    for name, seen in cursor["clusters"].items():
-        if not seen["has_gpus"]:
-            pull.warn(f"source {pull.name}, cluster {name}: {NO_GPUS_WARNING}")
-        elif len(seen["users"]) < 2:
-            pull.warn(
-                f"source {pull.name}, cluster {name}: sacct lists only one user's jobs, so the "
-                "time between them is not called idle. With PrivateData=jobs, only a Slurm "
-                "operator sees everyone's."
+    failure_mark = pull.folder / "last-pull-failed"
+    has_failed = failure_mark.exists()
+    failure_mark.touch()
+    yield from _SlurmPull(source, pull).batches(has_failed)
+    failure_mark.unlink()
+
+
+class _SlurmPull:
+    def __init__(self, source: SlurmSource, pull: Pull) -> None:
+        self._source, self._pull = source, pull
+        self._commands = SlurmCommands(source)
+        self._now = pull.now.replace(microsecond=0)
+        self._history_start = self._now - timedelta(days=source.history_days)
+        self._cursor = _Cursor(**copy.deepcopy(pull.cursor or {}))
+        self._sight = Sight(**self._cursor.sight)
+        known_fields = self._commands.sacct("--helpformat").lower().split()
+        self._fields = tuple(name for name in _FIELDS if name != "SLUID" or "sluid" in known_fields)
+
+    def batches(self, has_failed: bool) -> Iterator[Batch]:
+        is_granted = self._ask_for_sight()
+        yield from self._jobs(self._source.sees_all_jobs or is_granted, has_failed)
+        self._warn_of_what_is_unseen()
+        if is_granted is not None and self._source.read_nodes:
+            yield from self._clusters()
+
+    def _ask_for_sight(self) -> bool | None:
+        unread = "nodes and their downtime were not read"
+        try:
+            if self._commands.names_sacct:
+                return self._commands.sees_all_jobs()
+            if self._source.read_nodes:
+                self._pull.note(f"Source {self._pull.name}: {unread}, as `command` has no sacct.")
+        except GpuledgerError as error:
+            if self._source.read_nodes:
+                self._warn(f"{unread}: {error} `read_nodes = false` turns this off.")
+        return None
+
+    def _jobs(self, is_granted: bool | None, has_failed: bool) -> Iterator[Batch]:
+        cursor, sight = self._cursor, self._sight
+        start, has_earlier_pulls = self._history_start, cursor.until is not None
+        if cursor.until:
+            start = datetime.fromisoformat(min(cursor.until, cursor.again_from or cursor.until))
+            start -= _OVERLAP
+        cursor.again_from = cursor.until if has_failed else None
+        witnesses = self._query(job_selections(sight.witnesses if is_granted is None else ())).jobs
+        while start < self._now:
+            end = min(self._now, start + timedelta(days=self._source.chunk_days))
+            jobs = self._query(
+                [[f"--starttime={start.isoformat()}", f"--endtime={end.isoformat()}"]]
+            )
+            witnesses += jobs.jobs
+            if sight.judge(is_granted, witnesses) and has_earlier_pulls:
+                self._pull.note(
+                    f"Source {self._pull.name} shows jobs that may have been hidden before, so "
+                    "its history is read again."
+                )
+                sight.covered_to, cursor.clusters = {}, {}
+                start, has_earlier_pulls = min(start, self._history_start), False
+                continue
+            witnesses = [job for job in witnesses if job.row["raw_id"] in sight.witnesses]
+            windows, doubts = sight.cover(jobs.jobs, start, end)
+            # A job may turn out to have ended before this window: after an outage of the database,
+            # or when an administrator mends a runaway job.
+            lost = {*cursor.running} - {job.row["raw_id"] for job in jobs.jobs}
+            self._query(job_selections(lost), jobs)
+            cursor.until, cursor.running = end.isoformat(), _running_ids(jobs.jobs)
+            tables = {ATTEMPT_RECORDS: jobs.attempt_records(), SCHEDULER_WINDOWS: windows}
+            tables |= {UNREAD_REQUESTS: doubts} if doubts else {}
+            yield self._batch(Rows("sacct", "sacct answer", tables, 0, jobs.warnings))
+            start = end
+
+    def _clusters(self) -> Iterator[Batch]:
+        for name, covered_to in self._sight.covered_to.items():
+            if covered_to and is_plain_word(name):
+                state = self._cursor.clusters.setdefault(name, {})
+                cluster = ClusterPull(self._commands, name, state, self._history_start, self._now)
+                for complaint in cluster.read(self._sight.is_full):
+                    self._warn(f"cluster {name}: {complaint}")
+                yield self._batch(Rows("sacctmgr", "sacctmgr answer", cluster.tables))
+
+    def _batch(self, rows: Rows) -> Batch:
+        self._cursor.sight = asdict(self._sight)
+        return Batch(rows=rows, cursor=asdict(self._cursor))
+
+    def _warn_of_what_is_unseen(self) -> None:
+        sight = self._sight
+        for name in (name for name, covered_to in sight.covered_to.items() if not covered_to):
+            self._warn(f"cluster {name}: {NO_GPUS_WARNING}")
+        if sight.is_denied:
+            self._warn(
+                "slurmdbd has PrivateData=jobs and this user is no Slurm operator, so some jobs "
+                "are hidden and free time is not called idle."
+            )
+        elif not sight.is_full and any(sight.covered_to.values()):
+            self._warn(
+                "sacct lists only one user's or one account's jobs, so the time between them is "
+                "not called idle. With PrivateData=jobs, only a Slurm operator sees everyone's. "
+                "If none are hidden, set `sees_all_jobs = true`."
             )
 
+    def _warn(self, message: str) -> None:
+        self._pull.warn(f"source {self._pull.name}: {message}")
 
-def _coverage(
-    earlier: dict[str, Any], jobs: SlurmJobs, start: datetime, end: datetime
-) -> tuple[dict[str, Any], list[Row]]:
-    """What is now known of each cluster, and the time in which its unlisted GPUs were free.
-
-    Slurm hides other users' jobs, purges old ones and leaves GPUs uncounted without a word. So
-    coverage begins with the first query that lists a job, and waits for a GPU and a second user.
-    """
-    clusters = {name: dict(seen) for name, seen in earlier.items()}
-    for name, members in jobs.by_cluster().items():
-        seen = clusters.setdefault(
-            name or "", {"users": [], "has_gpus": False, "covered_to": start.isoformat()}
-        )
-        seen["users"] = sorted({*seen["users"], *(job.row["user"] or "" for job in members)})[:2]
-        seen["has_gpus"] = seen["has_gpus"] or any(job.gpus.count for job in members)
-    windows = []
-    for name, seen in clusters.items():
-        covered_to = datetime.fromisoformat(seen["covered_to"])
-        if seen["has_gpus"] and len(seen["users"]) > 1 and covered_to < end:
-            windows.append({"cluster": name or None, "started_at": covered_to, "ended_at": end})
-            seen["covered_to"] = end.isoformat()
-    return clusters, windows
-
-
-def _query(
-    source: SlurmSource, fields: tuple[str, ...], selection: list[str], jobs: SlurmJobs
-) -> None:
-    options = ["--allusers", "--duplicates", "--parsable2", f"--delimiter={_SEPARATOR}"]
-    lines = _run(source, [*options, f"--format={','.join(fields)}", *selection]).split("\n")
-    header = _SEPARATOR.join(fields).lower()
-    header_line = next((n for n, line in enumerate(lines, 1) if line.strip().lower() == header), 0)
-    if not header_line:
-        raise GpuledgerError(
-            f"{source.command[0]} did not print sacct's header. Check `command`: it must pass "
-            "on the arguments that follow it."
-        )
-    if lines[-1].strip():
-        raise TransientError("sacct's answer was cut short. The next pull asks for it again.")
-    for number, line in enumerate(lines[header_line:], start=header_line + 1):
-        place, cells = f"sacct's answer, line {number}", line.split(_SEPARATOR, len(fields) - 1)
-        if len(cells) > len(fields) - _FREE_TEXT_FIELDS:
-            jobs.add(place, [*cells, ""])
-        elif len(cells) > _FREE_TEXT_FIELDS:  # else it is the rest of some free text
-            # Fail, since skipping the job would book its time as idle.
+    def _query(self, selections: Iterable[list[str]], jobs: SlurmJobs | None = None) -> SlurmJobs:
+        fields = self._fields
+        jobs = jobs or SlurmJobs(Layout("delimited", fields))
+        for selection in selections:
+            for number, cells in self._commands.sacct_lines(fields, "--duplicates", *selection):
+                place = f"sacct's answer, line {number}"
+                if len(cells) > len(fields) - _FREE_TEXT_FIELDS:
+                    jobs.add(place, [*cells, ""])
+                elif len(cells) > _FREE_TEXT_FIELDS:  # else it is the rest of some free text
+                    # Fail, since skipping the job would book its time as idle.
+                    raise GpuledgerError(
+                        f"{place}: it has {len(cells)} cells where there should be {len(fields)}. "
+                        "Check that `command` passes sacct's output on unchanged."
+                    )
+        if jobs.has_local_times:
             raise GpuledgerError(
-                f"{place}: it has {len(cells)} cells where there should be {len(fields)}. "
-                "Check that `command` passes sacct's output on unchanged."
+                "sacct printed local times, so its environment did not reach it. End `command` "
+                'with "env", "TZ=UTC", "SLURM_TIME_FORMAT=%s", "sacct".'
             )
-    if jobs.has_local_times:
-        raise GpuledgerError(
-            "sacct printed local times, so its environment did not reach it. End `command` with "
-            '"env", "TZ=UTC", "SLURM_TIME_FORMAT=%s", "sacct".'
-        )
+        return jobs
 
 
-def _run(source: SlurmSource, arguments: list[str]) -> str:
-    program = source.command[0]
-    try:
-        done = subprocess.run(
-            [*source.command, *arguments],
-            env={**os.environ, **_ENVIRONMENT},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_TIMEOUT_SECONDS,
-            check=False,
-        )
-    except OSError as error:
-        raise GpuledgerError(
-            f"cannot run {program}: {error.strerror}. Set `command` to the program and its "
-            "arguments, one to an item."
-        ) from None
-    except subprocess.TimeoutExpired:
-        raise TransientError(
-            f"{program} did not finish in {_TIMEOUT_SECONDS} seconds. Try again, or lower "
-            "`chunk_days`."
-        ) from None
-    complaint = " ".join(done.stderr.decode(errors="replace").split())
-    # sacct can exit with 0 after failing to reach its database, which would pass for no jobs.
-    if done.returncode or re.search(r"error: (slurmdbd|Problem talking|Sending Pers)", complaint):
-        kind = TransientError if _IS_BUSY.search(complaint) else GpuledgerError
-        raise kind(
-            f"{program} failed with exit code {done.returncode}: "
-            f"{complaint[-_QUOTED_CHARACTERS:]!r}. The next pull asks for the same time again."
-        )
-    return done.stdout.decode(errors="replace")
+def _running_ids(jobs: list[Job]) -> list[str]:
+    ids = (job.row["raw_id"] for job in jobs if job.row["outcome"] == "running" and job.has_gpus)
+    return sorted({raw_id for raw_id in ids if raw_id and raw_id.isdecimal()})
 
 
 COLLECTORS = (Collector(SlurmSource, _pull),)

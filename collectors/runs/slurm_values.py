@@ -16,6 +16,11 @@ _EPOCH = datetime(1970, 1, 1)
 SECOND = timedelta(seconds=1)
 """Multiplying it is three times as quick as making a timedelta."""
 _NO_VALUE = {"", "unknown", "none", "none assigned", "n/a", "invalid", "(null)"}
+# Besides shard and mps, a site may count its GPUs under a name of its own, such as gres/vgpu.
+_PART_OF_A_GPU = re.compile(
+    r"(?:^|,)(?:gres/)?(?!gpu_?(?:mem|util))(shard|mps|[\w.-]*(?:gpu|mig|nvidia)[\w.-]*)"
+    r"(?::[^,=]+)?[=:]([1-9]\d{0,8})(K?)"
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,9 @@ class GpuAllocation:
     model: str | None = None
     share: float = 1.0
     """The part of a GPU that each of the `count` is."""
+    share_resource: str | None = None
+    """Such as shard or mps, where it holds `share_units` of these and no whole GPU."""
+    share_units: int = 0
 
 
 @lru_cache(maxsize=4096)
@@ -73,6 +81,8 @@ def parse_gpus(resources: str) -> GpuAllocation:
         else:
             untyped = int(match[2])
     count = sum(typed.values()) if untyped is None else untyped
+    if not count and (part := _PART_OF_A_GPU.search(resources)):
+        return GpuAllocation(0, None, 1.0, part[1], int(part[2]) * (1024 if part[3] else 1))
     if not any(typed.values()):
         return GpuAllocation(count)
     share = sum(share_of(model) * number for model, number in typed.items()) / sum(typed.values())

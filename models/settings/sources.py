@@ -140,6 +140,11 @@ class SlurmSource(Source):
     command: Annotated[tuple[Name, ...], Field(min_length=1)] = ("sacct",)
     history_days: Days = 90
     chunk_days: Days = 7
+    timeout_seconds: Annotated[float, Field(gt=0, le=86400)] = 900
+    sees_all_jobs: bool = False
+    read_nodes: bool = True
+    read_logs: bool = True
+    logs: Patterns = ()
 
 
 class MlflowSource(Source):

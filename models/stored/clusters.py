@@ -37,4 +37,28 @@ UNREAD_REQUESTS = Table(
     ),
 )
 
-TABLES = (NODE_STATES, UNREAD_REQUESTS)
+ACCOUNT_RECORDS = Table(
+    "account_records",
+    "One row per Slurm account and listing of the account tree",
+    (
+        SOURCE_ID,
+        _CLUSTER,
+        Column("account", TEXT, "Its name"),
+        Column("lineage", "VARCHAR[]", "The accounts from below the root down to itself"),
+        Column("seen_at", TIME, "When it was listed, UTC. NULL for a saved listing"),
+    ),
+)
+
+SCHEDULER_TOTALS = Table(
+    "scheduler_totals",
+    "One row per cluster and report of its GPU use by sreport",
+    (
+        SOURCE_ID,
+        _CLUSTER,
+        Column("started_at", TIME, "Start of the period, UTC"),
+        Column("ended_at", TIME, "End of the period, UTC, exclusive"),
+        Column("gpu_hours", "DOUBLE", "GPU-hours that were allocated in it"),
+    ),
+)
+
+TABLES = (NODE_STATES, UNREAD_REQUESTS, ACCOUNT_RECORDS, SCHEDULER_TOTALS)

@@ -11,6 +11,7 @@ OUTCOMES = (
     "cancelled",
     "timeout",
     "preempted",
+    "requeued",
     "node_failure",
     "running",
     "unknown",
@@ -22,7 +23,7 @@ ATTEMPT_RECORDS = Table(
     "One row per attempt, host and file that mentions them",
     (
         SOURCE_ID,
-        Column("origin", TEXT, "slurm, kubernetes, runs, run (a command), mlflow or wandb"),
+        Column("origin", TEXT, "slurm, pbs, kubernetes, runs, run (a command), mlflow or wandb"),
         Column("cluster", TEXT, "Cluster name"),
         Column("run_id", TEXT, "The id that its user knows"),
         Column("raw_id", TEXT, "The scheduler's own id, where that differs; a pod's uid"),
@@ -47,6 +48,9 @@ ATTEMPT_RECORDS = Table(
         Column("gpu_indices", "INTEGER[]", "Which GPUs, where stated"),
         Column("are_gpus_inferred", "BOOLEAN", "gpu_indices was inferred from the run's readings"),
         Column("gpu_share", "DOUBLE", "Fraction of a GPU that each one is; 1 for whole GPUs"),
+        Column("share_resource", TEXT, "shard or mps, where it held these in place of GPUs"),
+        Column("share_units", "DOUBLE", "How many of them on this host. gpu_share is then NULL"),
+        Column("suspended_seconds", "BIGINT", "Time in which it held its GPUs while suspended"),
         Column("gpu_model", TEXT, "GPU type, where stated"),
         Column(
             "sample_host",

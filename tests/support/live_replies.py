@@ -205,13 +205,14 @@ def slurm(scenario, server):
     _configure(scenario, type="slurm", command=["sh", "-c", 'cat "$0"', str(path)], history_days=1)
     job = {
         **{"JobID": "1", "JobIDRaw": "1", "Cluster": "c", "User": "ana", "Account": "nlp"},
-        **{"Partition": "gpu", "State": "FAILED", "ExitCode": "1:0", "Submit": epoch(0)},
+        **{"Partition": "gpu", "QOS": "", "State": "FAILED", "ExitCode": "1:0", "Submit": epoch(0)},
         **{"Start": epoch(0), "End": epoch(10), "ElapsedRaw": 600, "Suspended": "00:00:00"},
         **{"TimelimitRaw": 60, "AllocTRES": "gres/gpu=2", "NodeList": "n[1-2]"},
         **{"TRESUsageInTot": "", "AdminComment": "JS1:Short", "JobName": "train"},
     }
     step = {**job, "JobID": "1.0", "User": "", "TRESUsageInTot": "gres/gpuutil=90"}
     running = {**job, "JobID": "2", "JobIDRaw": "2", "User": "bo", "State": "RUNNING", "End": ""}
+    running["Account"] = "vision"
 
     def printed(rows):
         lines = (

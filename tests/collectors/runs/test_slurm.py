@@ -107,7 +107,7 @@ def test_real_json_of_two_versions(scenario, samples):
     ) == [
         ("4", "masterkohga", "mila", "running", 2, 2 * 6 * 24, datetime(2021, 2, 19, 9, 0, 9)),
         (
-            *("55978384", "purah", "rrg-bengioy-ad_gpu", "preempted", 1, 26.21),
+            *("55978384", "purah", "rrg-bengioy-ad_gpu", "requeued", 1, 26.21),
             datetime(2023, 1, 9, 14, 37, 3),
         ),
     ]
@@ -222,7 +222,7 @@ def test_pulls_overlap_safely_and_update_running_jobs(scenario):
         ("2", "failed", 24),
         ("3", "completed", 1),
     ]
-    assert windows(scenario) == (moment(0), moment(3 * DAY + 60), 3 * DAY + 60)
+    assert windows(scenario) == (moment(60), moment(3 * DAY + 60), 3 * DAY)
     assert stored(scenario, ATTEMPT_RECORDS, "distinct sluid") == [("s1",), ("s2",), ("s3",)]
 
 
@@ -230,9 +230,9 @@ def test_a_failed_query_covers_nothing_and_is_asked_again(scenario):
     jobs = [job(1, 10, 20), job(2, 30, 40), job(3, DAY + 90, DAY + 99)]
     with pytest.raises(TransientError, match="Connection refused"):
         collect(scenario, 3 * DAY, jobs, has_sluid=False, down_after=DAY)
-    assert windows(scenario) == (moment(0), moment(DAY), DAY)
+    assert windows(scenario) == (moment(10), moment(DAY), DAY - 10)
     collect(scenario, 3 * DAY, jobs, has_sluid=False)
-    assert windows(scenario) == (moment(0), moment(3 * DAY), 3 * DAY)
+    assert windows(scenario) == (moment(10), moment(3 * DAY), 3 * DAY - 10)
     assert stored(scenario, ATTEMPT_RECORDS, "run_id") == [("1",), ("2",), ("3",)]
 
 
@@ -271,7 +271,7 @@ def test_spoilt_replies_are_refused_or_read(scenario):
 
 
 @pytest.mark.parametrize(
-    ("ending", "complaint"), [(b"", "was cut short"), (b"\n", "line 4: it has 13 cells")]
+    ("ending", "complaint"), [(b"", "was cut short"), (b"\n", "line 4: it has 14 cells")]
 )
 def test_half_a_job_is_not_passed_over(scenario, ending, complaint):
     replies = live_replies.slurm(scenario, None)
