@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import pyarrow
 
+from gpuledger.collectors.node.log_patterns import Pattern
 from gpuledger.collectors.parsing.files import InputFile
 from gpuledger.collectors.parsing.reader import LoadMode, ReadOptions
 from gpuledger.models.database import Row
@@ -30,6 +31,7 @@ class Pull:
     """UTC, with no zone, like all stored times."""
     note: Callable[[str], None]
     warn: Callable[[str], None]
+    log_patterns: Sequence[Pattern] = ()
 
     def path(self, setting: Path) -> Path:
         """A relative path in the settings starts at the home folder."""

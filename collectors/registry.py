@@ -74,7 +74,8 @@ def _recognise_format(head: Head, options: ReadOptions) -> Recognised | Unrecogn
             "Unpack it first."
         )
     job_log = Recognised(job_logs.READER, Layout("delimited", ()))
-    if job_logs.is_slurm_output(head.file):  # even if the job began by printing a table
+    # The job may have begun by printing a table.
+    if options.job or job_logs.is_slurm_output(head.file):
         return job_log
     for reader in READERS:
         if reader.sniffs and reader.sniffs(head):

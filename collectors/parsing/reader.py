@@ -31,6 +31,10 @@ class ReadOptions:
     date_order: Literal["dmy", "mdy"] | None = None
     decimal_mark: Literal["point", "comma"] | None = None
     repeated_hour: Literal["first", "second"] | None = None
+    job: str | None = None
+    """Read every file as the log of this Slurm job: `ID` or `CLUSTER/ID`."""
+    log_patterns: str = "[]"
+    """The settings' own patterns, as JSON. A log that was read with others is read again."""
 
     def __post_init__(self) -> None:
         try:

@@ -19,6 +19,7 @@ from gpuledger.models.settings.alerts import Alerts
 from gpuledger.models.settings.attribution import KindRule, Override, Teams
 from gpuledger.models.settings.base import Currency, Section, Source, written_as
 from gpuledger.models.settings.finance import Finance
+from gpuledger.models.settings.logs import LogPattern
 from gpuledger.models.settings.mappings import CostMapping
 from gpuledger.models.settings.operations import Advice, Build, Quality, Report, Schedule
 from gpuledger.models.settings.prices import Catalogue, RateCardEntry
@@ -42,6 +43,7 @@ class Settings(Section):
     rate_card: tuple[RateCardEntry, ...] = ()
     teams: Teams = Teams()
     kind_rules: tuple[KindRule, ...] = ()
+    log_patterns: tuple[LogPattern, ...] = ()
     catalogue: Catalogue = Catalogue()
     overrides: tuple[Override, ...] = ()
     sources: dict[SourceName, Annotated[Source, BeforeValidator(_as_its_type)]] = Field(default={})

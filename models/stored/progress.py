@@ -48,12 +48,13 @@ TRAININGS = Table(
         Column("diverged_step", "BIGINT", "The step from which its loss stayed NaN"),
         Column("tokens_per_step", "DOUBLE", "Tokens trained on in one step, where stated"),
         Column("ending", TEXT, "How it ended, where that is shown", ENDINGS),
+        Column("is_ending_final", "BOOLEAN", "Nothing suggests that the program went on after it"),
         Column("ending_line", "BIGINT", "The line of the log that shows it"),
         Column(
             "clock",
             TEXT,
             "What its times are: UTC; of an unknown zone; without the year or the date too, which "
-            "then count from 2000-01-01; or time elapsed, which counts from there too",
+            "then count from 2001-01-01; or time elapsed, which counts from there too",
             CLOCKS,
         ),
         Column("first_at", TIME, "The first time that it shows, by its clock"),

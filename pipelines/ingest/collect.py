@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from filelock import FileLock
 
 from gpuledger.collectors.collector import Batch, Pull
+from gpuledger.collectors.node.log_patterns import Pattern
 from gpuledger.collectors.parsing.reader import ReadOptions
 from gpuledger.collectors.registry import COLLECTORS
 from gpuledger.models.errors import GpuledgerError
@@ -63,7 +64,11 @@ def collect(
         state = Store(home).collected.get(name, {})
         if state.get("settings") != digest:
             state = {"settings": digest, "cursor": None, "collected_at": None}
-        pull = Pull(name, state["cursor"], folder, home.folder, now, progress.note, progress.warn)
+        own = load_settings(home.settings_file).log_patterns
+        patterns = [Pattern(each.kind, each.regex) for each in own]
+        pull = Pull(
+            name, state["cursor"], folder, home.folder, now, progress.note, progress.warn, patterns
+        )
         try:
             batches = _batches(home, source, pull)
             batch = next(batches, None)

@@ -1,6 +1,7 @@
 """Loads files or pulled rows into the raw store. Either all are stored, or nothing changes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -8,6 +9,7 @@ import duckdb
 from gpuledger.collectors.collector import Batch
 from gpuledger.collectors.parsing.files import InputFile, find_files
 from gpuledger.collectors.parsing.reader import LoadMode, ReadOptions
+from gpuledger.collectors.runs.progress_rows import patterns_as_text
 from gpuledger.models.database import (
     Connection,
     Row,
@@ -68,7 +70,10 @@ def store_batch(
             store.is_simulated = False
         try:
             changes = Changes(store, connection, scratch, memory_limit_mb)
-            files = FileIngest(changes, batch, settings.mappings, progress)
+            options = replace(batch.options, log_patterns=patterns_as_text(settings.log_patterns))
+            files = FileIngest(
+                changes, replace(batch, options=options), settings.mappings, progress
+            )
             files.read_all(may_find_nothing=collected is not None)
             if batch.rows:
                 take_rows(changes, batch.rows, f"source {', '.join(collected or ())}", progress)
