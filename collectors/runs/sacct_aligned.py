@@ -59,7 +59,7 @@ def _read(reading: Reading) -> None:
                 )
             elif name != "id":
                 cells[position] = ""
-        jobs.add(place, cells)
+        jobs.add(place, [cell.replace("OUT_OF_ME+", "OUT_OF_MEMORY") for cell in cells])
         reading.rows_read += 1
     if cut_names:
         reading.warnings.append(

@@ -52,7 +52,7 @@ class Node:
 
 def parse_nodes(text: str) -> Iterator[Node]:
     """From `scontrol show node`, with or without --oneliner."""
-    for block in re.split(r"^\s*(?=NodeName=)", text, flags=re.MULTILINE)[1:]:
+    for block in re.split(r"^(?=[ \t]*NodeName=)", text, flags=re.MULTILINE)[1:]:
         fields = dict(reversed(_FIELD.findall(block)))  # the first wins: free text comes last
         counts = dict.fromkeys(("gpu", "shard", "mps"), 0.0)
         models = []

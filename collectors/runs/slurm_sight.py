@@ -20,7 +20,7 @@ class Sight:
     """Slurm last said that this user may not see all jobs."""
     accounts: list[str] = field(default_factory=list)
     witnesses: list[str] = field(default_factory=list)
-    """Two jobs with different owners. While sacct still lists them, sight has not narrowed."""
+    """Jobs of up to two owners. While sacct still lists both, sight has not narrowed."""
     covered_to: dict[str, str | None] = field(default_factory=dict)
     """By cluster. None until it has shown a GPU job."""
 
@@ -34,7 +34,7 @@ class Sight:
             return self.is_full and not was_full
         self.accounts = sorted({*self.accounts, *accounts})
         pair = _two_owners(jobs)
-        self.witnesses = [job.row["raw_id"] or "" for job in pair]
+        self.witnesses = [job.row["raw_id"] or "" for job in pair or jobs[-1:]]
         self.is_full = bool(pair) and not self.is_denied
         return self.is_full and (not was_full or has_new_account)
 

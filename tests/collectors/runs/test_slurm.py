@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from gpuledger.models.errors import GpuledgerError, TransientError
+from gpuledger.models.stored.clusters import UNREAD_REQUESTS
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS, SCHEDULER_WINDOWS
 from support import live_replies
 from support.manual import ROOT
@@ -244,6 +245,42 @@ def test_a_partial_view_of_the_cluster_covers_nothing(scenario, cells, warning):
     collect(scenario, DAY, [job(1, 10, 20, **cells), job(2, 30, 40, **cells)])
     assert windows(scenario) == (None, None, None)
     assert scenario.messages.has(warning)
+
+
+def test_when_sight_widens_the_history_is_read_again(scenario):
+    """A coordinator of one account becomes an operator, and then loses that right."""
+    own = [job(1, 10, 20, Account="nlp"), job(2, DAY, DAY + 10, Account="nlp")]
+    hidden = [job(3, 20, DAY, Account="art"), job(4, 2 * DAY, 2 * DAY + 30, Account="art")]
+    collect(scenario, 2 * DAY, own)
+    assert windows(scenario) == (None, None, None)
+    collect(scenario, 2 * DAY + 60, own + hidden)
+    assert stored(scenario, ATTEMPT_RECORDS, "count(distinct run_id)") == [(4,)]
+    collect(scenario, 3 * DAY, own)
+    assert windows(scenario)[:2] == (moment(10), moment(2 * DAY + 60))
+
+
+def test_jobs_from_before_gpus_were_counted_may_hold_some(scenario):
+    uncounted = [job(1, 10, 20, AllocTRES="cpu=1"), job(2, 30, 90, AllocTRES="cpu=1")]
+    collect(scenario, DAY, [*uncounted, job(3, 60, 70)])
+    assert windows(scenario)[:2] == (moment(60), moment(DAY))
+    assert stored(scenario, UNREAD_REQUESTS, "run_id, ended_at") == [("2", moment(90))]
+
+
+def test_a_runaway_job_is_asked_for_until_it_is_mended(scenario):
+    collect(scenario, 2 * DAY, [job(1, 0, 2 * DAY, "RUNNING", TimelimitRaw=60), job(2, 5, 9)])
+    collect(scenario, 3 * DAY, [job(1, 0, 0), job(2, 5, 9)])
+    attempt = scenario.model("stg_attempts", "outcome, recorded_gpu_hours", "where run_id = '1'")
+    assert attempt == [("completed", 0)]
+
+
+def test_records_that_arrive_after_an_outage_are_not_missed(scenario):
+    jobs = [job(1, 10, 20), job(2, 30, 40)]
+    collect(scenario, 60, jobs)
+    with pytest.raises(TransientError):
+        collect(scenario, 300, jobs, down_after=100)
+    collect(scenario, 600, jobs)
+    collect(scenario, 615, [*jobs, job(3, 200, 210)])
+    assert stored(scenario, ATTEMPT_RECORDS, "count(distinct run_id)") == [(3,)]
 
 
 @pytest.mark.parametrize(
