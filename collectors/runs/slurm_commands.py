@@ -130,6 +130,6 @@ class SlurmCommands:
             kind = TransientError if _IS_BUSY.search(complaint) else GpuledgerError
             raise kind(
                 f"{program} failed with exit code {done.returncode}: "
-                f"{complaint[-_QUOTED_CHARACTERS:]!r}. The next pull asks for the same time again."
+                f"{complaint[-_QUOTED_CHARACTERS:]!r}. The next pull asks for it again."
             )
         return done.stdout.decode(errors="replace")

@@ -11,9 +11,12 @@ from gpuledger.collectors.parsing.layouts import Layout
 from gpuledger.collectors.runs.sacct import NO_GPUS_WARNING
 from gpuledger.collectors.runs.slurm_commands import SlurmCommands, is_plain_word, job_selections
 from gpuledger.collectors.runs.slurm_jobs import Job, SlurmJobs
+from gpuledger.collectors.runs.slurm_logs import LogPull
 from gpuledger.collectors.runs.slurm_nodes import ClusterPull
 from gpuledger.collectors.runs.slurm_sight import Sight
-from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.database import Row
+from gpuledger.models.errors import GpuledgerError, TransientError
+from gpuledger.models.schema import Table
 from gpuledger.models.settings.sources import SlurmSource
 from gpuledger.models.stored.clusters import UNREAD_REQUESTS
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS, SCHEDULER_WINDOWS
@@ -58,6 +61,7 @@ class _SlurmPull:
         self._sight = Sight(**self._cursor.sight)
         known_fields = self._commands.sacct("--helpformat").lower().split()
         self._fields = tuple(name for name in _FIELDS if name != "SLUID" or "sluid" in known_fields)
+        self._logs = LogPull(self._commands, known_fields, source, pull, self._cursor.logs)
 
     def batches(self, has_failed: bool) -> Iterator[Batch]:
         is_granted = self._ask_for_sight()
@@ -109,8 +113,18 @@ class _SlurmPull:
             cursor.until, cursor.running = end.isoformat(), _running_ids(jobs.jobs)
             tables = {ATTEMPT_RECORDS: jobs.attempt_records(), SCHEDULER_WINDOWS: windows}
             tables |= {UNREAD_REQUESTS: doubts} if doubts else {}
+            tables |= self._log_rows(jobs.jobs, end)
             yield self._batch(Rows("sacct", "sacct answer", tables, 0, jobs.warnings))
             start = end
+
+    def _log_rows(self, jobs: list[Job], end: datetime) -> dict[Table, list[Row]]:
+        try:
+            return self._logs.rows(jobs, end - _OVERLAP) if self._source.read_logs else {}
+        except TransientError:
+            raise
+        except GpuledgerError as error:
+            self._warn(f"job logs were not read: {error} `read_logs = false` turns this off.")
+            return {}
 
     def _clusters(self) -> Iterator[Batch]:
         for name, covered_to in self._sight.covered_to.items():
@@ -127,6 +141,11 @@ class _SlurmPull:
 
     def _warn_of_what_is_unseen(self) -> None:
         sight = self._sight
+        if count := self._logs.missing_count:
+            self._pull.note(
+                f"Source {self._pull.name}: found no readable log for {count:,} of its GPU jobs, "
+                "so a GPU OOM in them counts as a plain failure. `logs` can say where they are."
+            )
         for name in (name for name, covered_to in sight.covered_to.items() if not covered_to):
             self._warn(f"cluster {name}: {NO_GPUS_WARNING}")
         if sight.is_denied:

@@ -36,7 +36,7 @@ def cell(job, field):
 
 
 if asked.helpformat:
-    print("Account   JobID   " + ("SLUID" if database["has_sluid"] else "State"))
+    print("Account   JobID   StdOut   " + ("SLUID" if database["has_sluid"] else "State"))
     sys.exit()
 fields = asked.format.split(",")
 if "SLUID" in fields and not database["has_sluid"]:

@@ -1,6 +1,7 @@
 import base64
 import gzip
 import json
+import os
 import sys
 from datetime import UTC, datetime
 
@@ -8,6 +9,7 @@ import pytest
 
 from gpuledger.models.errors import GpuledgerError, TransientError
 from gpuledger.models.stored.clusters import UNREAD_REQUESTS
+from gpuledger.models.stored.progress import TRAININGS
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS, SCHEDULER_WINDOWS
 from support import live_replies
 from support.manual import ROOT
@@ -192,12 +194,12 @@ def job(job_id, start, end, state="COMPLETED", **cells):
     }
 
 
-def collect(scenario, now, jobs, before=(), has_sluid=True, down_after=9 * DAY):
+def collect(scenario, now, jobs, before=(), has_sluid=True, down_after=9 * DAY, more=""):
     database = {"jobs": jobs, "has_sluid": has_sluid, "down_after": epoch(down_after)}
     command = [*before, *SACCT, str(scenario.write("the database", json.dumps(database)))]
     scenario.settings(
         f'[sources.hpc]\ntype = "slurm"\ncommand = {json.dumps(command)}\n'
-        "history_days = 3\nchunk_days = 1"
+        f"history_days = 3\nchunk_days = 1\n{more}"
     )
     scenario.collect("hpc", moment(now))
 
@@ -281,6 +283,34 @@ def test_records_that_arrive_after_an_outage_are_not_missed(scenario):
     collect(scenario, 600, jobs)
     collect(scenario, 615, [*jobs, job(3, 200, 210)])
     assert stored(scenario, ATTEMPT_RECORDS, "count(distinct run_id)") == [(3,)]
+
+
+def test_logs_are_found_by_slurms_paths_the_patterns_or_the_job_id(scenario):
+    # By job: the path that Slurm recorded, the file, and the minute in which it was last written.
+    logs = {
+        "1": ("", "slurm-1.out", 20),
+        "2": ("", "logs/train-2.err", 20),
+        "3_7": ("%x/%A_%2a.txt", "a[b]/3_07.txt", 20),
+        "4": ("", "elsewhere/user4/4/rank0", 20),
+        "5": ("same.txt", "same.txt", 20),
+        "6": ("overwritten.txt", "overwritten.txt", 50),
+        "7": ("", "slurm-7.out", -DAY),
+    }
+    for _, name, minute in logs.values():
+        path = scenario.write(name, "torch.OutOfMemoryError: CUDA out of memory.\n")
+        os.utime(path, (epoch(minute), epoch(minute)))
+    os.mkfifo(scenario.folder / "slurm-8.out")
+    cells = {"WorkDir": str(scenario.folder), "JobName": "a[b]"}
+    jobs = [
+        job(job_id, 10, 20, "FAILED", StdOut=path, JobIDRaw=job_id.replace("_", ""), **cells)
+        for job_id, (path, *_) in {**logs, "8": ("",)}.items()
+    ]
+    for now in (60, 70):
+        collect(scenario, now, jobs, more='logs = ["elsewhere/%u/%j/*"]')
+    assert stored(scenario, TRAININGS, "run_ids[1], ending") == [
+        (job_id, "gpu_oom") for job_id in ("1", "2", "3_7", "4", "5")
+    ]
+    assert scenario.messages.has("no readable log for 3 of its GPU jobs")
 
 
 @pytest.mark.parametrize(
