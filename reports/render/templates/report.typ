@@ -10,12 +10,14 @@
 #set block(spacing: 10pt)
 
 #let control-characters = regex("\p{Cc}")
+#let long-word = regex("[!-~\p{Latin}\p{Cyrillic}\p{Greek}]{20,}")
+#let word-part = regex("[^-_/.]{1,10}[-_/.]?|.")
 #let literal(words) = {
   let words = words.replace(control-characters, " ")
-  if words.len() < 20 { return words }
+  if not words.contains(long-word) { return words }
   // A long name with no space would run over its neighbour.
-  show regex("[!-~\p{Latin}\p{Cyrillic}\p{Greek}]{20,}"): word => {
-    word.text.matches(regex("[^-_/.]{1,10}[-_/.]?|.")).map(part => box(part.text)).join()
+  show long-word: word => {
+    word.text.matches(word-part).map(part => box(part.text)).join()
   }
   words
 }
@@ -88,6 +90,14 @@
   }
 }
 
+// It errs on the high side: even a narrow column takes more than 20 bytes a line.
+#let generous-height(lines) = lines.map(line => {
+  let text-lines = line.cells.map(cell => {
+    (cell.text, cell.note, ..cell.prose).map(words => calc.ceil(words.len() / 20)).sum()
+  })
+  3mm + 4.5mm * calc.max(1, ..text-lines)
+}).sum(default: 0mm)
+
 #let draw-table(it) = {
   // A fixed column is as wide as its longest figure, and its title wraps to that.
   let fixed-ems = it.columns.enumerate().map(((position, column)) => if column.width > 0 { 0 } else {
@@ -119,9 +129,12 @@
       }))
     },
   )
-  // A short table stays on one page.
-  if it.lines.len() > 20 { return drawn }
-  layout(room => block(breakable: measure(drawn, width: room.width).height > 105mm, drawn))
+  // A short table stays on one page. Measuring lays it out twice, so only doubtful ones are.
+  if it.lines.len() > 20 { drawn } else if generous-height(it.lines) < 170mm {
+    block(breakable: false, drawn)
+  } else {
+    layout(room => block(breakable: measure(drawn, width: room.width).height > 105mm, drawn))
+  }
 }
 
 #let share-of(chart, value) = {
