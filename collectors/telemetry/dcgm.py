@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from gpuledger.collectors.telemetry.common import MEMORY_LIMITS_MIB, POWER_LIMITS_W
@@ -15,6 +16,7 @@ from gpuledger.collectors.telemetry.dcgm_labels import (
     names_an_exporter,
 )
 from gpuledger.models.algorithms.readings import MAX_VALID_MS, VALID_INTERVALS
+from gpuledger.models.database import Row
 
 FORMAT = "dcgm"
 
@@ -47,15 +49,11 @@ _EXPORTER_INTERVAL_MS = 30_000
 _GPU = ["host", "gpu_index", "mig_slice"]
 _WORKLOAD = ["slurm_job_id", "pod_uid", "namespace", "pod"]
 _USE = [*_GPU, "mig_profile", *_WORKLOAD]
-_SERIES_SCHEMA = pl.Schema(
+_SUBJECT_SCHEMA = pl.Schema(
     {
-        "series": pl.UInt32(),
         "gpu_index": pl.Int16(),
         **dict.fromkeys(["host", "mig_slice", "mig_profile", "gpu_uuid", "gpu_model"], pl.String()),
         **dict.fromkeys(_WORKLOAD, pl.String()),
-        "measure": pl.Enum(list(_MEASURES)),
-        "factor": pl.Float64(),
-        "limit": pl.Float64(),
     }
 )
 POINT_SCHEMA = pl.Schema({"series": pl.UInt32(), "ms": pl.Int64(), "value": pl.Float64()})
@@ -81,26 +79,39 @@ class Readings:
 
 
 def readings_of(series: Series, hosts: Hosts) -> Readings:
-    exporters = exporter_pods(series.labels)
+    subjects, described, unplaced = _describe(series.labels, hosts)
+    points = series.points.filter(described["gpu"].is_not_null().gather(series.points["series"]))
+    samples = _samples(_measures(points, described), subjects)
+    return Readings(samples.drop("gpu"), _spans(points, described, subjects, samples), unplaced)
+
+
+def _describe(series: Sequence[Labels], hosts: Hosts) -> tuple[pl.DataFrame, pl.DataFrame, int]:
+    """The subjects, a row for each series, and the number of series that name no GPU.
+
+    A subject is a GPU with its holder. All of its metrics have the same labels, which are read
+    once. A series that is of no use has NULL in its row.
+    """
+    exporters = exporter_pods(series)
+    subjects: list[Row] = []
+    subject_of: dict[tuple[tuple[str, str], ...], int | None] = {}
     rows, unplaced = [], 0
-    for number, labels in enumerate(series.labels):
-        if labels.get("__name__") not in METRICS:
-            continue
-        measure, factor = METRICS[labels["__name__"]]
-        if gpu := gpu_of(labels, hosts):
-            scale = {"measure": measure, "factor": factor, "limit": _LIMITS[measure]}
-            rows.append({"series": number, **gpu, **holder_of(labels, exporters), **scale})
-        else:
-            unplaced += 1
-    described = pl.DataFrame(rows, schema=_SERIES_SCHEMA).with_columns(
+    for labels in series:
+        others = dict(labels)
+        metric = METRICS.get(others.pop("__name__", ""))
+        if metric and (key := tuple(others.items())) not in subject_of:
+            gpu = gpu_of(labels, hosts)
+            subject_of[key] = len(subjects) if gpu else None
+            subjects += [gpu | holder_of(labels, exporters)] if gpu else []
+        unplaced += bool(metric) and subject_of[key] is None
+        rows.append((subject_of[key], *metric) if metric else (None, None, None))
+    numbered = pl.DataFrame(subjects, schema=_SUBJECT_SCHEMA).with_columns(
         gpu=pl.struct(*_GPU, "mig_profile", "gpu_uuid").rank("dense"),
         board=pl.struct("host", "gpu_index").rank("dense"),
         use=pl.struct(_USE).rank("dense"),
     )
-    numbers = described.select("series", "gpu", "use", "measure", "factor", "limit")
-    points = series.points.join(numbers, on="series")
-    samples = _samples(points, described)
-    return Readings(samples.drop("gpu"), _spans(points, described, samples), unplaced)
+    schema = {"subject": pl.UInt32(), "measure": pl.Enum(list(_MEASURES)), "factor": pl.Float64()}
+    described = pl.DataFrame(list(zip(*rows, strict=True)) or None, schema, orient="col")
+    return numbered, described.hstack(numbered["gpu", "use"][described["subject"]]), unplaced
 
 
 def uses_of(spans: Sequence[pl.DataFrame], cluster: str | None) -> pl.DataFrame:
@@ -113,66 +124,89 @@ def uses_of(spans: Sequence[pl.DataFrame], cluster: str | None) -> pl.DataFrame:
     )
 
 
-def _samples(points: pl.DataFrame, described: pl.DataFrame) -> pl.DataFrame:
-    value = pl.col("value") * pl.col("factor")
-    checked = pl.when(value.is_between(0, pl.col("limit") * 1.001)).then(value.clip(0, "limit"))
+def _of_each_point(column: pl.Series, points: pl.DataFrame) -> np.ndarray:
+    """From a column with a row for each series."""
+    return column.to_physical().fill_null(0).to_numpy().take(points["series"].to_numpy())
+
+
+def _instants(
+    number: str, points: pl.DataFrame, described: pl.DataFrame
+) -> tuple[pl.DataFrame, np.ndarray]:
+    """The distinct pairs of the column `number` and `ms` in order, and each point's row there."""
+    ms = points["ms"].to_numpy()
+    first_ms, span_ms = (ms.min(), np.ptp(ms) + 1) if len(ms) else (0, 1)
+    keys = _of_each_point(described[number], points) * np.int64(span_ms) + (ms - first_ms)
+    # Each series is in order of time already, so a stable sort only has to merge them.
+    order = keys.argsort(kind="stable")
+    keys = keys[order]
+    is_first = np.diff(keys, prepend=-1) != 0
+    rows = np.empty_like(order)
+    rows[order] = is_first.cumsum() - 1
+    numbers, ms = np.divmod(keys[is_first], span_ms)
+    return pl.DataFrame({number: numbers.astype(np.uint32), "ms": ms + first_ms}), rows
+
+
+def _measures(points: pl.DataFrame, described: pl.DataFrame) -> pl.DataFrame:
+    """A row for each `gpu` and `ms`, with a column for each measure."""
+    instants, rows = _instants("gpu", points, described)
+    measure = _of_each_point(described["measure"], points).astype(np.intp)
+    values = points["value"].to_numpy() * _of_each_point(described["factor"], points)
+    limits = np.array([_LIMITS[name] for name in _MEASURES])[measure]
+    is_valid = (values >= 0) & (values <= limits * 1.001)
+    values = np.where(is_valid, np.minimum(values, limits), -1)
+    columns = np.full((len(_MEASURES), len(instants)), -1.0)
     # Under time-slicing each pod reports the card's value, or its own smaller share of it.
-    measures = (
-        points.lazy()
-        .with_columns(value=checked)
-        .select(
-            "gpu",
-            "ms",
-            *(pl.when(pl.col("measure") == name).then("value").alias(name) for name in _MEASURES),
-        )
-        .group_by("gpu", "ms")
-        .max()
+    np.maximum.at(columns.reshape(-1), measure * len(instants) + rows, values)
+    columns[columns < 0] = np.nan
+    return instants.hstack(
+        pl.DataFrame(dict(zip(_MEASURES, columns, strict=True)), nan_to_null=True)
     )
-    gpus = (
-        described.lazy()
-        .group_by("gpu")
-        .agg(pl.col(*_GPU, "mig_profile", "gpu_uuid", "gpu_model", "board").max())
+
+
+def _samples(measures: pl.DataFrame, subjects: pl.DataFrame) -> pl.DataFrame:
+    gpus = subjects.group_by("gpu").agg(
+        pl.col(*_GPU, "mig_profile", "gpu_uuid", "gpu_model", "board").max()
     )
+    gpus = gpus.cast({pl.String: pl.Categorical})  # text repeats on every sample
     is_slice = pl.col("mig_slice").is_not_null()
-    # Every slice repeats the power and energy of the whole board.
-    has_board = ~is_slice | (pl.col("gpu") == pl.col("gpu").min().over("board", "ms"))
-    # Under MIG, GPU_UTIL is absent or a false 0, also on a row for the whole card.
-    is_cut = is_slice.any().over("board", "ms")
-    return (
-        measures.join(gpus, on="gpu")
-        .select(
-            "gpu",
-            *_GPU,
-            "mig_profile",
-            "gpu_uuid",
-            "gpu_model",
-            ts=pl.col("ms").cast(pl.Datetime("ms")),
-            util_pct=pl.when(is_slice)
-            .then("engine")
-            .when(~is_cut)
-            .then(pl.coalesce("util", "engine")),
-            sm_active_pct="sm",
-            mem_used_mib="used",
-            mem_total_mib=pl.coalesce(
-                "total", pl.col("used") + pl.col("free") + pl.col("reserved").fill_null(0)
-            ),
-            power_w=pl.when(has_board).then("power"),
-            energy_j=pl.when(has_board).then("energy"),
-        )
-        .collect()
+    has_board, is_cut = pl.lit(True), pl.lit(False)
+    if subjects.select(is_slice.any()).item():
+        # Every slice repeats the power and energy of the whole board.
+        has_board = ~is_slice | (pl.col("gpu") == pl.col("gpu").min().over("board", "ms"))
+        # Under MIG, GPU_UTIL is absent or a false 0, also on a row for the whole card.
+        is_cut = is_slice.any().over("board", "ms")
+    return measures.join(gpus, on="gpu", maintain_order="left").select(
+        "gpu",
+        *_GPU,
+        "mig_profile",
+        "gpu_uuid",
+        "gpu_model",
+        ts=pl.col("ms").cast(pl.Datetime("ms")),
+        util_pct=pl.when(is_slice).then("engine").when(~is_cut).then(pl.coalesce("util", "engine")),
+        sm_active_pct="sm",
+        mem_used_mib="used",
+        mem_total_mib=pl.coalesce(
+            "total", pl.col("used") + pl.col("free") + pl.col("reserved").fill_null(0)
+        ),
+        power_w=pl.when(has_board).then("power"),
+        energy_j=pl.when(has_board).then("energy"),
     )
 
 
-def _spans(points: pl.DataFrame, described: pl.DataFrame, samples: pl.DataFrame) -> pl.DataFrame:
-    held = described.filter(pl.any_horizontal(pl.col(_WORKLOAD).is_not_null())).unique("use")
-    gap_ms = pl.col("ts").sort().diff().dt.total_milliseconds()
-    intervals = samples.group_by("gpu").agg(
-        interval_ms=gap_ms.filter(gap_ms <= MAX_VALID_MS).median().cast(pl.Int64)
+def _spans(
+    points: pl.DataFrame, described: pl.DataFrame, subjects: pl.DataFrame, samples: pl.DataFrame
+) -> pl.DataFrame:
+    held = subjects.filter(pl.any_horizontal(pl.col(_WORKLOAD).is_not_null())).unique("use")
+    gap_ms = pl.col("ts").diff().dt.total_milliseconds()
+    is_interval = (pl.col("gpu") == pl.col("gpu").shift()) & (gap_ms <= MAX_VALID_MS)
+    intervals = (
+        samples.select("gpu", interval_ms=pl.when(is_interval).then(gap_ms))
+        .group_by("gpu")
+        .agg(pl.col("interval_ms").median().cast(pl.Int64))
     )
     seen = (
-        points.select("use", "ms")
-        .unique()
-        .join(held.select("use", "gpu").join(intervals, on="gpu"), on="use")
+        _instants("use", points, described)[0]
+        .join(held.select("use", "gpu").join(intervals, on="gpu"), on="use", maintain_order="left")
         .with_columns(pl.col("interval_ms").fill_null(_EXPORTER_INTERVAL_MS), last_ms="ms")
     )
     return _joined(seen, ["use"]).join(held.select("use", *_USE), on="use").drop("use")

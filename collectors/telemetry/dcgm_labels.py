@@ -94,4 +94,4 @@ def _is_the_target(labels: Labels) -> bool:
 
 def _first(labels: Labels, *names: str) -> str | None:
     """An empty label is an absent one."""
-    return next((labels[name] for name in names if labels.get(name)), None)
+    return next(filter(None, map(labels.get, names)), None)

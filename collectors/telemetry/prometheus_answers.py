@@ -28,8 +28,11 @@ def parse_answers(body: bytes, where: object) -> Answer:
     texts: list[str] = []
 
     def take_points(match: re.Match[bytes]) -> bytes:
-        texts.append(match[1].translate(None, _PUNCTUATION).decode(errors="replace"))
-        return b'"points":%d' % (len(texts) - 1) + b"\n" * match[1].count(b"\n")
+        points = match[1]
+        texts.append(points.translate(None, _PUNCTUATION).decode(errors="replace"))
+        # The line ends stay, for the line numbers of messages. Finding none beats counting them.
+        line_ends = points.count(b"\n") if b"\n" in points else 0
+        return b'"points":%d' % (len(texts) - 1) + b"\n" * line_ends
 
     outline = _POINTS.sub(take_points, body).decode(errors="replace")
     documents = list(json_documents(outline, where))

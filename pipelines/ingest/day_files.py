@@ -13,6 +13,8 @@ from gpuledger.models.algorithms.slicing import format_rank
 from gpuledger.models.stored.samples import SAMPLE_SERIES
 from gpuledger.pipelines.ingest.external_sort import SCHEMA, has_one_value, in_order
 
+_HOUR_US = 3_600_000_000
+_DAY_US = 24 * _HOUR_US
 _READING = ["series", "ts"]
 _ROW_GROUP_ROWS = 1 << 17
 # A build reads the first and last hours of neighbouring days, so those get their own row groups.
@@ -70,7 +72,8 @@ def _as_arrow(samples: pl.DataFrame, schema: pyarrow.Schema) -> pyarrow.Table:
 def _bands(samples: pl.DataFrame) -> list[pl.DataFrame]:
     if len(samples) <= _ROW_GROUP_ROWS:
         return [samples]
-    hour = samples["ts"].to_physical() // 3_600_000_000 % 24
+    time_us = samples["ts"].to_physical().to_numpy()
+    hour = pl.Series((time_us - time_us[0] // _DAY_US * _DAY_US) // _HOUR_US)
     bands = (samples.filter(hour.is_between(*hours)) for hours in _BAND_HOURS)
     return [band for band in bands if len(band)]
 
