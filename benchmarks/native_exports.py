@@ -5,6 +5,7 @@ import gzip
 import json
 import random
 from datetime import UTC, datetime
+from itertools import groupby, islice
 from pathlib import Path
 
 import polars as pl
@@ -33,6 +34,18 @@ def write_smi_logs(fleet: Fleet, folder: Path) -> None:
                 samples.sort("ts", "gpu_index").select(line).write_csv(
                     log, include_header=day == 0, quote_style="never"
                 )
+
+
+def write_hourly_smi_logs(files: int, folder: Path) -> None:
+    """A log for each host and hour, as from a logger that cron starts again."""
+    write_smi_logs(Fleet(-(-files // 24) * 8, 1), folder)
+    for log in sorted(folder.glob("*.csv")):
+        header, *lines = log.read_text().splitlines(keepends=True)
+        log.unlink()
+        (folder / log.stem).mkdir()
+        for hour, rows in islice(groupby(lines, lambda line: line[11:13]), files):
+            (folder / log.stem / f"{hour}.csv").write_text(header + "".join(rows))
+            files -= 1
 
 
 def write_cur(lines: int, folder: Path) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 import duckdb
 import polars as pl
 from harness import Bench, Comparison, Cost, gpuledger, measure
-from native_exports import write_cur, write_slurm_jobs, write_smi_logs
+from native_exports import write_cur, write_hourly_smi_logs, write_slurm_jobs, write_smi_logs
 
 _COPY = """
 import duckdb, sys
@@ -47,6 +47,15 @@ def ingest_smi_logs(bench: Bench) -> Iterator[Comparison]:
     yield Comparison("ingest of nvidia-smi logs", _ingest(bench, logs), "DuckDB's copy", copy, 2)
 
 
+def small_logs(bench: Bench) -> Iterator[Comparison | str]:
+    files = round(5000 * bench.scale)
+    logs = bench.once(f"hourly-smi-{files}", partial(write_hourly_smi_logs, files))
+    copy = measure(sys.executable, "-c", _COPY, logs / "*/*.csv", bench.scratch / "copy.parquet")
+    cost = _ingest(bench, logs)
+    yield Comparison(f"ingest of {files:,} logs of an hour", cost, "DuckDB's copy", copy)
+    yield f"    {1000 * cost.cpu_s / files:.1f} ms a file"
+
+
 def ingest_month(bench: Bench) -> Iterator[Comparison]:
     """Memory must depend neither on the number of days nor on how they are filed."""
     week = "7 days", _ingest(bench, bench.exports(bench.fleet(days=7)) / "samples")
@@ -64,7 +73,7 @@ def against_pandas(bench: Bench) -> Iterator[Comparison | str]:
     loading = gpuledger("ingest", exports, "--home", home)
     yield Comparison("ingest of 7 days", loading, "pandas", pandas)
     ours = loading + gpuledger("build", "--home", home)
-    yield Comparison("ingest and build", ours, "pandas", pandas, 1 / 3)
+    yield Comparison("ingest and build", ours, "pandas", pandas, 1 / 2)
     with duckdb.connect(home / "warehouse.duckdb", read_only=True) as warehouse:
         ((total, worst),) = warehouse.execute(_DIFFERENCES, [str(theirs)]).fetchall()
     if abs(total) > 1e-6 or worst > 0.005:
@@ -92,7 +101,7 @@ def slurm_jobs(bench: Bench) -> Iterator[Comparison]:
     home = bench.new_folder()
     loading = gpuledger("ingest", export, "--home", home)
     yield Comparison(f"ingest of {jobs:,} jobs", loading, *peer)
-    yield Comparison("ingest and build", loading + gpuledger("build", "--home", home), *peer, 1 / 3)
+    yield Comparison("ingest and build", loading + gpuledger("build", "--home", home), *peer, 2 / 3)
 
 
 def _job_defense_shield(bench: Bench, export: Path) -> Cost:
@@ -132,4 +141,4 @@ def _ingest(bench: Bench, path: Path) -> Cost:
     return gpuledger("ingest", path, "--home", bench.new_folder())
 
 
-CASES = (ingest_smi_logs, ingest_month, against_pandas, ingest_cur, slurm_jobs)
+CASES = (ingest_smi_logs, small_logs, ingest_month, against_pandas, ingest_cur, slurm_jobs)

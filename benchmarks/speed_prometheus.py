@@ -1,25 +1,20 @@
-"""Times a pull of simulated DCGM metrics from a stand-in server on loopback.
+"""A pull of simulated DCGM metrics from a stand-in server on loopback."""
 
-python benchmarks/prometheus_pull.py [--gpus 1000] [--days 1]
-"""
-
-import argparse
 import json
-import multiprocessing
 import re
-import resource
-import tempfile
-import time
-from datetime import datetime
+import sys
+import threading
+from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
-from gpuledger.models.settings.sources import PrometheusSource
-from gpuledger.pipelines.ingest.collect import collect
-from gpuledger.pipelines.progress import Progress
-from gpuledger.pipelines.storage.home import Home
+from harness import Bench, Comparison, gpuledger, measure
 
+_DECODE = """
+import json, sys, urllib.request
+for hour in range(1, int(sys.argv[2]) + 1):
+    json.load(urllib.request.urlopen(f"{sys.argv[1]}/?query=[3600s]&time={hour * 3600}"))
+"""
 INTERVAL_SECONDS = 30
 DEFAULT_METRICS = {
     "DEV_GPU_UTIL": 87,
@@ -67,26 +62,18 @@ def stand_in(gpus: int) -> HTTPServer:
     return HTTPServer(("127.0.0.1", 0), Handler)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gpus", type=int, default=1000)
-    parser.add_argument("--days", type=float, default=1)
-    arguments = parser.parse_args()
-    server = stand_in(arguments.gpus)
-    process = multiprocessing.get_context("fork").Process(target=server.serve_forever, daemon=True)
-    process.start()
-    url = f"http://127.0.0.1:{server.server_port}"
-    source = PrometheusSource(type="prometheus", url=url, history_days=arguments.days)
-    with tempfile.TemporaryDirectory() as folder:
-        started = time.process_time()
-        outcome = collect(Home.at(Path(folder)), "dcgm", source, Progress(), datetime(2026, 4, 1))
-    process.terminate()
-    if outcome.error:
-        raise outcome.error
-    print(f"{outcome.loaded.rows_by_label.total():,} samples")
-    print(f"{time.process_time() - started:.0f} CPU-seconds")
-    print(f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:,.0f} MiB at the peak")
+def prometheus_pull(bench: Bench) -> Iterator[Comparison]:
+    gpus, days, home = bench.fleet(1000).gpus, 3, bench.new_folder()
+    with stand_in(gpus) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        (home / "gpuledger.toml").write_text(
+            f'[sources.dcgm]\ntype = "prometheus"\nurl = "{url}"\nhistory_days = {days}\n'
+        )
+        pull = gpuledger("collect", "--home", home)
+        decoding = measure(sys.executable, "-c", _DECODE, url, days * 24)
+        server.shutdown()
+    yield Comparison(f"collect of {gpus * days:,} GPU-days", pull, "json.load alone", decoding)
 
 
-if __name__ == "__main__":
-    main()
+CASES = (prometheus_pull,)
