@@ -35,6 +35,7 @@ def definitions_for(home: Home | None = None) -> dg.Definitions:
                     *(source_assets.source_asset(name, source) for name, source in sources.items()),
                     source_assets.record_assets(list(sources)),
                     model_assets.slices_asset(schedule.first_day),
+                    model_assets.months_asset(schedule.first_day),
                     model_assets.model_assets(),
                     output_assets.report,
                     output_assets.monthly_report_asset(schedule.first_day),

@@ -23,7 +23,8 @@ def fill_of(category: str) -> Fill:
 
 
 def reason_label(reason: str) -> str:
-    return REASONS[reason].label
+    """A month that another release closed may hold a reason that is not listed."""
+    return REASONS[reason].label if reason in REASONS else reason.replace("_", " ")
 
 
 def outcome_label(outcome: str) -> str:

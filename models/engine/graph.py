@@ -1,7 +1,7 @@
 """The SQL models, and what each one reads. Their order of running follows from that."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
 from graphlib import TopologicalSorter
@@ -20,6 +20,11 @@ class Model:
     reads: frozenset[str]
     """Other models, stored tables, tables of settings, and `slices`."""
 
+    def header(self, label: str) -> str | None:
+        """The text of its line `-- Label: text`."""
+        line = re.search(rf"^-- {label}: (.+)", self.sql or "", re.MULTILINE)
+        return line[1] if line else None
+
 
 @cache
 def all_models() -> dict[str, Model]:
@@ -36,11 +41,11 @@ def all_models() -> dict[str, Model]:
     return {model.name: model for model in found}
 
 
-def needed_for(targets: Iterable[str]) -> list[Model]:
-    """These models and all that they read, each after what it reads."""
-    models = all_models()
+def needed_for(targets: Iterable[str], given: Collection[str] = ()) -> list[Model]:
+    """These models and all that they read, each after what it reads. `given` ones exist already."""
+    models = {name: model for name, model in all_models().items() if name not in given}
     graph: dict[str, list[str]] = {}
-    waiting = sorted(targets)
+    waiting = sorted(set(targets) - set(given))
     while waiting:
         if (name := waiting.pop()) not in graph:
             graph[name] = sorted(models[name].reads & models.keys())
@@ -57,5 +62,5 @@ def tables_read(sql: str) -> frozenset[str]:
     code = re.sub(r"--.*|'(?:[^']|'')*'|\bis (?:not )?distinct from\b", "", sql)
     named = re.findall(r"\b(?:from|join)\s+(\w+)\b(?![(.])", code)
     prefixed = re.findall(r"\b(?:stg|core|advice|finance|close)_\w+\b(?!\()", code)
-    own = re.findall(r"(\w+)(?: \([\w\s,]+\))? as (?:materialized )?\(", code)
+    own = re.findall(r"(\w+)(?: \([\w\s,]+\))? as (?:(?:not )?materialized )?\(", code)
     return frozenset({*named, *prefixed} - {*own})

@@ -1,85 +1,73 @@
-"""Runs the SQL models in order: those that plan the slicing, then those that use its slices."""
+"""Runs SQL models on a connection that holds what they read."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Collection, Sequence
 
 from gpuledger.models.algorithms.gpu_assignment import infer_gpus
-from gpuledger.models.database import Connection, run_fixed
+from gpuledger.models.database import Connection, column_names, run_fixed
 from gpuledger.models.engine.category_macros import category_macros
-from gpuledger.models.engine.graph import MODELS_FOLDER, Model, all_models, needed_for
-from gpuledger.models.engine.parameters import load_parameters
-from gpuledger.models.settings import Settings
+from gpuledger.models.engine.graph import MODELS_FOLDER, Model
 
-_PLANS = ("core_run_edges", "core_sampled_gpus")
+HostGroups = Sequence[tuple[int, int]]
+"""The first and last `host_id` of each group."""
 
 
 def define_macros(connection: Connection) -> None:
     run_fixed(connection, category_macros())
-    for topic in ("time", "money", "matching", "text"):  # each may use those before it
+    for topic in ("time", "months", "money", "matching", "text"):  # each may use those before it
         run_fixed(connection, (MODELS_FOLDER / "macros" / f"{topic}.sql").read_text("utf-8"))
 
 
-def plan(connection: Connection, settings: Settings) -> None:
-    """Needs the stored tables but `samples`. Gives `core_run_edges` and `core_sampled_gpus`."""
-    define_macros(connection)
-    load_parameters(connection, settings)
-    for model in needed_for(_PLANS):
-        create(connection, model)
-
-
-def complete(
-    connection: Connection, run_by_day: Callable[[Sequence[Model]], None] | None = None
-) -> None:
-    """Needs `slices`. Gives the marts. Without `run_by_day`, all days are done at once."""
-    done = set(needed_for(_PLANS))
-    models = [model for model in needed_for(all_models()) if model not in done]
-    if run_by_day is None:
-        for model in models:
-            create(connection, model)
-        return
-    for over_all_days, by_day in _stages(models):
-        for model in over_all_days:
-            create(connection, model, "view" if runs_as_view(model) else "table")
-        if by_day:
-            run_by_day(by_day)
-
-
-def _stages(models: Sequence[Model]) -> Iterator[tuple[list[Model], list[Model]]]:
-    """Models over all days, then those by day that they make possible, and so on in turn."""
-    stage: dict[Model, int] = {}
-    for model in models:
-        stage[model] = max(
-            (
-                stage[read] + (runs_by_day(read) and not runs_by_day(model))
-                for name in model.reads
-                if (read := all_models().get(name)) and read in stage
-            ),
-            default=0,
-        )
-    for number in range(max(stage.values()) + 1):
-        due = [model for model in models if stage[model] == number]
-        yield [m for m in due if not runs_by_day(m)], [m for m in due if runs_by_day(m)]
-
-
-def runs_by_day(model: Model) -> bool:
-    """Its rows for a day follow from that day's rows of its inputs, which all have a `day`."""
-    return _header(model.sql, "Runs") == "by day"
-
-
-def runs_as_view(model: Model) -> bool:
-    """It is large and quick to make. If a model that runs by day reads it, it keeps days apart."""
-    return _header(model.sql, "Runs") == "as a view"
-
-
-def create(connection: Connection, model: Model, kind: str = "table") -> None:
+def create(connection: Connection, model: Model, host_groups: HostGroups = ()) -> None:
+    """Creates the model as a table or view. Temporary ones can be made while a draft is written."""
     if model.sql is None:
         infer_gpus(connection)
+    elif model.header("Runs") == "by host" and len(host_groups) > 1:
+        _create_by_host(connection, model, host_groups)
     else:
-        run_fixed(connection, f"create {kind} {model.name} as {model.sql}")
+        run_fixed(connection, f"create temp {_kind(model)} {model.name} as {model.sql}")
 
 
-@cache
-def _header(sql: str | None, label: str) -> str | None:
-    line = re.search(rf"^-- {label}: (.+)", sql or "", re.MULTILINE)
-    return line[1] if line else None
+def drop(connection: Connection, model: Model) -> None:
+    run_fixed(connection, f"drop {_kind(model)} {model.name}")
+
+
+def create_all(
+    connection: Connection,
+    models: Sequence[Model],
+    keep: Collection[str],
+    host_groups: HostGroups = (),
+) -> None:
+    """Drops each table after its last reader, to save memory, unless it is to be kept."""
+    by_name = {model.name: model for model in models}
+    last_reader: dict[str, float] = dict.fromkeys(keep, float("inf"))
+    for position, model in reversed(list(enumerate(models))):
+        # A view reads its tables for as long as it is itself read.
+        until = last_reader.get(model.name, position) if _kind(model) == "view" else position
+        for name in model.reads:
+            last_reader[name] = max(until, last_reader.get(name, 0))
+    for position, model in enumerate(models):
+        create(connection, model, host_groups)
+        for name in by_name.keys() & {n for n, last in last_reader.items() if last == position}:
+            drop(connection, by_name[name])
+
+
+def _kind(model: Model) -> str:
+    return "view" if model.header("Runs") == "as a view" else "table"
+
+
+def _create_by_host(connection: Connection, model: Model, host_groups: HostGroups) -> None:
+    """Each input that has a `gpu_id` or `host_id` is narrowed to one group of hosts at a time."""
+    host_of = {}
+    for table in sorted(model.reads):
+        columns = column_names(connection, f"from {table}")
+        if "host_id" in columns:
+            host_of[table] = "host_id between {0} and {1}"
+        elif "gpu_id" in columns:
+            host_of[table] = "gpu_id between gpu_id_of({0}, 0) and gpu_id_of({1} + 1, 0) - 1"
+    for number, group in enumerate(host_groups):
+        narrowed = ", ".join(
+            f"{table} as not materialized (from temp.{table} where {condition.format(*group)})"
+            for table, condition in host_of.items()
+        )
+        into = f"insert into {model.name}" if number else f"create temp table {model.name} as"
+        connection.execute(f"{into} with {narrowed} from ({model.sql}\n)")

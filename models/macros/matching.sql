@@ -31,3 +31,15 @@ create macro tag_key(key) as regexp_replace(lower(trim(key)), '[^\pL\pN]+', '_',
 -- A host name without its domain. An IP address stays whole.
 create macro short_name(name) as
     if(regexp_full_match(name, '[\d.]+'), name, split_part(lower(name), '.', 1));
+
+-- Where a cluster has no name, nodes whose names differ only in digits are taken as one cluster.
+create macro host_family(name) as regexp_replace(lower(name), '\d+', '', 'g');
+
+-- `user:team`, `user_team` and `Team` all become the key `team`.
+create macro billed_tag_key(key, format) as tag_key(regexp_replace(
+    key, if(format = 'aws_cur', '(?i)^(resourceTags/)?(user[:_])?', '(?i)^(user:)?'), ''
+));
+
+-- Google and Azure name a boot disk after its machine.
+create macro machine_of_disk(resource_key) as
+    regexp_replace(split_part(resource_key, '/', -1), '_(osdisk|disk\d|datadisk).*', '');

@@ -111,13 +111,13 @@ def _store_closing(
     # The build's own models take the snapshot, so that both sides are computed the same way.
     warehouse.execute(
         f"create temp view sources as {store.select(SOURCES)};"
-        f"create temp view closed_months as select {cells}, * "
+        f"create temp view close_changed_months as select {cells}, * "
         f"from ({models['close_source_digests'].sql})"
     )
     entries = models["close_current_entries"].sql
     for table, source in (
-        (CLOSINGS, "closed_months"),
-        (CLOSED_ENTRIES, f"({entries}) join closed_months using (month)"),
+        (CLOSINGS, "close_changed_months"),
+        (CLOSED_ENTRIES, f"({entries}) join close_changed_months using (month)"),
     ):
         rows = write_parquet(warehouse, f"select {table.select_list()} from {source}", scratch)
         store.add(store.stage(table, f"{month}-r{revision}", rows))

@@ -10,7 +10,7 @@ import dagster as dg
 from gpuledger.models.settings.base import Source
 from gpuledger.models.settings.operations import Schedule
 from gpuledger.pipelines.orchestration.common import HomeResource, LoggedProgress
-from gpuledger.pipelines.orchestration.model_assets import WAREHOUSE
+from gpuledger.pipelines.orchestration.model_assets import MONTHS, WAREHOUSE
 from gpuledger.pipelines.orchestration.output_assets import FAILED_RUN_TAG
 from gpuledger.pipelines.orchestration.source_assets import keeps_no_history, source_key
 from gpuledger.pipelines.storage.fingerprint import is_up_to_date
@@ -34,8 +34,8 @@ daily = _job(
 )
 monthly = _job(
     "monthly",
-    _BUILD | dg.AssetSelection.assets("monthly_report"),
-    description="Build, check and write one month's report",
+    _BUILD | dg.AssetSelection.assets(MONTHS, "monthly_report"),
+    description="Build a month, check, publish and write its report",
 )
 alert = _job("alert", "alerts", description="Alert from the warehouse as it is")
 JOBS = (analyze, daily, monthly, alert)

@@ -10,6 +10,7 @@ import dagster as dg
 
 from gpuledger.models.database import fetch_rows, fetch_value
 from gpuledger.models.engine.graph import Model, all_models, needed_for
+from gpuledger.models.engine.stages import month_results
 from gpuledger.models.settings import Settings
 from gpuledger.models.stored import STORED_TABLES
 from gpuledger.models.stored.samples import SAMPLES
@@ -21,9 +22,10 @@ from gpuledger.pipelines.quality.check import Check, Outcome, Verdict
 from gpuledger.pipelines.quality.suites import published_checks
 from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.storage.warehouse import open_warehouse
-from gpuledger.pipelines.transform.build import build_and_check, slice_days
+from gpuledger.pipelines.transform.build import build_and_check, build_months, slice_days
 
 SLICES, WAREHOUSE = dg.AssetKey("daily_slices"), dg.AssetKey("warehouse")
+MONTHS = dg.AssetKey("built_months")
 _STORED = {table.name for table in STORED_TABLES}
 # Dagster skips the steps after an asset that gives no output, and logs a materialisation for one
 # that does. This key, which it uses for observed assets, gives the output without the event.
@@ -62,8 +64,40 @@ def slices_asset(first_day: date) -> dg.AssetsDefinition:
     return daily_slices
 
 
+def month_partitions(first_day: date) -> dg.MonthlyPartitionsDefinition:
+    return dg.MonthlyPartitionsDefinition(f"{first_day:%Y-%m}", fmt="%Y-%m", end_offset=1)
+
+
+def months_asset(first_day: date) -> dg.AssetsDefinition:
+    @dg.asset(
+        key=MONTHS,
+        deps=[record_key(name) for name in sorted(_STORED)],
+        group_name="months",
+        kinds={"duckdb"},
+        partitions_def=month_partitions(first_day),
+        backfill_policy=dg.BackfillPolicy.single_run(),
+        pool=WRITER_POOL,
+    )
+    def built_months(
+        context: dg.AssetExecutionContext, gpuledger_home: dg.ResourceParam[Home]
+    ) -> dg.MaterializeResult[None]:
+        """A month of use, classified and priced. A build adds missing months, and publishes."""
+        has_months = context.has_partition_key or context.has_partition_key_range
+        with plain_failures():
+            result = build_months(
+                gpuledger_home, context.partition_keys if has_months else (), LoggedProgress()
+            )
+        built: dict[str, Any] = {
+            "months_built": list(result.months_built),
+            "days_sliced": result.days_sliced,
+        }
+        return dg.MaterializeResult(metadata=built if result.months_built else _NO_MATERIALISATION)
+
+    return built_months
+
+
 def model_assets() -> dg.AssetsDefinition:
-    """One step: the models live in one in-memory database, which is checked and then published."""
+    """One step, since the models live in memory until they are checked and published."""
     models = needed_for(all_models())
     checks = published_checks(Settings(), date.min)
     published = dg.AssetSpec(
@@ -136,7 +170,7 @@ def _deprecated_spec(name: str, successor: str | None) -> dg.AssetSpec:
 def _spec(model: Model) -> dg.AssetSpec:
     deps = [dg.AssetKey(name) for name in sorted(model.reads & all_models().keys())]
     deps += [record_key(name) for name in sorted(model.reads & _STORED - all_models().keys())]
-    deps += [SLICES] * ("slices" in model.reads)
+    deps += [SLICES] * ("slices" in model.reads) + [MONTHS] * (model.name in month_results())
     view = next((view for view in MARTS if view.name == model.name), None)
     metadata: dict[str, Any] = {}
     if model.sql:

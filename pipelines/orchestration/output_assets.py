@@ -10,7 +10,7 @@ from gpuledger.pipelines.orchestration.common import (
     plain_failures,
     retry_if_any_left,
 )
-from gpuledger.pipelines.orchestration.model_assets import WAREHOUSE
+from gpuledger.pipelines.orchestration.model_assets import WAREHOUSE, month_partitions
 from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.storage.warehouse import open_warehouse
 
@@ -24,7 +24,7 @@ def report(gpuledger_home: dg.ResourceParam[Home]) -> dg.MaterializeResult[None]
 
 
 def monthly_report_asset(first_day: date) -> dg.AssetsDefinition:
-    months = dg.MonthlyPartitionsDefinition(f"{first_day:%Y-%m}", fmt="%Y-%m", end_offset=1)
+    months = month_partitions(first_day)
 
     @dg.asset(deps=[WAREHOUSE], group_name="published", partitions_def=months)
     def monthly_report(

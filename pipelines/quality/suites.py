@@ -5,6 +5,7 @@ from datetime import date
 from functools import cache
 
 from gpuledger.models.engine.graph import MODELS_FOLDER, tables_read
+from gpuledger.models.engine.stages import fact_models, month_models, month_results, total_models
 from gpuledger.models.freshness import RETIRED_AFTER, watermarks_query
 from gpuledger.models.schema import Column
 from gpuledger.models.settings import Settings
@@ -42,6 +43,14 @@ _INVOICES = """
 def built_in_checks() -> tuple[Check, ...]:
     """Every publish must pass these. Some read models that are not published."""
     return tuple(check for check in _fixed_checks() if check.is_blocking)
+
+
+@cache
+def month_checks() -> tuple[Check, ...]:
+    """Those that read a model which exists only while a month is built."""
+    central = {model.name for model in (*fact_models(), *total_models())} | month_results().keys()
+    inside = {model.name for model in month_models()} - central
+    return tuple(check for check in built_in_checks() if check.reads & inside)
 
 
 def published_checks(settings: Settings, today: date) -> list[Check]:

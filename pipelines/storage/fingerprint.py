@@ -25,8 +25,10 @@ def fingerprint_of(home: Home, store: Store, settings: Settings) -> str:
 
 @cache
 def code_digest() -> str:
+    """Of all the code that a build runs."""
     digest = hashlib.sha256()
-    for path in sorted(Path(models.__file__).parent.rglob("*")):
+    folders = Path(models.__file__).parent, Path(__file__).parents[1] / "transform"
+    for path in sorted(path for folder in folders for path in folder.rglob("*")):
         if path.suffix in (".py", ".sql", ".csv"):
             digest.update(path.read_bytes())
     return digest.hexdigest()

@@ -49,6 +49,10 @@ class Home:
         return self.folder / "cache"
 
     @property
+    def results(self) -> Path:
+        return self.cache / "results"
+
+    @property
     def warehouse(self) -> Path:
         return self.folder / "warehouse.duckdb"
 

@@ -1,54 +1,68 @@
-"""Brings the warehouse up to date with the raw store and the settings."""
+"""Brings the warehouse up to date: the facts, each changed month, the totals, then publishing."""
 
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import duckdb
 import polars as pl
 
-from gpuledger.models.algorithms.slicing import SLICE_SCHEMA
-from gpuledger.models.database import Connection, connect, fetch_value, read_parquet
-from gpuledger.models.engine import runner
+from gpuledger.models.database import Connection, Row
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings import Settings, load_settings
-from gpuledger.models.stored import STORED_TABLES
-from gpuledger.models.stored.samples import SAMPLES
+from gpuledger.pipelines.executors import cluster, threads
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.quality import gate
 from gpuledger.pipelines.quality.check import Verdict
-from gpuledger.pipelines.quality.suites import built_in_checks
 from gpuledger.pipelines.quality.validation import check_published
-from gpuledger.pipelines.storage.fingerprint import fingerprint_of
+from gpuledger.pipelines.storage.fingerprint import code_digest, fingerprint_of
 from gpuledger.pipelines.storage.home import Home
+from gpuledger.pipelines.storage.migrations import open_store
 from gpuledger.pipelines.storage.store import Store
-from gpuledger.pipelines.storage.warehouse import open_warehouse, publish, published_fingerprint
-from gpuledger.pipelines.transform.day_batches import DayBatches
+from gpuledger.pipelines.storage.warehouse import Draft, open_warehouse, published_fingerprint
+from gpuledger.pipelines.transform.cache import Cache
+from gpuledger.pipelines.transform.facts import find_months, with_inputs
+from gpuledger.pipelines.transform.months import (
+    Built,
+    Month,
+    build_month,
+    build_sent_month,
+    planned,
+    read_manifest,
+    slicing_threads,
+)
 from gpuledger.pipelines.transform.retention import days_to_prune, prune_samples
-from gpuledger.pipelines.transform.slice_cache import update_slices
+from gpuledger.pipelines.transform.slices import Slicer
+from gpuledger.pipelines.transform.totals import assemble
+from gpuledger.pipelines.transform.workspace import Budget, workspace
 
-# DuckDB's other optimizers cost more in planning than they save here. Joins run in the order
-# written, so a wrong row estimate cannot turn one into a cross product.
-_OPTIMIZERS = [
-    *("expression_rewriter", "filter_pushdown", "join_filter_pushdown", "cte_inlining"),
-    *("unused_columns", "column_lifetime", "empty_result_pullup", "deliminator"),
-    "build_side_probe_side",
-]
-# Below this, threads and batches cost more than they save.
-SMALL_HOME_BYTES = 1_000_000
-_LIBRARIES_MB = 250
-# DuckDB uses more memory than it counts against its limit.
-_DUCKDB_SHARE_OF_THE_REST = 0.65
-_MB_PER_THREAD = 180
+# What a month needs of the memory limit to run beside others without spilling.
+_MB_PER_MONTH, _ROWS_PER_MB = 250, 1000
+_STORED_BYTES_PER_ROW = 30
 
 
 @dataclass(frozen=True)
 class BuildResult:
     was_up_to_date: bool
-    days_sliced: int
+    days_sliced: int = 0
+    months_built: tuple[str, ...] = ()
+    """The months of use that the cache did not have."""
+
+
+@dataclass(frozen=True)
+class _Run:
+    """What the steps of one build share."""
+
+    connection: Connection
+    months: Sequence[Month]
+    settings: Settings
+    cache: Cache
+    scratch: Path
+    progress: Progress
 
 
 def build(
@@ -59,52 +73,40 @@ def build(
     strict: bool = False,
 ) -> BuildResult:
     """A failed check that the user made blocking is an error if `strict`, and else a warning."""
-    if not home.data.exists():
-        raise GpuledgerError(
-            f"Nothing has been loaded into {home.folder}. Run `gpuledger analyze FOLDER`, or name "
-            "another home with --home."
-        )
-    with home.writing(progress) as scratch, _workspace(scratch) as connection:
+    _require_data(home)
+    with home.writing(progress) as scratch:
         settings = load_settings(home.settings_file)
         if scheduler:
             on_cluster = settings.build.model_copy(update={"scheduler": scheduler})
             settings = settings.model_copy(update={"build": on_cluster})
-        store = Store(home)
-        fingerprint = fingerprint_of(home, store, settings)
+        store = open_store(home, scratch)
         is_due = full or days_to_prune(store, settings)
-        if not is_due and fingerprint == published_fingerprint(home):
+        if not is_due and fingerprint_of(home, store, settings) == published_fingerprint(home):
             store.sweep()
             if settings.quality.blocking:
                 with open_warehouse(home) as warehouse:
                     gate.apply_user_checks(warehouse, settings, progress, strict)
-            return BuildResult(was_up_to_date=True, days_sliced=0)
-        if full:
-            for results in ("slices", "batches"):
-                shutil.rmtree(home.cache / results, ignore_errors=True)
-        try:
-            days_sliced = make_ledger(connection, home, store, settings, scratch, progress)
-        except (
-            duckdb.IOException,
-            duckdb.InvalidInputException,
-            pl.exceptions.ComputeError,
-        ) as error:
-            raise GpuledgerError(
-                f"Cannot read the stored data: {str(error).splitlines()[0]}\nThe warehouse was "
-                f"left as it was. Try `gpuledger build --full`, then restore {home.data} from a "
-                "backup."
-            ) from None
-        with progress.working("Checking and publishing"):
-            gate.require(connection, built_in_checks())
-            for subject, message in connection.execute(
-                "select subject, message from notices where is_warning"
-            ).fetchall():
-                progress.warn(f"{subject}: {message}")
-            gate.apply_user_checks(connection, settings, progress, strict)
-            if prune_samples(connection, store, settings, scratch, progress):
-                fingerprint = fingerprint_of(home, store, settings)
-            publish(connection, home, store, fingerprint, scratch)
+            return BuildResult(was_up_to_date=True)
+        # 0.1.0 kept its cache in the first two.
+        for folder in (home.cache / "slices", home.cache / "batches", *[home.results] * full):
+            shutil.rmtree(folder, ignore_errors=True)
+        with _started(home, store, settings, scratch, progress) as run:
+            result = _build_months(run, run.months)
+            manifests = [_manifest_of(month, run.cache) for month in run.months]
+            with progress.working("Checking and publishing"):
+                draft = Draft(run.connection, home, scratch, None if full else code_digest())
+                assemble(run.connection, draft, manifests, run.cache)
+                for subject, message in run.connection.execute(
+                    "select subject, message from notices where is_warning"
+                ).fetchall():
+                    progress.warn(f"{subject}: {message}")
+                gate.apply_user_checks(run.connection, settings, progress, strict)
+                draft.finish_rows()
+                prune_samples(run.connection, store, run.months, settings, scratch, progress)
+                draft.publish(store, fingerprint_of(home, store, settings), code_digest())
+            run.cache.sweep({name for each in manifests for name in each["files"]})
         store.sweep()
-    return BuildResult(was_up_to_date=False, days_sliced=days_sliced)
+    return result
 
 
 def build_and_check(home: Home, progress: Progress, with_docs: bool = False) -> Verdict:
@@ -116,85 +118,98 @@ def build_and_check(home: Home, progress: Progress, with_docs: bool = False) -> 
     return replace(check_published(home, with_docs), was_built=not result.was_up_to_date)
 
 
+def build_months(home: Home, names: Collection[str], progress: Progress) -> BuildResult:
+    """Builds these months into the cache, from where the next `build` publishes them."""
+    with _ahead_of_a_build(home, progress) as run:
+        return _build_months(run, [month for month in run.months if month.name in names])
+
+
 def slice_days(home: Home, days: Collection[date], progress: Progress) -> int:
     """Slices these days ahead of a build, and returns how many needed it."""
-    with home.writing(progress) as scratch, _workspace(scratch) as connection:
-        settings, store = load_settings(home.settings_file), Store(home)
-        _plan(connection, store, settings)
-        return update_slices(connection, home, store, settings, scratch, progress, days)[1]
+    with _ahead_of_a_build(home, progress) as run:
+        names = {f"{day:%Y-%m}" for day in days}
+        months = [m for m in run.months if m.name in names and not read_manifest(m, run.cache)]
+        budget, address = Budget.of(run.settings), run.settings.build.scheduler
+        pool = partial(cluster, address, progress) if address else partial(slicing_threads, budget)
+        sliced = 0
+        for month in with_inputs(run.connection, months, run.scratch / "inputs"):
+            own = [d for d in month.days if d.date in days and f"{d.date:%Y-%m}" == month.name]
+            with planned(month, run.scratch, budget) as connection:
+                sliced += Slicer(connection, run.settings, budget, pool).update(own, run.cache)[1]
+        return sliced
+
+
+def _require_data(home: Home) -> None:
+    if not home.data.exists():
+        raise GpuledgerError(
+            f"Nothing has been loaded into {home.folder}. Run `gpuledger analyze FOLDER`, or name "
+            "another home with --home."
+        )
 
 
 @contextmanager
-def _workspace(scratch: Path) -> Iterator[Connection]:
+def _ahead_of_a_build(home: Home, progress: Progress) -> Iterator[_Run]:
+    with home.writing(progress) as scratch:
+        settings, store = load_settings(home.settings_file), open_store(home, scratch)
+        with _started(home, store, settings, scratch, progress) as run:
+            yield run
+
+
+@contextmanager
+def _started(
+    home: Home, store: Store, settings: Settings, scratch: Path, progress: Progress
+) -> Iterator[_Run]:
+    paths = [store.path(file) for file in store.live if file.table != "samples"]
+    rows = sum(path.stat().st_size for path in paths if path.exists()) // _STORED_BYTES_PER_ROW
     try:
-        with connect(scratch / "spill") as connection:
-            yield connection
-    except duckdb.OutOfMemoryException as error:
+        with workspace(scratch / "spill", settings, Budget.of(settings), rows) as connection:
+            with progress.working("Finding the months that changed"):
+                months = find_months(connection, store, settings)
+            yield _Run(connection, months, settings, Cache(home.results), scratch, progress)
+    except (duckdb.IOException, duckdb.InvalidInputException, pl.exceptions.ComputeError) as error:
         raise GpuledgerError(
-            "The build needs more memory than it may use. The warehouse was left as it was. Raise "
-            "memory_limit_mb under [build] in gpuledger.toml."
-        ) from error
+            f"Cannot read the stored data: {str(error).splitlines()[0]}\nThe warehouse was left as "
+            f"it was. Try `gpuledger build --full`, then restore {home.data} from a backup."
+        ) from None
 
 
-def _tune(connection: Connection, store: Store, settings: Settings) -> None:
-    connection.execute(
-        "set disabled_optimizers = ?",
-        [
-            fetch_value(
-                connection,
-                "select string_agg(name, ',') from duckdb_optimizers() where name not in ?",
-                [_OPTIMIZERS],
-            )
-        ],
-    )
-    memory_mb = round((settings.build.memory_limit_mb - _LIBRARIES_MB) * _DUCKDB_SHARE_OF_THE_REST)
-    most_threads = 1 if _is_small(store) else max(1, memory_mb // _MB_PER_THREAD)
-    threads = min(most_threads, fetch_value(connection, "select current_setting('threads')"))
-    connection.execute(
-        f"set memory_limit = '{memory_mb}MB'; set threads = {threads};"
-        "set enable_external_file_cache = false;"
-        # With a wrong row estimate, a nested-loop ASOF join would take quadratic time.
-        "set asof_loop_join_threshold = 0"
-    )
+def _build_months(run: _Run, wanted: Sequence[Month]) -> BuildResult:
+    due = [month for month in wanted if not read_manifest(month, run.cache)]
+    if not due:
+        return BuildResult(was_up_to_date=False)
+    for month in due:
+        run.cache.path(month.manifest_name).unlink(missing_ok=True)  # it may be damaged
+    due = with_inputs(run.connection, due, run.scratch / "inputs")
+    built = _on_dask(run, due) if run.settings.build.scheduler else _here(run, due)
+    days_sliced = 0
+    for each in run.progress.track(built, len(due), "Building months"):
+        days_sliced += each.days_sliced
+        for name, content in each.files.items():
+            with run.cache.writing(name) as draft:
+                draft.write_bytes(content)
+    return BuildResult(False, days_sliced, tuple(month.name for month in due))
 
 
-def _is_small(store: Store) -> bool:
-    return sum(store.path(file).stat().st_size for file in store.live) < SMALL_HOME_BYTES
+def _here(run: _Run, months: Sequence[Month]) -> Iterator[Built]:
+    """As many months at once as there are cores and memory for."""
+    budget = Budget.of(run.settings)
+    needed_mb = _MB_PER_MONTH + max(month.size for month in months) // _ROWS_PER_MB
+    at_once = max(1, min(len(months), budget.cores, budget.memory_mb // needed_mb))
+    task = partial(build_month, cache=run.cache, scratch=run.scratch, budget=budget.share(at_once))
+    with threads(at_once) as pool:
+        yield from pool.map(task, months)
 
 
-def _plan(connection: Connection, store: Store, settings: Settings) -> None:
-    _tune(connection, store, settings)
-    if _is_small(store):
-        connection.begin()  # quicker, but dropped tables are only freed at the commit
-    for table in STORED_TABLES:
-        if table is not SAMPLES:
-            connection.execute(f"create view {table.name} as {store.select(table)}")
-    runner.plan(connection, settings)
+def _on_dask(run: _Run, months: Sequence[Month]) -> Iterator[Built]:
+    with cluster(str(run.settings.build.scheduler), run.progress) as pool:
+        are_few = len(months) < pool.workers()
+        task = partial(build_sent_month, cache_folder=run.cache.folder, spreads_days=are_few)
+        yield from pool.map(task, months)
 
 
-def make_ledger(
-    connection: Connection,
-    home: Home,
-    store: Store,
-    settings: Settings,
-    scratch: Path,
-    progress: Progress,
-) -> int:
-    """Creates the marts in `connection`, and returns how many days had to be sliced."""
-    with progress.working("Matching hosts, runs and bill lines"):
-        _plan(connection, store, settings)
-    slice_files, days_sliced = update_slices(connection, home, store, settings, scratch, progress)
-    if slice_files:
-        connection.execute(f"create view slices as from {read_parquet(slice_files)}")
-    else:
-        connection.register("no_slices", SLICE_SCHEMA.to_frame())
-        connection.execute("create table slices as from no_slices")
-    with progress.working("Classifying and pricing"):
-        if _is_small(store):
-            runner.complete(connection)
-            connection.commit()
-        else:
-            batches = DayBatches(connection, slice_files, home.cache / "batches", scratch)
-            runner.complete(connection, batches.run)
-            batches.sweep()
-    return days_sliced
+def _manifest_of(month: Month, cache: Cache) -> Row:
+    manifest = read_manifest(month, cache)
+    if manifest is None:
+        raise GpuledgerError(f"{cache.folder} was emptied during the build. Run it again.")
+    results = (result["file"] for result in manifest["results"].values())
+    return {**manifest, "files": [month.manifest_name, *manifest["slices"], *results]}

@@ -1,7 +1,6 @@
 """The unit of slicing: some hosts' day. It runs in a thread here, or on a Dask worker."""
 
 import hashlib
-import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from gpuledger.models.errors import CheckFailedError, GpuledgerError
 from gpuledger.pipelines.transform import sample_tracks
 from gpuledger.pipelines.transform.sample_tracks import read_tracks
 
-# Taken on import, since a worker goes on running its old code after an upgrade.
+# Of only the code that slices, so that a change to a rule keeps the cached slices.
 CODE_DIGEST = hashlib.sha256(
     b"".join(
         Path(str(path)).read_bytes()
@@ -27,10 +26,6 @@ CODE_DIGEST = hashlib.sha256(
 ).hexdigest()
 
 Sliced = tuple[pl.DataFrame, set[PruningWarning]]
-
-
-class OtherCodeError(Exception):
-    """The part was planned by another version of this code."""
 
 
 @dataclass(frozen=True)
@@ -77,16 +72,6 @@ def slice_part(part: DayPart) -> Sliced:
             rows = pl.scan_parquet(path, glob=False, hive_partitioning=False)
             stored.append(rows.filter(pl.col("host").is_in(gpus["name"].to_list())).collect())
     return restore(pl.concat(stored), slices, gpus, edge_keys, part.start_ms)
-
-
-def slice_sent_part(code_digest: str, pickled_part: bytes) -> Sliced:
-    """What a Dask worker runs. Every release must keep its name and parameters."""
-    if code_digest != CODE_DIGEST:
-        raise OtherCodeError
-    part = pickle.loads(pickled_part)
-    for path in (*part.sample_files, *part.pruned_files):
-        path.open("rb").close()
-    return slice_part(part)
 
 
 @contextmanager

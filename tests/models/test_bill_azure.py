@@ -23,7 +23,7 @@ AMORTISED = [
     STORAGE,
 ]
 TOTALS = ("stg_bill_lines", "sum(billed_cost), sum(effective_cost)")
-WARNINGS = ("status_bill_notices", "message", "where is_warning")
+WARNINGS = ("status_fee_notices", "message", "where is_warning")
 
 
 def test_actual_gives_billed_cost_and_amortised_effective_cost(scenario):

@@ -155,6 +155,7 @@ def test_every_way_of_extracting_it_reads_the_same(scenario):
     totals = scenario.model("ledger", "team, sum(cost)::double, sum(gpu_hours)", "group by all")
     assert totals == [("vision", 41.99993, 7 * 2)]
     assert scenario.model("status_bill_notices", "*", "where is_warning") == []
+    assert scenario.model("status_fee_notices", "*", "where is_warning") == []
     assert not scenario.messages.warnings
 
 

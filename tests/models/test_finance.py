@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuledger.models.database import fetch_rows
-from gpuledger.models.engine import runner
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings import load_settings
 from gpuledger.pipelines.storage.warehouse import open_warehouse
 from gpuledger.reports.formats import cents_adding_up
 from gpuledger.reports.queries.chargeback import chargeback_csv
+from support.model_runs import spoil
 from support.scenario import DAY, Scenario, cur_line, iso
 
 FEBRUARY, MARCH, APRIL = -29, -1, 30  # the day numbers of their first days
@@ -337,13 +337,7 @@ def test_pools_are_shared_by_use_or_go_to_a_central_team(shared):
 
 
 def test_a_build_that_shares_out_more_than_the_ledger_holds_is_refused(shared, monkeypatch):
-    complete = runner.complete
-
-    def complete_then_spoil(connection):
-        complete(connection)
-        connection.execute("update chargeback set total = total + 0.000000000001")
-
-    monkeypatch.setattr(runner, "complete", complete_then_spoil)
+    spoil(monkeypatch, "chargeback", "select * replace (total + 0.000000000001 as total) from {}")
     with pytest.raises(GpuledgerError, match="chargeback_equals_ledger"):
         with_settings(shared, "assumed_currency = 'USD'")
 

@@ -10,7 +10,7 @@ from gpuledger.models.algorithms import slicing
 from gpuledger.models.algorithms.readings import DAY_MS, HOUR_MS, MINUTE_MS
 from gpuledger.models.algorithms.slicing import SLICE_SCHEMA, SliceRules
 from gpuledger.models.settings import Settings
-from gpuledger.pipelines.transform import executors
+from gpuledger.pipelines.transform import slices as day_slices
 from gpuledger.pipelines.transform.slice_task import DayPart, slice_part
 from support.plain_slicing import FORMATS, Reading, plain_slices
 from support.scenario import DAY
@@ -148,7 +148,9 @@ def test_a_reading_from_before_an_edge_marks_only_its_own_time(tmp_path):
 
 def test_a_day_too_large_for_the_memory_limit_is_split_by_host(scenario, monkeypatch):
     def slices():
-        return [pl.read_parquet(path) for path in sorted(scenario.home.cache.glob("slices/*"))]
+        return [
+            pl.read_parquet(path) for path in sorted(scenario.home.results.glob("????-??-??-*"))
+        ]
 
     def watched(part):
         hosts_by_day[part.start_ms].append(sorted(set(part.gpus["name"])))
@@ -159,8 +161,8 @@ def test_a_day_too_large_for_the_memory_limit_is_split_by_host(scenario, monkeyp
         scenario.run(f"run{number}", DAY - 7 * number, DAY + 50, host=host)
     scenario.analyze()
     whole, hosts_by_day = slices(), defaultdict(list)
-    monkeypatch.setattr(executors, "_BYTES_PER_READING", 10**6)
-    monkeypatch.setattr(executors, "slice_part", watched)
+    monkeypatch.setattr(day_slices, "READINGS_PER_MB", 0.18)
+    monkeypatch.setattr(day_slices, "slice_part", watched)
     scenario.build(full=True)
 
     assert sorted(hosts_by_day[max(hosts_by_day) - DAY_MS]) == [

@@ -71,6 +71,7 @@ def test_the_graph_shows_what_each_model_reads():
     for model in all_models().values():
         parents = graph.get(dg.AssetKey(model.name)).parent_keys
         drawn = {key.path[-1].replace("daily_slices", "slices") for key in parents}
+        drawn -= {"built_months"}
         assert drawn == model.reads & known, model.name
     assert all(graph.get(key).description for key in graph.get_all_asset_keys())
 
@@ -149,7 +150,9 @@ def test_days_and_months_can_be_backfilled(idle_hour):
         return result.asset_materializations_for_node(name)[0].metadata
 
     assert materialize("daily_slices", tags=days)["days_sliced"].value == 2
-    assert idle_hour.build().days_sliced == 1
+    march = materialize("built_months", partition_key="2026-03")
+    assert (march["months_built"].value, march["days_sliced"].value) == (["2026-03"], 1)
+    assert idle_hour.build().months_built == ()
     assert "no data" in materialize("monthly_report", partition_key="2026-02")["summary"].value
     materialize("monthly_report", partition_key="2026-03")
     assert [path.parent.name for path in idle_hour.home.reports.glob("*/report.html")] == [

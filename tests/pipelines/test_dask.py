@@ -8,17 +8,17 @@ import subprocess
 import sys
 import time
 from datetime import date
+from functools import partial
 
 import dagster as dg
-import polars as pl
 import pytest
 from distributed import Client
 
-from gpuledger.models.algorithms.slicing import SliceRules
 from gpuledger.models.errors import GpuledgerError
-from gpuledger.models.settings.operations import Build
-from gpuledger.pipelines.orchestration.model_assets import slices_asset
-from gpuledger.pipelines.transform import executors, slice_task
+from gpuledger.pipelines import executors
+from gpuledger.pipelines.definitions import defs
+from gpuledger.pipelines.transform import months, slices
+from support.random_fleet import History
 from support.scenario import DAY, Messages, Scenario
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -105,61 +105,73 @@ def results(scenario):
     return [scenario.rows(f"from {view} order by all") for view in ("ledger", "gpu_timeline")]
 
 
-def slice_on(address, messages=None, files=()):
-    """One part with no GPU, which costs far less than a build."""
-    names = {"host": pl.String, "gpu_index": pl.Int32}
-    gpus = pl.DataFrame(schema={**names, "name": pl.String, "near_idle_w": pl.Float64})
-    part = slice_task.DayPart(0, files, (), gpus, pl.DataFrame(), SliceRules(1, 1, 1, 1, 1))
-    with executors.open_pool(Build(scheduler=address), messages or Messages()) as pool:
-        return list(pool.map([part]))
+def run_on(address, messages=None, task=abs, item=-1):
+    with executors.cluster(address, messages or Messages()) as pool:
+        return list(pool.map(task, [item]))
 
 
 def tasks_done(cluster):
     return cluster.client.run(lambda dask_worker: dask_worker.state.executed_count)
 
 
-def test_the_setting_gives_the_local_ledger_from_days_split_by_host(cluster, fleet, monkeypatch):
-    monkeypatch.setattr(executors, "_BYTES_PER_READING", 10**6)
-    monkeypatch.setattr(executors, "slice_part", None)
+def test_one_month_spreads_its_days_over_the_workers(cluster, fleet, monkeypatch):
+    monkeypatch.setattr(months, "planned", None)  # so that no month can be built here
     fleet.settings(f'[build]\nscheduler = "{cluster.address}"')
     days = fleet.build(full=True).days_sliced
     fleet.settings("")
     assert results(fleet) == fleet.local
-    assert sum(tasks_done(cluster).values()) > 2 * days
+    assert sum(tasks_done(cluster).values()) == 1 + days
     assert min(tasks_done(cluster).values()) > 0
+
+
+def test_months_built_on_workers_as_data_arrives_equal_a_local_full_build(
+    cluster, scenario, monkeypatch
+):
+    scenario.settings(f'[build]\nscheduler = "{cluster.address}"')
+    with monkeypatch.context() as patch:
+        patch.setattr(months, "planned", None)
+        for _ in History(scenario, seed=2).steps():
+            assert scenario.build().months_built
+    on_dask = results(scenario)
+    scenario.settings("")
+    scenario.build(full=True)
+    assert results(scenario) == on_dask
 
 
 @pytest.mark.filterwarnings("ignore::dagster.BetaWarning")
 def test_dagster_follows_the_setting(cluster, fleet, monkeypatch):
-    monkeypatch.setattr(executors, "slice_part", None)  # so that nothing can be sliced here
+    before = sum(tasks_done(cluster).values())
     monkeypatch.setenv("GPULEDGER_HOME", str(fleet.home.folder))
-    shutil.rmtree(fleet.home.cache / "slices")
+    shutil.rmtree(fleet.home.results)
     fleet.settings(f'[build]\nscheduler = "{cluster.address}"')
-    run = dg.materialize([slices_asset(date(2026, 3, 1))], partition_key="2026-03-03")
+    run = dg.materialize(defs.assets, selection="daily_slices", partition_key="2026-03-03")
     fleet.settings("")
     assert run.asset_materializations_for_node("daily_slices")[0].metadata["days_sliced"].value
+    assert sum(tasks_done(cluster).values()) > before
 
 
 def test_workers_with_other_code_are_refused(cluster, monkeypatch):
-    monkeypatch.setattr(slice_task, "CODE_DIGEST", "of another release")
+    monkeypatch.setattr(executors, "CODE_DIGEST", "of another release")
     with pytest.raises(GpuledgerError, match="a worker without this version of gpuledger"):
-        slice_on(cluster.address)
+        run_on(cluster.address)
 
 
 def test_workers_without_gpuledger_are_refused(cluster):
-    cluster.client.run(exec, f"import sys; sys.modules['{slice_task.__name__}'] = None", {})
+    cluster.client.run(exec, f"import sys; sys.modules['{executors.__name__}'] = None", {})
     try:
         with pytest.raises(
-            GpuledgerError, match=r"without this version of gpuledger \(.*slice_task"
+            GpuledgerError, match=r"without this version of gpuledger \(.*executors"
         ):
-            slice_on(cluster.address)
+            run_on(cluster.address)
     finally:
-        cluster.client.run(exec, f"import sys; del sys.modules['{slice_task.__name__}']", {})
+        cluster.client.run(exec, f"import sys; del sys.modules['{executors.__name__}']", {})
 
 
 def test_workers_that_cannot_see_the_home_are_told_of(cluster, tmp_path):
+    day = slices.Day(date(2026, 3, 2), (tmp_path / "unmounted" / "day.parquet",), (), ())
+    task = partial(months.build_sent_month, cache_folder=tmp_path, spreads_days=False)
     with pytest.raises(GpuledgerError, match=r"cannot read .*unmounted.*Mount the home"):
-        slice_on(cluster.address, files=(tmp_path / "unmounted" / "day.parquet",))
+        run_on(cluster.address, task=task, item=months.Month("2026-03", "", {}, (day,), {}, None))
 
 
 def test_the_flag_gives_the_local_ledger_though_a_worker_is_killed(cluster, fleet, tmp_path):
@@ -175,7 +187,7 @@ def test_a_cluster_with_no_workers_is_not_waited_on_for_ever(cluster, fleet, mon
         worker.kill()
     monkeypatch.setattr(executors, "NO_WORKER_SECONDS", 1)
     with pytest.raises(GpuledgerError, match="has no workers"):
-        slice_on(cluster.address, fleet.messages)
+        run_on(cluster.address, fleet.messages)
     assert fleet.messages.has("Waiting for a worker")
 
 
@@ -186,7 +198,7 @@ def test_a_scheduler_that_dies_midway_gives_a_message(cluster, fleet, monkeypatc
     monkeypatch.setattr(executors, "CONNECT_SECONDS", 3)
     monkeypatch.setattr(fleet.messages, "note", lambda waiting: cluster.scheduler.kill())
     with pytest.raises(GpuledgerError, match="stopped answering"):
-        slice_on(cluster.address, fleet.messages)
+        run_on(cluster.address, fleet.messages)
 
 
 @pytest.mark.parametrize(
@@ -201,10 +213,10 @@ def test_a_wrong_address_gives_a_message(monkeypatch, address, message):
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         with pytest.raises(GpuledgerError, match=message):
-            slice_on(address.format(unanswered.getsockname()[1]))
+            run_on(address.format(unanswered.getsockname()[1]))
 
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(GpuledgerError, match=r"pip install 'gpuledger\[dask\]'"):
-        slice_on("tcp://127.0.0.1:1")
+        run_on("tcp://127.0.0.1:1")

@@ -212,7 +212,6 @@ def test_thin_old_data_only_warns_and_a_blocked_build_keeps_the_warehouse(scenar
     assert warned == {"freshness", "telemetry_coverage", "unowned_spend", "unmatched_spend"}
     assert verdict.blocking == []
     scenario.settings('[quality]\nblocking = ["unowned_spend"]')
-    monkeypatch.setattr("gpuledger.pipelines.transform.build._is_small", lambda store: False)
 
     done = CliRunner().invoke(app, ["check", "--build", "--home", str(scenario.home.folder)])
 

@@ -17,7 +17,6 @@ from gpuledger.pipelines.close.closing import close_month
 from gpuledger.pipelines.storage.fingerprint import is_up_to_date
 from gpuledger.pipelines.storage.store import Store
 from gpuledger.pipelines.storage.warehouse import open_warehouse
-from gpuledger.pipelines.transform.build import slice_days
 from gpuledger.pipelines.transform.retention import days_to_prune
 from gpuledger.reports.explanation import explain
 from support.scenario import DAY, Scenario, iso
@@ -156,13 +155,13 @@ def test_the_ledger_outlives_the_files_the_cache_and_the_setting(history, pruned
 
 def test_the_same_samples_again_change_no_slice(history, pruned):
     def slices(folder):
-        return pl.read_parquet(folder / "cache" / "slices").sort(pl.all()).rows()
+        return pl.read_parquet(folder / "cache" / "results" / "????-??-??-*").sort(pl.all()).rows()
 
     original = history.folder / "samples.csv"
     assert pruned.ingest(original).files_unchanged == 1
     load(pruned, "copy.csv", original.read_text() + "\n")
     assert Store(pruned.home).files(SAMPLES, "2026-03-02")
-    slice_days(pruned.home, None, pruned.messages)
+    pruned.build()
     assert slices(pruned.home.folder) == slices(history.unpruned)
 
 

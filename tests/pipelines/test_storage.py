@@ -11,7 +11,6 @@ import pytest
 
 from gpuledger.collectors.collector import Batch, Rows
 from gpuledger.models.database import connect
-from gpuledger.models.engine import runner
 from gpuledger.models.errors import CheckFailedError, GpuledgerError
 from gpuledger.models.stored.hosts import HOST_RECORDS
 from gpuledger.models.stored.samples import SAMPLES
@@ -20,6 +19,7 @@ from gpuledger.pipelines.ingest.load import store_batch
 from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.storage.store import Store
 from support.cluster import stored
+from support.model_runs import spoil
 from support.scenario import DAY, Messages
 
 
@@ -54,18 +54,17 @@ def test_only_days_whose_inputs_changed_are_sliced_again(scenario):
 
 
 @pytest.mark.parametrize(
-    ("check", "damage"),
+    ("check", "model", "damage"),
     [
-        ("ledger_equals_bill", "update billing_lines set month = '2026-04'"),
-        ("bill_is_whole", "delete from billing_lines; delete from ledger"),
-        ("cost_matches_basis", "insert into ledger by name select 'none' as cost_basis, 0 as cost"),
-        ("attempt_keys_are_unique", "insert into runs from runs"),
-        ("gpu_time_is_booked_once", "insert into core_gpu_usage from core_gpu_usage"),
+        ("ledger_equals_bill", "billing_lines", "select * replace ('2026-04' as month) from {}"),
+        ("bill_is_whole", "stg_bill_lines", "from {} where false"),
+        ("cost_matches_basis", "ledger", "select * replace ('none' as cost_basis) from {}"),
+        ("attempt_keys_are_unique", "runs", "from {} cross join range(2)"),
+        ("gpu_time_is_booked_once", "core_gpu_usage", "select copy.* from {} as copy, range(2)"),
     ],
 )
-def test_a_build_that_breaks_a_promise_is_not_published(built, monkeypatch, check, damage):
-    complete = runner.complete
-    monkeypatch.setattr(runner, "complete", lambda db: (complete(db), db.execute(damage)))
+def test_a_build_that_breaks_a_promise_is_not_published(built, monkeypatch, check, model, damage):
+    spoil(monkeypatch, model, damage)
     before = built.stored_state()
     with pytest.raises(CheckFailedError, match=check):
         built.build(full=True)

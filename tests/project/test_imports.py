@@ -20,6 +20,7 @@ TIERS = {
         {"close"},
         {"ingest", "transform", "alerts", "demo"},
         {"quality"},
+        {"executors"},
         {"storage"},
         {"progress"},
     ],

@@ -11,11 +11,11 @@ import traceback
 from dataclasses import dataclass
 
 _WRITES = {"os.rename", "os.remove", "os.mkdir", "os.utime", "os.chmod", "open", "os.fsync"}
+_SLOW_TO_IMPORT = ("cli", "cli.console", "ingest.load", "close.closing")
 _PROCESSES = multiprocessing.get_context("forkserver")
 # Each child would import these again. DuckDB loads pandas, and the main module loads pytest.
 _PROCESSES.set_forkserver_preload(
-    [f"gpuledger.pipelines.{name}" for name in ("cli", "console", "ingest", "closing")]
-    + ["pandas", "pytest"]
+    [f"gpuledger.pipelines.{name}" for name in _SLOW_TO_IMPORT] + ["pandas", "pytest"]
 )
 
 

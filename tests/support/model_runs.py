@@ -5,7 +5,7 @@ from decimal import Decimal
 from functools import cache
 
 from gpuledger.models.algorithms.slicing import SLICE_SCHEMA
-from gpuledger.models.database import connect, fetch_rows, identifier
+from gpuledger.models.database import connect, fetch_rows, identifier, run_fixed
 from gpuledger.models.engine import runner
 from gpuledger.models.engine.graph import all_models, needed_for
 from gpuledger.models.engine.parameters import load_parameters
@@ -76,7 +76,7 @@ class ModelRunner:
                 self._insert(table, rows)
             for model in models:
                 connection.execute(f"drop table {model.name}")
-                runner.create(connection, model)
+                _create_table(connection, model)
             if columns is None:
                 return fetch_rows(connection, f"from {name} {rest}")
             return connection.execute(f"select {columns} from {name} {rest}").fetchall()
@@ -89,7 +89,7 @@ class ModelRunner:
         """Each model gives its own column types. Those made from the catalogue keep their rows."""
         for model in models:
             if model.name not in self._created:
-                runner.create(self._connection, model)
+                _create_table(self._connection, model)
                 self._created.add(model.name)
 
     def _insert(self, table, rows):
@@ -101,6 +101,14 @@ class ModelRunner:
                 f"values {', '.join([marks] * len(rows))}",
                 [row.get(column) for row in rows for column in columns],
             )
+
+
+def _create_table(connection, model):
+    """Even where a build makes a view, so that a test can give its rows."""
+    if model.sql:
+        run_fixed(connection, f"create table {model.name} as {model.sql}")
+    else:
+        runner.create(connection, model)
 
 
 def _between(given, name):
@@ -120,3 +128,9 @@ def _between(given, name):
             if model.name not in constant:
                 changed.add(model.name)
     return between
+
+
+def spoil(monkeypatch, name, query):
+    """Makes builds run `query` in place of a model. `{}` in it stands for the model's own SQL."""
+    model = all_models()[name]
+    monkeypatch.setitem(vars(model), "sql", query.format(f"(\n{model.sql}\n)"))

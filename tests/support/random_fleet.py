@@ -2,10 +2,12 @@
 
 from random import Random
 
-from support.scenario import DAY, moment
+from support.scenario import DAY, iso, moment
 
 DAYS = 4
 HOSTS = ("pinned", "counted", "service", "no-runs", "mig", "unsampled")
+# It puts the end of March in the middle of the fleet's days.
+MONTH_END_SHIFT = 28 * DAY
 _OUTCOMES = ("completed", "completed", "failed", "gpu_oom", "preempted", "cancelled")
 # Utilisation and watts: quiet, low, busy, spinning, and read without a value.
 _STATES = ((0, 60), (0, 60), (12, 150), (60, 250), (95, 350), (100, 62), (None, 60))
@@ -53,6 +55,42 @@ def random_fleet(seed, shift=0):
             seen = {"origin": "agent", "host": "mig", "gpu_index": 0, "mig_slice": mig_slice}
             uses.append(seen | {"run_id": run["run_id"]} | times(start, end))
     return {"attempt_records": attempts, "gpu_uses": uses, "samples": samples}
+
+
+class History:
+    """A fleet that crosses a month's end, whose data arrives in a random order and is corrected."""
+
+    def __init__(self, scenario, seed):
+        self._scenario, self._random = scenario, Random(seed)
+        self._fleet = random_fleet(seed, MONTH_END_SHIFT)
+
+    def steps(self):
+        """Stops after each load, for a build."""
+        late_hosts, late_digit = self._random.sample(HOSTS[:5], 2), str(self._random.randrange(10))
+        is_late = {
+            "samples": lambda row: row["host"] in late_hosts and row["ts"].day in (31, 2),
+            "attempt_records": lambda row: row["run_id"].endswith(late_digit),
+            "gpu_uses": lambda row: row["ended_at"].month == 4,
+        }
+        self._bill()
+        for wanted in (False, True):
+            rows = {t: [r for r in self._fleet[t] if is_late[t](r) == wanted] for t in self._fleet}
+            self._scenario.store("samples", **rows)
+            yield
+        self._bill()
+        yield
+
+    def _bill(self):
+        """Hourly, but for one row that spans the month's end and bills only some of its hours."""
+        lines = []
+        for host in HOSTS[:5]:
+            minutes = DAYS * DAY if host == "counted" else 60
+            for start in range(MONTH_END_SHIFT, MONTH_END_SHIFT + DAYS * DAY, minutes):
+                line = {"provider": "cloud", "resource_id": host, "currency": "USD", "gpu_count": 2}
+                line |= {"started_at": iso(start), "ended_at": iso(start + minutes)}
+                line |= {"hours": minutes / 60 * (0.8 if host == "counted" else 1)}
+                lines.append(line | {"cost": f"{self._random.randrange(10**6) / 10**4:.4f}"})
+        self._scenario.ingest(self._scenario.write("costs.csv", lines), mode="replace")
 
 
 def _spans(random, start, end, lengths, gaps):

@@ -1,6 +1,6 @@
 -- Grain: one row per interval and workload, with the readings that apply to that workload.
 -- Workloads that share a GPU split it by their shares.
--- Runs: by day
+-- Runs: by host
 with assigned as (
     select
         gpu_interval.* exclude (held_share, is_covered, is_billed, is_known_gpu), workload_id,

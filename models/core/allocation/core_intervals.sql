@@ -1,7 +1,7 @@
 -- Grain: one row per GPU and interval in which its price, workloads, signal and lost work are
 -- constant.
 -- held_share is the sum of its workloads' shares, and exceeds 1 where the GPU is overbooked.
--- Runs: by day
+-- Runs: by host
 with readings as materialized (from core_slices),
 gpus as (
     select day, host_id, gpu_id_of(host_id, unnest(gpu_pool)) as gpu_id

@@ -1,6 +1,6 @@
 -- Grain: one row per day, unassigned GPU request and sampled GPU of its host, with the GPU's
 -- activity level times milliseconds before, during and after the request.
--- Runs: by day
+-- Runs: by host
 with nearby as (
     select
         day, request_id, gpu_index,

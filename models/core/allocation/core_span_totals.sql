@@ -1,5 +1,5 @@
 -- Grain: one row per host span: how much GPU time it has, and how much of that was sampled.
--- Runs: by day
+-- Runs: by host
 with covered as (
     select span_id, sum(round((end_ms - start_ms) * share)::bigint) as added_ms
     from core_assigned_intervals where adds_coverage group by span_id

@@ -1,5 +1,5 @@
 -- Grain: one row per interval in which some or all of the GPU is assigned to no workload.
--- Runs: by day
+-- Runs: by host
 -- The rest of a MIG card is known to be idle if each of its workloads has readings for its own
 -- slice, and the card is no busier than the busiest of those slices.
 with watched as (

@@ -11,7 +11,7 @@ with months as (
         role in ('machine', 'adjustment') or is_unused and names_a_gpu as is_gpu,
         to_units(effective_cost) as cost_units
     from stg_bill_lines
-    where commitment_id is not null or commitment_kind is not null
+    where (commitment_id is not null or commitment_kind is not null) and is_in_month(start_ms)
 ),
 totals as (
     select
@@ -24,7 +24,8 @@ totals as (
 )
 select commitment_key, month, coalesce(
     gpu_units * to_units(1) // nullif(used_units, 0),
-    sum(gpu_units) over lifetime * to_units(1) // nullif(sum(used_units) over lifetime, 0)
+    sum(gpu_units) over lifetime * to_units(1) // nullif(sum(used_units) over lifetime, 0),
+    history.gpu_share_units::hugeint
 ) as gpu_share_units
-from totals
+from totals left join stg_commitment_history as history using (commitment_key)
 window lifetime as (partition by commitment_key)

@@ -11,8 +11,9 @@ with lines as (
         if(is_spread, line.end_ms, line.start_ms // day_ms() * day_ms() + 1) as end_ms,
         to_units(sum(effective_cost)) as cost_units
     from stg_bill_lines as line
-    where role in ('unused', 'overhead', 'non_gpu')
-        or role = 'adjustment' and measures = 'reservation'
+    where is_in_month(line.start_ms) and (
+        role in ('unused', 'overhead', 'non_gpu') or role = 'adjustment' and measures = 'reservation'
+    )
     group by all
     -- Keep a zero row for a month with only prepayments, so that it can be reported and closed.
     having role <> 'adjustment' or cost_units <> 0 or (month, provider, currency) in (
@@ -42,7 +43,7 @@ charges as (
     union all
     select month, provider, account, resource_id, tag_set_id, currency, start_ms,
         greatest(end_ms, start_ms + 1), 'unobserved', cost_units
-    from core_adjustments where period_id is null
+    from core_adjustments where period_id is null and is_in_month(start_ms)
 )
 select
     month, day, provider, account, resource_id, tag_set_id, currency, category,

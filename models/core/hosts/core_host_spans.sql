@@ -10,29 +10,14 @@ signs_of_life as (
     union all select host_id, start_ms, end_ms from core_gpu_requests
 ),
 up as (from join_spans(signs_of_life, 0)),
--- A node that ran nothing is missing from that day's export, so an export covers its whole cluster.
--- Where clusters have no name, nodes whose names differ only in digits are one cluster.
-export_families as (
-    select distinct source_id, regexp_replace(lower(host), '\d+', '', 'g') as family
-    from stg_attempt_records
-),
-cluster_windows as (
-    select cluster as key, epoch_ms(started_at) as start_ms, epoch_ms(ended_at) as end_ms
-    from scheduler_windows where cluster is not null
-),
+scheduled as (from core_hosts where is_scheduled),
 export_windows as (
-    select host_id as key, epoch_ms(export.started_at) as start_ms,
-        epoch_ms(export.ended_at) as end_ms
-    from core_hosts as host
-    join export_families on family = regexp_replace(lower(host.host), '\d+', '', 'g')
-    join scheduler_windows as export using (source_id)
-    where is_scheduled and export.cluster is null
+    select host_id as key, start_ms, end_ms
+    from scheduled join stg_scheduler_coverage on family = host_family(host)
     union all
-    select host_id, start_ms, end_ms
-    from core_hosts join (from join_spans(cluster_windows, 0)) on key = cluster
-    where is_scheduled
+    select host_id, start_ms, end_ms from scheduled join stg_scheduler_coverage using (cluster)
 ),
-covered as (from join_spans(export_windows, 0) where end_ms > start_ms),
+covered as (from join_spans(export_windows, 0)),
 -- Owned GPUs cost money between runs and samples too. And on a host with only samples, a gap of up
 -- to a day more likely means that the logger was down than that the machine was gone.
 logger_spans as (
@@ -43,8 +28,16 @@ logger_spans as (
 present as (
     from join_spans(logger_spans, day_ms())
     union all
-    select key, min(start_ms), max(end_ms) from up join core_owned_hosts on host_id = key
+    select key, min(start_ms), max(end_ms)
+    from (
+        from up
+        union all
+        select host_id, present_from_ms, present_until_ms
+        from stg_host_history join core_hosts using (host)
+    )
+    join core_owned_hosts on host_id = key
     group by key
+    having min(start_ms) < max(end_ms)
 ),
 polled as (
     select host_id, polled_id, unbilled_ms, start_ms, end_ms, may_still_run,
@@ -113,7 +106,11 @@ flagged as (
     asof left join up on up.key = spans.host_id and up.start_ms <= spans.start_ms
     asof left join covered on covered.key = spans.host_id and covered.start_ms <= spans.start_ms
     asof left join present on present.key = spans.host_id and present.start_ms <= spans.start_ms
-    where spans.end_ms is not null
+    -- A longer run is judged only on the part whose samples the month reads.
+    where spans.end_ms is not null and coalesce(
+        spans.start_ms between getvariable('widest_first_ms') and getvariable('widest_last_ms') - 1,
+        true
+    )
 )
 select
     row_number() over (order by start_ms, host_id) as span_id,

@@ -9,7 +9,6 @@ from_runs as (
     select
         host,
         if(host is null, attempt_id, null) as only_attempt_id,
-        min(start_ms) as first_run_ms,
         max(cluster) as run_cluster,
         max(gpu_model) as run_gpu_model,
         bool_or(is_scheduler(origin)) as has_scheduled_runs,
@@ -27,7 +26,6 @@ from_runs as (
 from_samples as (
     select
         host,
-        epoch_ms(min(first_at)) as first_sample_ms,
         list_sort(list(distinct gpu_index::integer)) as sampled_gpus,
         arg_max(gpu_model, (last_at, gpu_model)) as sampled_gpu_model
     from stg_sample_series
@@ -35,7 +33,6 @@ from_samples as (
 ),
 from_bill as (
     select host, arg_max(gpu_model, (start_ms, gpu_model)) as billed_gpu_model,
-        min(start_ms) as first_billed_ms,
         bool_and(resource_key like 'arn:%:sagemaker:%:endpoint/%') as is_endpoint
     from (
         select host, link.start_ms, gpu_model, resource_key
@@ -46,22 +43,28 @@ from_bill as (
     group by host
 ),
 nodes as (select host from stg_host_descriptions where is_kubernetes_node and gpu_count > 0),
+-- What earlier months showed counts only where this month's own records are silent.
+earlier as (
+    select host, cluster as earlier_cluster, gpu_model as earlier_gpu_model,
+        sampled_gpus as earlier_gpus, is_scheduled as was_scheduled
+    from stg_host_history
+),
 gathered as (
     select
         * exclude (cluster, gpu_model),
-        coalesce(run_cluster, described.cluster) as cluster,
-        coalesce(sampled_gpu_model, billed_gpu_model, described.gpu_model, run_gpu_model)
-            as gpu_spelling,
-        coalesce(has_scheduled_runs or is_kubernetes_node, false) as is_scheduled,
-        has_scheduled_runs is not null or coalesce(is_kubernetes_node, false) as has_runs,
+        coalesce(run_cluster, earlier_cluster, described.cluster) as cluster,
+        coalesce(sampled_gpu_model, billed_gpu_model, described.gpu_model, earlier_gpu_model,
+            run_gpu_model) as gpu_spelling,
+        coalesce(coalesce(has_scheduled_runs, was_scheduled) or is_kubernetes_node, false)
+            as is_scheduled,
+        has_scheduled_runs is not null or is_scheduled as has_runs,
         from_bill.host is not null as is_rented
     from from_runs full join from_samples using (host) full join from_bill using (host)
-    full join nodes using (host)
+    full join nodes using (host) full join earlier using (host)
     left join stg_host_descriptions as described using (host)
 )
 select
-    row_number() over (order by least(first_run_ms, first_sample_ms, first_billed_ms), host,
-        only_attempt_id) as host_id,
+    row_number() over (order by host, only_attempt_id) as host_id,
     host,
     only_attempt_id,
     cluster,
@@ -70,7 +73,7 @@ select
     has_runs,
     is_rented,
     coalesce(known.gpu_model, gpu_spelling) as gpu_model,
-    coalesce(sampled_gpus, []) as sampled_gpus,
+    coalesce(sampled_gpus, earlier_gpus, []) as sampled_gpus,
     is_scheduled,
     coalesce(is_endpoint, false) as is_endpoint,
     coalesce(may_come_and_go, false) as may_come_and_go,

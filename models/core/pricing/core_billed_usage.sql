@@ -19,4 +19,5 @@ from weighted
 join core_period_charges as charge using (period_id)
 join core_billed_periods using (period_id)
 left join core_period_hosts using (period_id)
+where is_other_months is not true
 group by all

@@ -2,10 +2,12 @@
 -- Assume that hours not billed yet were bought the same way as the machine's latest billed hours.
 with latest_terms as (
     select provider, resource_id, 'estimate' as cost_basis,
-        arg_max_null(columns('^(instance_type|gpu_model|purchase_option)$'),
-            (day, gpu_us, purchase_option, instance_type))
-    from core_billed_usage
-    group by all
+        unnest(arg_max(
+            {'instance_type': instance_type, 'gpu_model': gpu_model, 'purchase_option': purchase_option},
+            (end_ms, period_id)
+        ))
+    from core_billed_periods
+    group by provider, resource_id
 ),
 unbilled as (
     select usage.*, instance_type, coalesce(terms.gpu_model, hosts.gpu_model) as gpu_model,

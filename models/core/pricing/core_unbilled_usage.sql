@@ -115,4 +115,5 @@ select
     sum(gpu_us) as gpu_us,
     sum(gpu_us * units) // hour_us() as cost_units
 from usage
+where is_in_month(day * day_ms())
 group by all

@@ -1,6 +1,5 @@
 -- Grain: one row per day, host and unbroken span of slices. Tails (the time after a series' last
 -- sample) form spans of their own.
--- Runs: by day
 with edges as (
     select host, day, is_tail, at_ms, sum(step) as step
     from (

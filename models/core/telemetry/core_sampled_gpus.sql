@@ -6,7 +6,7 @@ with series as (
     from stg_sample_series as series join core_hosts using (host)
     union all by name
     select *, host as name, gpu_model as spelling
-    from sample_series semi join stg_attempt_records on sample_host = sample_series.host
+    from sample_series semi join stg_dated_records on sample_host = sample_series.host
 ),
 scaled as (
     select

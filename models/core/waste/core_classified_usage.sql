@@ -1,7 +1,7 @@
 -- Grain: one row per host span, workload and verdict, in whole GPU-microseconds. Oversized GPUs and
 -- overrides are applied later.
 -- Promise: each GPU-second that the ledger knows of is here exactly once.
--- Runs: by day
+-- Runs: by host
 -- Time assigned to no workload. On a partly assigned GPU, samples show that the free share was idle
 -- only if the whole GPU was quiet.
 with unassigned as (

@@ -1,5 +1,5 @@
 -- Grain: one row per day, workload and GPU: how much the GPU was used while assigned.
--- Runs: by day
+-- Runs: by host
 select
     day, workload_id, gpu_id,
     sum(end_ms - start_ms)::bigint as held_ms,

@@ -1,6 +1,6 @@
 -- Grain: one row per interval and workload, with its verdict. The first rule that fits decides.
 -- `verdict_share` of the interval gets the verdict, and the rest gets `default_category`.
--- Runs: by day
+-- Runs: by host
 with judged as (
     select
         gpu_interval.*, is_in_sweep, lost.is_assumed, is_job_mean, mean_util_pct, streak_ms,

@@ -1,6 +1,6 @@
 -- Grain: one row per day and unbroken span in which a service worked on any GPU (gpu_id is NULL),
 -- and one per interval in which one of its GPUs did nothing.
--- Runs: by day
+-- Runs: by host
 with intervals as (from core_assigned_intervals where is_service and signal is not null),
 work as (
     select {'workload_id': workload_id, 'day': day} as key, start_ms, end_ms

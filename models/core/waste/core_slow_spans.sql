@@ -1,5 +1,5 @@
 -- Grain: one row per day, workload, GPU and unbroken span of one signal other than `busy`.
--- Runs: by day
+-- Runs: by host
 with marked as (
     -- Gaps and islands: end time less running length is constant along back-to-back intervals.
     select day, workload_id, gpu_id, signal, start_ms, end_ms,

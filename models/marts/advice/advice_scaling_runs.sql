@@ -7,6 +7,8 @@ with whole_runs as (
     from core_attempts
     qualify count(*) over (partition by cluster, run_id) = 1 and outcome = 'completed'
         and kind = 'training' and sweep is null and experiment is not null and gpu_count > 0
+        -- The month has only a part of the cost of a run that crosses its edge.
+        and is_in_month(start_ms) and is_in_month(end_ms - 1)
 ),
 run_spend as (
     select month, attempt_id, run_id, team, provider, currency, is_cash, gpu_model,

@@ -2,7 +2,9 @@
 -- Promise: a row has one `kind` at most, and that is why savings never overlap.
 with spend as (
     select
-        month, provider, resource_id, host, attempt_id, run_id, team, category, reason, cost_basis,
+        -- Advice follows the month of use, whichever invoice the money is on.
+        coalesce(build_month(), month) as month,
+        provider, resource_id, host, attempt_id, run_id, team, category, reason, cost_basis,
         currency, is_cash, purchase_option, instance_type, gpu_model,
         min(day) as first_day, max(day) as last_day,
         sum(gpu_us) as gpu_us, sum(cost) as cost
@@ -57,8 +59,10 @@ select
         when 'right_size' then concat(machine_type, '>', size.has_machine_to_itself,
             if(size.is_moved, size.new_instance_type, null))
         -- A cluster's nodes, and machines that come and go, are advised on together.
-        when 'idle_machine' then if(is_scheduled or machine_days < 2,
-            concat(machine_type, is_scheduled), machine)
+        when 'idle_machine' then if(
+            is_scheduled or machine_days < 2 and machine not in (select host from stg_host_history),
+            concat(machine_type, is_scheduled), machine
+        )
         when 'repeated_oom' then reason
         else ''
     end as subject

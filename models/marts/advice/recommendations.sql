@@ -1,37 +1,23 @@
-with actions as (
-    from advice_waste
-    union all by name from advice_interruptions
-    union all by name from advice_rates
-    union all by name from advice_commitments
-    union all by name from advice_non_usage_costs
-),
+with actions as (from advice_actions),
 -- An invoiced month counts as fully observed, however little ran in it.
 months as (
     select
         month, provider, first_day, last_day(first_day) as last_day, day(last_day) as month_days,
-        if((provider, month) in (select (provider, month) from stg_bill_lines where is_final),
+        if((provider, month) in (select (provider, month) from finance_bill_totals where is_final),
             month_days, 1 + least(last_day, data_until) - greatest(first_day, data_from))
             as observed_days,
         has_runs
     from (
         select month, provider, (month || '-01')::date as first_day,
-            min(min(day)) over (partition by provider) as data_from,
-            max(max(day)) over (partition by provider) as data_until,
-            count(attempt_id) > 0 as has_runs
-        from core_ledger group by month, provider
+            min(data_from) over (partition by provider) as data_from,
+            max(data_until) over (partition by provider) as data_until,
+            has_runs
+        from advice_months
     )
 ),
 -- If telemetry coverage dropped, do not report lower waste as a saving.
-coverage as (
-    select month, unnest(['team ' || team, 'host ' || host]) as scope, category, gpu_us
-    from advice_spend where gpu_us > 0
-),
 lost_coverage as (
-    select earlier.month, scope
-    from (
-        select month, scope, sum(gpu_us * (category <> 'unobserved')::integer) / sum(gpu_us) as seen
-        from coverage group by all
-    ) as earlier
+    select month, scope from advice_coverage
     qualify lead(seen) over (partition by scope order by month) < 0.8 * seen
 ),
 followed as (
@@ -43,7 +29,7 @@ followed as (
             and (next.has_runs or action.run_id is null)
             and not exists (from lost_coverage where lost_coverage.month = action.month
                 and scope in ('team ' || action.team, 'host ' || action.host)),
-            times(coalesce(later.waste_cost, 0),
+            times(coalesce(later.waste_cost, regrouped.waste_cost, 0),
                 greatest(1, this.observed_days) / next.observed_days),
             null) as next_month_waste_cost,
         this.observed_days < getvariable('telling_days') as is_brief
@@ -57,6 +43,12 @@ followed as (
             is not distinct from
             (action.kind, action.subject, action.team, action.provider, action.currency,
                 action.is_cash)
+    -- A machine may be advised on alone in one month, and with others of its type in the next.
+    left join (
+        select month, team, resource_id, max(waste_cost) as waste_cost
+        from actions where kind = 'idle_machine' group by all
+    ) as regrouped on regrouped.month = next.month and regrouped.team = action.team
+        and regrouped.resource_id = if(action.kind = 'idle_machine', action.resource_id, null)
     where action.is_worth_saying and (coalesce(action.saving > 0, true) or action.kind = 'spot_result')
 )
 select

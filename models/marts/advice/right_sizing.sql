@@ -1,4 +1,5 @@
--- Runs: as a view
+-- Kept: for each month
+-- Published: by month
 with worded as (
     select
         *,
@@ -22,7 +23,7 @@ with worded as (
     from core_oversized
 )
 select
-    attempt_key, run_id, gpu_model, held_gpus, working_gpus, peak_memory_mib,
+    month_of(last_ms) as month, attempt_key, run_id, gpu_model, held_gpus, working_gpus, peak_memory_mib,
     finding = 'oversized' as is_oversized,
     concat_ws(' ',
         if(held_gpus > working_gpus,
@@ -36,6 +37,10 @@ select
     if(has_cheaper_machine, round(100 * saving_share, 1), null) as saving_pct,
     if(has_cheaper_machine,
         columns('^(new_instance_type|new_gpu_model|new_machines|currency|slowdown)$'), null)
-from worded join (select attempt_id as workload_id, attempt_key, run_id from core_attempts)
-    using (workload_id)
+from worded
+join (
+    select attempt_id as workload_id, attempt_key, run_id, greatest(start_ms, end_ms - 1) as last_ms
+    from core_attempts
+) using (workload_id)
+where is_in_month(last_ms)
 order by attempt_key

@@ -6,14 +6,14 @@ with entries as (
         round(gpu_hours * 3600000000)::hugeint as gpu_us,
         coalesce(provider || '/' || lower(coalesce(resource_id, account, '')), host, '') as machine
     from ledger
-    semi join closed_months using (month)
+    semi join close_changed_months using (month)
 ),
 billed_days as (
     select month, provider || '/' || lower(coalesce(resource_id, account, '')) as machine,
         started_at::date as day, tags::varchar as tags, usage_type, currency,
         sum(effective_cost) as cost, sum(quantity::decimal(38, 6)) as quantity
     from billing_lines
-    semi join closed_months using (month)
+    semi join close_changed_months using (month)
     group by all
 ),
 bills as (
@@ -34,6 +34,9 @@ select
     sum(entries.cost) as cost
 from entries
 left join bills using (month, machine)
-left join runs using (attempt_key)
+left join (
+    select attempt_key, started_at, ended_at, outcome, last_checkpoint_at, sweep
+    from runs semi join entries using (attempt_key)
+) using (attempt_key)
 left join daily_coverage using (month, day, host)
 group by all

@@ -1,3 +1,4 @@
+-- Published: by month
 with moves as (
     select *, {'month': month, 'team': team, 'category': category, 'currency': currency,
         'is_priced': is_priced} as line
@@ -20,8 +21,7 @@ changes as (
 closed as (
     select {'month': month, 'team': team, 'category': category, 'currency': currency,
         'is_priced': cost is not null} as line, sum(cost) as closed_cost
-    from closed_entries join closed_months using (month, revision)
-    where is_latest
+    from closed_entries join close_changed_months using (month, revision)
     group by all
 )
 select

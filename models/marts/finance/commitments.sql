@@ -3,7 +3,7 @@ with lines as (
         *,
         line_kind = 'commitment_fee' and not is_unused
             or line_kind = 'amortisation' and measures = 'reservation' and not is_unused as is_fee
-    from stg_bill_lines
+    from finance_bill_totals
     where (commitment_id is not null or commitment_kind is not null) and line_kind <> 'tax'
 ),
 totals as (
@@ -20,15 +20,15 @@ totals as (
         sum(if(is_unused, effective_cost, 0)) as unused_cost,
         coalesce(bool_and(names_a_gpu) filter (is_unused or is_fee), false) as is_for_gpus,
         max(commitment_ends_at) as ends_at,
-        coalesce(commitment_id, all_plans_of(provider, commitment_kind)) as commitment_key
+        arg_max(gpu_share_units, (abs(effective_cost), gpu_share_units)) as gpu_share_units
     from lines
     group by month, provider, commitment_id, commitment_kind, currency
 )
 select
-    * exclude (is_for_gpus, ends_at, gpu_share_units, commitment_key),
+    * exclude (is_for_gpus, ends_at, gpu_share_units),
     used_cost + unused_cost as bought_cost,
     if(is_for_gpus, 1, from_units(gpu_share_units)::double) as gpu_share,
     if(commitment_id is null, null, max(ends_at) over (partition by provider, commitment_id))
         as expires_at
-from totals left join core_commitment_shares using (commitment_key, month)
+from totals
 order by month, provider, commitment_id, kind, currency

@@ -1,5 +1,6 @@
 -- Grain: one row per invoice month, day, team, verdict and way of buying.
 -- The finance views read this in place of the ledger, which is far larger.
+-- Kept: for each month
 select
     month, day, provider, team, category, confidence, cost_basis, currency, gpu_model, is_cash,
     case

@@ -7,7 +7,7 @@ with lines as (
             when line_kind in ('tax', 'support', 'credit') then line_kind
             else 'other'
         end as step
-    from stg_bill_lines
+    from finance_bill_totals
 ),
 exported as (
     select

@@ -1,4 +1,5 @@
--- Runs: as a view
+-- Kept: for each month
+-- Published: by month
 with at_midnight as (
     select *,
         last_ms - sum(last_ms - first_ms) over (partition by behaviour order by first_ms) as streak
@@ -15,7 +16,7 @@ spans as (
     group by workload_id, gpu_id, share, signal, category, reason, is_inferred, behaviour, streak
 )
 select
-    attempt_key, host, gpu_id - gpu_id_of(host_id, 0) as gpu_index,
+    month_of(first_ms) as month, attempt_key, host, gpu_id - gpu_id_of(host_id, 0) as gpu_index,
     epoch_ms(first_ms) as started_at, epoch_ms(last_ms) as ended_at,
     share, is_inferred, signal, category, reason, peak_memory_mib,
     if(signal is null, null, busy_bp_ms // (last_ms - first_ms) / 100) as mean_util_pct,

@@ -1,3 +1,5 @@
+-- Kept: for each month
+-- Published: by month
 select * from core_ledger
 order by month, day, provider, account, resource_id, host, attempt_key, team, category, reason,
     confidence, cost_basis, currency, purchase_option, instance_type, override_number, found_category

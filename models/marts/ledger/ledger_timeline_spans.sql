@@ -1,6 +1,6 @@
 -- Grain: one row per day, GPU, workload and span with the same signal, verdict and rough
 -- utilisation.
--- Runs: by day
+-- Runs: by host
 with intervals as (
     select
         day, workload_id, gpu_id, start_ms, end_ms, share, is_inferred, signal, busy_share,
@@ -25,7 +25,7 @@ marked as (
         -- Gaps and islands: end time less running length is constant along back-to-back intervals.
         end_ms - sum(end_ms - start_ms)
             over (partition by behaviour order by start_ms rows unbounded preceding) as streak
-    from intervals
+    from intervals where is_in_month(start_ms)
 )
 select
     day, workload_id, gpu_id, share, signal, category, reason, is_inferred, behaviour,

@@ -1,3 +1,4 @@
+-- Kept: for each month
 with totals as (
     select month, experiment, team, currency,
         monthly_totals(category, is_waste, cost_basis, gpu_us, cost) as figures

@@ -1,3 +1,4 @@
+-- Kept: for each month
 with totals as (
     select month, provider, account, resource_id, if(resource_id is null, host, null) as own_host,
         currency,
@@ -11,7 +12,9 @@ machines as (
     select provider, resource_id,
         arg_max(columns('^(instance_type|gpu_model)$'), period_id),
         arg_max(coalesce(name_tag, resource_name), period_id) as billed_name
-    from core_billed_periods group by all
+    from core_billed_periods
+    where coalesce(start_ms < getvariable('month_end_ms'), true)
+    group by all
 )
 select
     month, provider, account, resource_id, totals.host, coalesce(totals.host, billed_name) as name,

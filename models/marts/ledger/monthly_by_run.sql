@@ -1,4 +1,5 @@
--- Runs: as a view
+-- Kept: for each month
+-- Published: by month
 with totals as (
     select month, attempt_key, run_id, team, experiment, outcome, currency,
         monthly_totals(category, is_waste, cost_basis, gpu_us, cost) as figures

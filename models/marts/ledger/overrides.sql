@@ -1,8 +1,8 @@
 with covered as (
     select
         override_number, month, currency, sum(gpu_us) / hour_us() as gpu_hours, sum(cost) as cost,
-        sum(cost * is_waste(found_category)::integer) as found_waste_cost
-    from core_ledger where override_number is not null
+        sum(found_waste_cost) as found_waste_cost
+    from ledger_override_totals
     group by all
 )
 select

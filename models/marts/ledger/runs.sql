@@ -1,71 +1,63 @@
-with booked as (
+-- An attempt is described by the month in which it ends, and costs what all its months booked.
+-- Published: by month
+with shares as (from ledger_run_shares where is_changed(month)),
+split as (
+    from shares
+    where attempt_key in (select attempt_key from shares group by all having count(*) > 1)
+),
+sums as (
     select
-        attempt_id,
-        count(distinct coalesce(currency, '')) filter (cost is not null) = 1 as has_one_currency,
-        if(has_one_currency, max(currency), null) as currency,
-        if(has_one_currency, sum(cost), null) as total_cost,
-        if(has_one_currency, coalesce(sum(cost) filter (is_waste), 0), null) as waste_cost,
-        if(count(gpu_us) = count(*), sum(gpu_us) / hour_us(), null) as booked_gpu_hours,
-        coalesce(sum(gpu_us) filter (is_waste), 0) / hour_us() as waste_gpu_hours,
-        coalesce(sum(gpu_us) filter (cost is null), 0) / hour_us() as unpriced_gpu_hours,
-        -- Report zero waste only if some of the run was observed. Otherwise waste is NULL.
-        bool_or(category <> 'unobserved') as is_judged
-    from core_ledger
-    where attempt_id is not null
-    group by attempt_id
+        attempt_key,
+        sum(columns('^(gpu|waste|unpriced)_us$'))::bigint,
+        sum(columns('^(waste_)?cost$')),
+        bool_and(are_hours_known) as are_hours_known,
+        min(first_currency) as first_currency,
+        max(last_currency) as last_currency,
+        bool_or(is_judged) as is_judged,
+        -- For a run so long that no month saw all of it.
+        round(sum(mean_util_pct * gpu_us) / sum(gpu_us) filter (mean_util_pct is not null), 2)
+            as overall_util_pct,
+        max(peak_gpu_memory_mib) as overall_peak_mib
+    from split group by attempt_key
 ),
 teams as (
-    select attempt_id, arg_max(team, (gpu_us, team)) as booked_team
-    from (select attempt_id, team, sum(gpu_us) as gpu_us from core_ledger group by all)
-    group by attempt_id
+    select attempt_key, list({'gpu_us': gpu_us, 'team': team}) as booked_teams
+    from (
+        select attempt_key, team, sum(gpu_us)::bigint as gpu_us
+        from (select attempt_key, unnest(booked_teams, recursive := true) from split) group by all
+    )
+    group by attempt_key
 ),
-held as (
-    select attempt_id,
-        sum(if(has_one_tenant, len(request.gpu_indices), request.gpu_count)) as gpus_held,
-        min(gpu_model) as gpu_model
-    from core_gpu_requests as request join core_hosts using (host_id) group by attempt_id
+last_shares as (
+    select * exclude (
+        gpu_us, waste_us, unpriced_us, cost, waste_cost, are_hours_known, first_currency,
+        last_currency, is_judged, booked_teams
+    )
+    from split
+    qualify row_number() over (partition by attempt_key order by is_last_share desc, ended_at desc) = 1
 ),
-usage as (
-    select
-        workload_id as attempt_id,
-        round(sum(round(mean_util_pct * 100)::bigint * observed_ms) / nullif(sum(observed_ms), 0))
-            / 100 as mean_util_pct,
-        max(peak_memory_mib) as peak_gpu_memory_mib
-    from core_gpu_profiles group by workload_id
-),
-hosts as (
-    select attempt_id, list_sort(list(host) filter (host is not null)) as hosts
-    from stg_attempt_hosts group by attempt_id
-),
-assumed as (
-    select distinct attempt_id, true as is_lost_work_assumed from core_lost_work where is_assumed
+whole as (
+    from shares anti join sums using (attempt_key)
+    union all by name
+    select * exclude (overall_util_pct, overall_peak_mib) replace (
+        if(is_seen_from_start, mean_util_pct, overall_util_pct) as mean_util_pct,
+        if(is_seen_from_start, peak_gpu_memory_mib, overall_peak_mib) as peak_gpu_memory_mib
+    )
+    from last_shares join sums using (attempt_key) left join teams using (attempt_key)
 )
 select
-    attempt.attempt_key, attempt.run_id, attempt.cluster, attempt.name, attempt."user",
-    coalesce(booked_team, alias.team, attempt.team, allocation.team, 'unowned') as team,
-    attempt.experiment, attempt.sweep, attempt.kind, attempt.submitted_at,
-    epoch_ms(attempt.start_ms) as started_at,
-    epoch_ms(attempt.end_ms) as ended_at,
-    epoch_ms(attempt.checkpoint_ms) as last_checkpoint_at,
-    attempt.outcome, hosts,
-    allocation.attempt_key as allocation_key,
-    coalesce(gpus_held, attempt.gpu_count) as gpu_count,
-    gpu_model, mean_util_pct, peak_gpu_memory_mib,
-    if(attempt.allocation_id is null, coalesce(booked_gpu_hours, attempt.recorded_gpu_hours), null)
-        as gpu_hours,
-    if(is_judged, waste_gpu_hours, null) as waste_gpu_hours,
-    unpriced_gpu_hours,
-    total_cost as cost,
-    if(is_judged, waste_cost, null) as waste_cost,
-    currency,
-    coalesce(is_lost_work_assumed, false) as is_lost_work_assumed
-from core_attempts as attempt
-left join booked using (attempt_id)
-left join teams using (attempt_id)
-left join held using (attempt_id)
-left join usage using (attempt_id)
-left join hosts using (attempt_id)
-left join assumed using (attempt_id)
-left join core_attempts as allocation on allocation.attempt_id = attempt.allocation_id
-left join team_aliases as alias on alias.spelling = lower(coalesce(attempt.team, allocation.team))
-order by started_at, attempt.attempt_key
+    * exclude (cost, waste_cost),
+    coalesce(
+        list_max(list_filter(booked_teams, lambda share: share.gpu_us is not null)).team,
+        list_max(booked_teams).team, own_team
+    ) as team,
+    if(allocation_key is null,
+        coalesce(if(are_hours_known, gpu_us / hour_us(), null), recorded_gpu_hours), null) as gpu_hours,
+    -- Report zero waste only if some of the run was observed. Otherwise waste is NULL.
+    if(is_judged, coalesce(waste_us, 0) / hour_us(), null) as waste_gpu_hours,
+    if(booked_teams is null, null, coalesce(unpriced_us, 0) / hour_us()) as unpriced_gpu_hours,
+    if(first_currency = last_currency, nullif(first_currency, ''), null) as currency,
+    if(first_currency = last_currency, cost, null) as cost,
+    if(first_currency = last_currency and is_judged, coalesce(waste_cost, 0), null) as waste_cost
+from whole
+order by month, started_at, attempt_key

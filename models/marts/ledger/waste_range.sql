@@ -1,3 +1,4 @@
+-- Kept: for each month
 with weighed as (
     select
         month, team, currency, category, is_waste, gpu_us, to_units(cost) as cost_units,

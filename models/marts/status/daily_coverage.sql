@@ -1,3 +1,5 @@
+-- Kept: for each month
+-- Published: by month
 with sampled as (
     select date_of(day) as day, host, sum(sampled_ms) / hour_ms() as sampled_hours
     from core_span_totals join core_host_spans using (span_id, day) join core_hosts using (host_id)

@@ -1,6 +1,8 @@
 -- Grain: one row per notice about matching hosts to billed resources.
+-- Kept: for each month
 with unmatched_periods as (
     select * from core_billed_periods anti join core_period_hosts using (period_id)
+    where is_in_month(start_ms)
 ),
 name_keys as (select distinct name_key from stg_host_names),
 notices (kind, subject, message) as (
@@ -41,7 +43,7 @@ notices (kind, subject, message) as (
         'It is not billed yet, and no runs or samples are tied to it. Load them, '
         || 'or add a hosts file (host,resource_id) if they use another name.'
     from core_polled_spans
-    where host is null and not was_billed
+    where host is null and not was_billed and (is_in_month(start_ms) or is_in_month(end_ms - 1))
 
     union
     select 'no_list_price', instance_type,

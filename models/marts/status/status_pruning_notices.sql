@@ -19,5 +19,5 @@ select
         as subject,
     message || ' To judge them anew, load the original files into a new home.' as message,
     is_warning
-from pruning_warnings join messages using (kind)
+from status_pruned_days join messages using (kind)
 group by kind, message, is_warning

@@ -28,19 +28,12 @@ stated as (
         ), false) as is_only_billed
     from bill_lines as line
     left join amortised on line_key = hash(
-        source_id, account, resource_id, usage_type, description, charge_type, started_at,
+        account, resource_id, usage_type, description, charge_type, started_at,
         effective_cost, covered_quantity
     )
     left join stg_bill_azure_exports as azure on cost_type is not null and azure.month = line.month
         and azure.billing_account is not distinct from line.billing_account
         and azure.account is not distinct from line.account
-),
--- Azure spells the same resource id in upper or lower case on different days. Use the earliest.
-azure_ids as (
-    select lower(resource_id) as azure_key, arg_min(resource_id, (started_at, resource_id)) as azure_id
-    from bill_lines where provider = 'azure'
-    group by all
-    having min(resource_id) <> max(resource_id)
 ),
 all_lines as (
     select stated.* replace (
@@ -49,7 +42,8 @@ all_lines as (
         if(is_only_billed, null, quantity) as quantity,
         if(is_only_billed, null, list_cost) as list_cost
     ), false as is_amortisation
-    from stated left join azure_ids on azure_key = if(provider = 'azure', lower(resource_id), null)
+    from stated
+    left join stg_azure_ids on azure_key = if(provider = 'azure', lower(resource_id), null)
     union all by name
     select * exclude (line_key), false as is_only_billed, true as is_amortisation
     from stg_bill_amortisation
@@ -117,6 +111,8 @@ gpu_machines as (
     select distinct account, machine_key, name_tag, lower(resource_name) as machine_name
     from described
     where names_a_gpu and is_use and measures in ('machine_time', 'gpu_time')
+    union all
+    from stg_earlier_gpu_machines
 ),
 placed as (
     select
@@ -130,10 +126,8 @@ placed as (
         coalesce(starts_with(resource_key, 'vol-') and account || '/' || name_tag in (
             select account || '/' || name_tag from gpu_machines
         )
-        -- Google and Azure name a boot disk after its machine.
-        or contains(resource_key, '/disks/') and account || '/' || regexp_replace(
-            split_part(resource_key, '/', -1), '_(osdisk|disk\d|datadisk).*', ''
-        ) in (select account || '/' || machine_name from gpu_machines), false) as is_gpu_volume
+        or contains(resource_key, '/disks/') and account || '/' || machine_of_disk(resource_key)
+            in (select account || '/' || machine_name from gpu_machines), false) as is_gpu_volume
     from described
 ),
 with_roles as (

@@ -4,7 +4,7 @@
 with lines as (
     select
         line.*,
-        hash(source_id, account, resource_id, usage_type, description, charge_type, started_at,
+        hash(account, resource_id, usage_type, description, charge_type, started_at,
             effective_cost, covered_quantity) as line_key,
         meter.instance_type as machine_type, measures, hours_per_unit,
         epoch_ms(started_at) as start_ms,
@@ -15,7 +15,13 @@ with lines as (
                 and description ilike '%capacity block%',
             false
         ) as is_block_fee
-    from bill_lines as line
+    from (
+        from bill_lines
+        where format = 'gcp' or provider = 'aws' and (
+            charge_type <> 'Usage' or effective_cost = 0 or reservation_id is not null
+            or usage_type like '%CapacityBlockFee%'
+        )
+    ) as line
     join stg_bill_meters as meter on meter.meter = (
         provider, line.format, usage_type, description, line.instance_type, unit, operation, region,
         service

@@ -1,5 +1,5 @@
 -- Grain: one row per distinct set of tags: a bill line's, filled in with its machine's polled tags.
--- `user:team`, `user_team` and `Team` all become the key `team`. Billed tags win.
+-- Billed tags win.
 with sets as (
     select row_number() over (order by tags, format, polled_tags) as tag_set_id, *
     from (
@@ -15,11 +15,7 @@ with sets as (
 all_pairs as (
     select
         tag_set_id,
-        tag_key(regexp_replace(
-            tag.key,
-            if(format = 'aws_cur', '(?i)^(resourceTags/)?(user[:_])?', '(?i)^(user:)?'),
-            ''
-        )) as key,
+        billed_tag_key(tag.key, format) as key,
         nullif(trim(tag.value ->> '$'), '') as value,
         false as is_polled
     from sets, json_each(tags) as tag

@@ -3,4 +3,4 @@
 select series.* exclude (host), names.name, names.host
 from sample_series as series
 join stg_host_names as names on names.name = series.host
-anti join stg_attempt_records on sample_host = series.host
+anti join stg_dated_records on sample_host = series.host

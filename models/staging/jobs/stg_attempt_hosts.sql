@@ -1,13 +1,9 @@
 -- Grain: one row per attempt and host. Exports overlap, so one attempt may have many records.
 -- Uses groups and joins in place of windows, which are slow over rows this wide.
 with stated as (
-    select record.* replace (names.host as host), ingest_number
-    from stg_attempt_records as record
-    join sources using (source_id)
+    select record.* replace (names.host as host)
+    from stg_dated_records as record
     left join stg_host_names as names on names.name = record.host
-    -- Keep a tracker run with no GPU metrics, since it describes the job that it ran inside. Keep a
-    -- command that `gpuledger run` recorded even if it used no GPU.
-    where gpu_count > 0 or gpu_count is null and inside_id is not null or origin = 'run'
 ),
 -- Fills in the cluster for exports that lack the Cluster column.
 clusters as (
@@ -85,27 +81,10 @@ best as (
     where host is not null
         or attempt_id not in (select attempt_id from ranked where host is not null)
     group by attempt_id, host
-),
-file_ends as (
-    select source_id, max(epoch_ms(greatest(started_at, ended_at, last_checkpoint_at)))
-        as file_end_ms
-    from stated group by source_id
-),
-last_samples as (
-    select host, epoch_ms(max(last_at)) as last_sample_ms
-    from stg_sample_series
-    group by host
 )
 select
-    ranked.* exclude (recorded_end_ms, ingest_number, "user", team, name, raw_id, sluid, gpu_model,
-        submitted_at, mean_util_pct, gpu_mean_util_pcts, peak_gpu_mem_mib),
-    -- An attempt with no recorded end ends where it was last observed, never at the current time.
-    coalesce(recorded_end_ms, greatest(
-        start_ms,
-        epoch_ms(last_checkpoint_at),
-        if(last_sample_ms > start_ms, last_sample_ms, file_end_ms)
-    )) as end_ms,
+    ranked.* exclude (recorded_end_ms, last_seen_ms, ingest_number, "user", team, name, raw_id, sluid,
+        gpu_model, submitted_at, mean_util_pct, gpu_mean_util_pcts, peak_gpu_mem_mib),
+    last_seen_ms as end_ms,
     best.* exclude (preference)
 from ranked join best using (preference)
-join file_ends using (source_id)
-left join last_samples using (host)

@@ -13,30 +13,16 @@ with gathered as (
     from stg_attempt_hosts
     group by attempt_id
 ),
-logs as (
-    select run_id as log_id, signature, path, sha256
-    from log_signatures join sources using (source_id)
-),
-ids as (
-    select attempt_id, run_id as log_id from gathered
-    union select attempt_id, raw_id from gathered
-),
--- A log belongs to the latest unsuccessful attempt with its id. If the log's path names a cluster,
--- that cluster's attempts come first.
+-- The record that a log was matched to may be another version of the attempt's own.
 evidence as (
     select attempt_id, signature
-    from logs join ids using (log_id) join gathered using (attempt_id)
-    where case signature
-        when 'traceback' then outcome = 'unknown'
-        when 'gpu_oom' then outcome in ('failed', 'unknown')
-        when 'host_oom' then outcome in ('failed', 'unknown')
-        else outcome in ('failed', 'unknown', 'cancelled', 'preempted')
-    end
-    qualify row_number() over (partition by path, sha256 order by
-        coalesce(contains(path, cluster), false) desc,
-        (origin = 'slurm') = contains(parse_filename(path), 'slurm-') desc,
-        start_ms desc, attempt_id
-    ) = 1
+    from stg_log_matches as log
+    join stg_attempt_hosts as attempt on attempt.origin = log.origin and attempt.run_id = log.run_id
+        and coalesce(attempt.host = log.host, true)
+        and log.start_ms between attempt.start_ms - clock_skew_ms() and attempt.end_ms
+    where outcome in ('failed', 'unknown', 'cancelled', 'preempted')
+    qualify row_number() over (partition by log
+        order by abs(log.start_ms - attempt.start_ms), attempt_id) = 1
 ),
 causes as (
     select attempt_id, arg_min(signature, (signature = 'traceback', signature)) as signature

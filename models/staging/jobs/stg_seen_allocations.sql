@@ -5,6 +5,7 @@ with records as (
         epoch_ms(started_at) as start_ms, coalesce(epoch_ms(ended_at), never_ms()) as end_ms
     from (from attempt_records union all by name from stg_pod_attempts)
     where origin in ('slurm', 'kubernetes') and gpu_count > 0
+        and exists (from stg_use_spans)
 ),
 spans as (select *, (start_ms + end_ms) // 2 as middle_ms from stg_use_spans where is_scheduled),
 vague_records as (

@@ -10,6 +10,7 @@ with records as (
         union all by name from stg_seen_allocations
     )
     where gpu_count > 0
+        and exists (from stg_use_spans)
 ),
 spans as (
     from stg_use_spans where not is_scheduled and coalesce(notebook, "user") is not null

@@ -5,10 +5,10 @@
 with fetched as (
     select provider, instance_type, region, gpu_model, gpu_count, currency, priced_on,
         if(purchase_option = 'on_demand', per_hour, null) as list_price_per_hour
-    from price_records join sources using (source_id)
+    from stg_price_records
     qualify row_number() over (
         partition by provider, instance_type, region
-        order by list_price_per_hour is null, priced_on desc, ingest_number desc
+        order by list_price_per_hour is null, priced_on desc, purchase_option
     ) = 1
 ),
 polled as (

@@ -14,10 +14,10 @@ on_demand as (
     qualify row_number() over (partition by provider, instance_type, region order by position) = 1
 ),
 spot as (
-    select * from price_records join sources using (source_id)
+    select * from stg_price_records
     where purchase_option = 'spot'
     qualify row_number() over (
-        partition by provider, instance_type, region order by priced_on desc, ingest_number desc
+        partition by provider, instance_type, region order by priced_on desc
     ) = 1
 )
 select provider, instance_type, region, 'on_demand' as purchase_option, gpu_model, gpu_count,

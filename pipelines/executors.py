@@ -1,7 +1,6 @@
-"""Where the parts of days are sliced: in this process's threads, or on a Dask cluster."""
+"""Where tasks run: in this process's threads, or on a Dask cluster."""
 
 import logging
-import os
 import pickle
 import time
 import warnings
@@ -10,68 +9,78 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from gpuledger.models.errors import GpuledgerError, TransientError
-from gpuledger.models.settings.operations import Build
-from gpuledger.pipelines.progress import Progress
-from gpuledger.pipelines.transform import slice_task
-from gpuledger.pipelines.transform.slice_task import DayPart, Sliced, slice_part, slice_sent_part
+from gpuledger.pipelines.progress import Item, Progress
+from gpuledger.pipelines.storage.fingerprint import code_digest
 
 CONNECT_SECONDS = 10.0
 # A cluster may start its workers only once it has work, or replace one that died.
 NO_WORKER_SECONDS = 60.0
 _POLL_SECONDS = 1.0
+# Taken on import, since a worker goes on running its old code after an upgrade.
+CODE_DIGEST = code_digest()
 
-_MAX_THREADS = 4
-# Besides its readings, each thread keeps about 100 MB of working space.
-_LIMIT_MB_PER_THREAD = 500
-_SHARE_OF_MEMORY = 0.15
-# A reading's four columns, and its share of the slices and of the decoder's buffers.
-_BYTES_PER_READING = 32
+Result = TypeVar("Result")
+
+
+class OtherCodeError(Exception):
+    """The task was planned by another version of this code."""
 
 
 @dataclass(frozen=True)
 class Pool:
-    start: Callable[[DayPart], Callable[[], Sliced]]
-    """Starts a part, and gives the function that waits for its slices."""
-    parts_in_hand: Callable[[], int]
-    readings_per_part: int
+    start: Callable[[Callable[[], Any]], Callable[[], Any]]
+    """Starts a task, and gives the function that waits for its result."""
+    workers: Callable[[], int]
 
-    def map(self, parts: Iterable[DayPart]) -> Iterator[Sliced]:
-        """In order. A part is planned only when there is room for it."""
-        waiting: deque[Callable[[], Sliced]] = deque()
-        for part in parts:
-            waiting.append(self.start(part))
-            while len(waiting) >= self.parts_in_hand():
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """In order. An item is taken only when there is room for it."""
+        waiting: deque[Callable[[], Result]] = deque()
+        for item in items:
+            waiting.append(self.start(partial(function, item)))
+            while len(waiting) > max(1, self.workers()):
                 yield waiting.popleft()()
         while waiting:
             yield waiting.popleft()()
 
 
 @contextmanager
-def open_pool(settings: Build, progress: Progress) -> Iterator[Pool]:
-    readings = int(settings.memory_limit_mb * 1e6 * _SHARE_OF_MEMORY / _BYTES_PER_READING)
-    if settings.scheduler:
-        with _connect(settings.scheduler) as client:
-            cluster = _Cluster(client, settings.scheduler, progress)
-            yield Pool(cluster.start, cluster.parts_in_hand, readings // _MAX_THREADS)
-        return
-    threads = min(
-        _MAX_THREADS, os.cpu_count() or 1, settings.memory_limit_mb // _LIMIT_MB_PER_THREAD
-    )
-    executor = ThreadPoolExecutor(threads)
+def threads(count: int) -> Iterator[Pool]:
+    executor = ThreadPoolExecutor(count)
     try:
-        yield Pool(
-            lambda part: executor.submit(slice_part, part).result,
-            lambda: threads + 1,
-            readings // threads,
-        )
+        # One task at a time runs in this thread, where Ctrl-C reaches it.
+        yield Pool(lambda task: executor.submit(task).result if count > 1 else task, lambda: count)
     finally:
         executor.shutdown(cancel_futures=True)
         pa.default_memory_pool().release_unused()
+
+
+@contextmanager
+def cluster(address: str, progress: Progress) -> Iterator[Pool]:
+    """Its tasks, and what they return, must be fit to pickle."""
+    with _connect(address) as client:
+        yield _Cluster(client, address, progress).pool
+
+
+@contextmanager
+def own_cluster() -> Iterator[Pool]:
+    """For a task that is running on a worker. Its thread is free for other tasks meanwhile."""
+    from distributed import worker_client
+
+    with worker_client() as client:
+        yield _Cluster(client, client.scheduler.address, Progress()).pool
+
+
+def run_sent(sender_digest: str, pickled_task: bytes) -> Any:
+    """What a Dask worker runs. Every release must keep its name and parameters."""
+    if sender_digest != CODE_DIGEST:
+        raise OtherCodeError
+    return pickle.loads(pickled_task)()
 
 
 @contextmanager
@@ -102,12 +111,12 @@ def _connect(address: str) -> Iterator[Any]:
 
 @dataclass(frozen=True)
 class _Call:
-    """Unpickling it slices the part. Dask sees only bytes, so its scheduler needs no gpuledger."""
+    """Unpickling it runs the task. Dask sees only bytes, so its scheduler needs no gpuledger."""
 
-    part: DayPart
+    task: Callable[[], Any]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return slice_sent_part, (slice_task.CODE_DIGEST, pickle.dumps(self.part))
+        return run_sent, (CODE_DIGEST, pickle.dumps(self.task))
 
 
 class _Cluster:
@@ -116,24 +125,24 @@ class _Cluster:
         self._threads = 0
         self._counted_at = -_POLL_SECONDS
 
-    def parts_in_hand(self) -> int:
-        return 2 * max(1, self._count_threads())
+    @property
+    def pool(self) -> Pool:
+        return Pool(self._start, self.count_threads)
 
-    def start(self, part: DayPart) -> Callable[[], Sliced]:
+    def _start(self, task: Callable[[], Any]) -> Callable[[], Any]:
         with self._explained():
-            future = self._client.submit(pickle.loads, pickle.dumps(_Call(part)), pure=False)
+            future = self._client.submit(pickle.loads, pickle.dumps(_Call(task)), pure=False)
         return lambda: self._wait_for(future)
 
-    def _wait_for(self, future: Any) -> Sliced:
+    def _wait_for(self, future: Any) -> Any:
         seconds_without_workers = 0.0
         while seconds_without_workers < NO_WORKER_SECONDS:
             with self._explained():
                 try:
-                    sliced: Sliced = future.result(_POLL_SECONDS)
-                    return sliced
+                    return future.result(_POLL_SECONDS)
                 except TimeoutError:
                     pass
-            if self._count_threads():
+            if self.count_threads():
                 seconds_without_workers = 0
                 continue
             if not seconds_without_workers:
@@ -141,7 +150,7 @@ class _Cluster:
             seconds_without_workers += _POLL_SECONDS
         raise TransientError(self._says("has no workers. Start some with `dask worker ADDRESS`."))
 
-    def _count_threads(self) -> int:
+    def count_threads(self) -> int:
         if time.monotonic() - self._counted_at >= _POLL_SECONDS:
             with self._explained():
                 if not self._client.scheduler:
@@ -158,7 +167,7 @@ class _Cluster:
 
         try:
             yield
-        except (ImportError, slice_task.OtherCodeError) as error:
+        except (ImportError, OtherCodeError) as error:
             cause = f" ({error})" if str(error) else ""
             raise GpuledgerError(
                 self._says(

@@ -1,0 +1,27 @@
+-- Grain: one row per invoice month, provider, currency and kind of line, for the month's own lines.
+-- The finance views read this in place of the bill, which is far larger.
+-- Kept: for each month
+with totals as (
+    select
+        month, provider, currency, line_kind, role, measures, is_unused, names_a_gpu, is_final,
+        commitment_id, commitment_kind, commitment_ends_at, instance_type,
+        coalesce(commitment_id, all_plans_of(provider, commitment_kind)) as commitment_key,
+        if(measures = 'reservation', usage_type, null) as fee_type,
+        if(measures = 'reservation', description, null) as fee_description,
+        -- Fees and taxes are dated over a whole month in advance, so only usage shows where data ends.
+        min(used_on) as first_used_on,
+        max(used_on) as last_used_on,
+        sum(billed_cost) as billed_cost,
+        sum(effective_cost) as effective_cost
+    from (
+        select *, if(
+            charge_type = 'Usage' and not is_unused and end_ms - start_ms <= day_ms()
+                and strftime(started_at, '%Y-%m') = month,
+            started_at::date, null
+        ) as used_on
+        from stg_bill_lines where is_in_month(start_ms)
+    )
+    group by all
+)
+select totals.*, gpu_share_units
+from totals left join core_commitment_shares using (commitment_key, month)
