@@ -19,7 +19,7 @@ from gpuledger.collectors.telemetry.dcgm import (
     readings_of,
     uses_of,
 )
-from gpuledger.collectors.telemetry.dcgm_labels import Hosts, names_an_exporter
+from gpuledger.collectors.telemetry.dcgm_labels import Hosts
 from gpuledger.collectors.telemetry.prometheus_answers import parse_answers
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings.sources import PrometheusSource
@@ -72,9 +72,10 @@ class _Server:
         points = series.points.filter(pl.col("ms").is_between(start * 1000, end * 1000, "right"))
         if points.is_empty():
             return end, None
-        self._find_nodes(series, start, end)
         hosts = Hosts(self._source.host_label, self._nodes_of_pods)
         readings = readings_of(Series(series.labels, points), hosts)
+        if readings.exporter_hosts() and self._finds_new_nodes(start, end):
+            readings = readings_of(Series(series.labels, points), hosts)
         if readings.samples.is_empty():
             raise GpuledgerError(
                 f"no DCGM series of {self._where} has both a `gpu` label and a host. "
@@ -94,17 +95,17 @@ class _Server:
         self._chunk_seconds = max(SHORTEST_CHUNK_SECONDS, self._chunk_seconds // 2)
         return was_longer
 
-    def _find_nodes(self, series: Series, start: int, end: int) -> None:
+    def _finds_new_nodes(self, start: int, end: int) -> bool:
         """An exporter that is not told its node reports its own pod as the host."""
-        hosts = Hosts(self._source.host_label, self._nodes_of_pods)
-        if any(map(names_an_exporter, {hosts.of(labels) or "" for labels in series.labels})):
-            seconds = end - start + SETTLING_SECONDS
-            query = f'last_over_time(kube_pod_info{{pod=~".*dcgm.*"}}[{seconds}s])'
-            for labels in self._ask(query, end).labels:
-                pod = labels.get("exported_pod") or labels.get("pod")
-                node = labels.get("exported_node") or labels.get("node")
-                if pod and node:
-                    self._nodes_of_pods[pod] = node
+        known = dict(self._nodes_of_pods)
+        seconds = end - start + SETTLING_SECONDS
+        query = f'last_over_time(kube_pod_info{{pod=~".*dcgm.*"}}[{seconds}s])'
+        for labels in self._ask(query, end).labels:
+            pod = labels.get("exported_pod") or labels.get("pod")
+            node = labels.get("exported_node") or labels.get("node")
+            if pod and node:
+                self._nodes_of_pods[pod] = node
+        return self._nodes_of_pods != known
 
     def _ask(self, query: str, at: int) -> Series:
         # Thanos would otherwise answer with what it has while one of its stores is down.
