@@ -78,7 +78,8 @@ class LogScan:
         """Takes a step that a tracker recorded."""
         stamp = Stamp("utc", at_ms)
         if 0 <= step < _MAX_STEP:
-            self._count(("tracker", unit, rank), Counter(unit, rank), step, None, stamp)
+            key = ("tracker", unit, rank)
+            self._count(key, Counter(unit, rank), step, None, stamp, may_repeat=unit == "epoch")
             self._training.setup.see_time(stamp)
         if loss is not None:
             self._training.see_loss(loss, stamp)
@@ -340,9 +341,10 @@ class LogScan:
             return True
         if self._starts_over(known, step):
             return False
+        is_at_start = step <= known.opening[0].step and known.last.number > 3
         if stamp and known.last.at_ms and stamp.clock == known.clock != "elapsed":
-            return stamp.at_ms > known.last.at_ms + _LEAST_RESTART_MS
-        return step <= known.opening[0].step and known.last.number > 3
+            return stamp.at_ms >= known.last.at_ms + (0 if is_at_start else _LEAST_RESTART_MS)
+        return is_at_start
 
     def _starts_over(self, counter: Counter, step: int) -> bool:
         """Whether a counter that goes back has begun another pass, and is not a lagging rank's."""

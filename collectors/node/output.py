@@ -1,4 +1,4 @@
-"""Passes a job's output on unchanged, and keeps its end in memory to tell why it failed."""
+"""Passes a job's output on unchanged, and follows it to tell how the job is getting on."""
 
 from __future__ import annotations
 
@@ -10,10 +10,13 @@ import socket
 import stat
 import termios
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
-from gpuledger.collectors.node.failure_signatures import find_signature
 from gpuledger.collectors.node.helpers import fork_helper
+from gpuledger.collectors.node.log_ending import OUT_OF_MEMORY, SCHEDULER_STOPS
+from gpuledger.collectors.node.log_scan import LogScan
+from gpuledger.collectors.node.sampling import now_ms
 
 _TAIL_BYTES = 1 << 20
 _CHUNK_BYTES = 1 << 16
@@ -26,15 +29,20 @@ class Output:
     def __init__(self) -> None:
         self.redirections: dict[int, int] = {}
         self._relays: list[_Relay] = []
-        self._file_starts: dict[int, int] = {}
+        self._file_positions: dict[int, int] = {}
+
+    @cached_property
+    def scan(self) -> LogScan:
+        """Made at first use, so that it does not delay the job's start."""
+        return LogScan()
 
     def watch(self, is_merged: bool = False) -> None:
         """`is_merged` is for a job whose stdout will go wherever its stderr does."""
         is_shared = is_merged or os.path.sameopenfile(1, 2)
         for descriptor in (2,) if is_shared else (1, 2):
             status = os.fstat(descriptor)
-            if stat.S_ISREG(status.st_mode):  # needs no relay, since it can be read afterwards
-                self._file_starts[descriptor] = status.st_size
+            if stat.S_ISREG(status.st_mode):  # needs no relay, since it can be read back
+                self._file_positions[descriptor] = status.st_size
             else:
                 self._relays.append(_Relay(descriptor))
                 for target in (1, 2) if is_shared else (descriptor,):
@@ -56,15 +64,26 @@ class Output:
             with suppress(OSError):
                 relay.drain(timeout_s)
 
-    def signature(self) -> str | None:
-        """A cause from either stream beats a plain traceback from the other."""
-        tails = [relay.tail.read() for relay in self._relays]
-        for descriptor, start in self._file_starts.items():
+    def catch_up(self, at_ms: int) -> None:
+        """Scans what the job has written since the last call. Of a flood, it scans the end."""
+        chunks = [relay.tail.read_new() for relay in self._relays]
+        for descriptor, position in self._file_positions.items():
+            chunks.append(b"")
             with suppress(OSError), Path(f"/proc/self/fd/{descriptor}").open("rb") as file:
-                file.seek(max(start, os.fstat(descriptor).st_size - _TAIL_BYTES))
-                tails.append(file.read(_TAIL_BYTES))
-        found = (find_signature(tail.decode(errors="replace").splitlines()) for tail in tails)
-        return next((each[0] for each in found if each and each[0] != "traceback"), None)
+                file.seek(max(position, os.fstat(descriptor).st_size - _TAIL_BYTES))
+                chunks[-1] = file.read(_TAIL_BYTES)
+                self._file_positions[descriptor] = file.tell()
+        for stream, chunk in enumerate(chunks):
+            if chunk:
+                self.scan.feed(chunk, at_ms, stream)
+
+    def signature(self) -> str | None:
+        """The cause of a failure that the output names, once the job has ended."""
+        self.catch_up(now_ms())
+        self.scan.end_lines()
+        ending = self.scan.ending()
+        is_named = ending and ending.kind in (*OUT_OF_MEMORY, *SCHEDULER_STOPS)
+        return ending.kind if ending and is_named else None
 
 
 class _Tail:
@@ -72,6 +91,7 @@ class _Tail:
 
     def __init__(self) -> None:
         self._ring, self._counter = mmap.mmap(-1, _TAIL_BYTES), mmap.mmap(-1, _COUNTER_BYTES)
+        self._read_count = 0
 
     @property
     def _count(self) -> int:
@@ -84,9 +104,12 @@ class _Tail:
         self._ring[: len(rest)] = rest
         self._counter[:] = (self._count + len(chunk)).to_bytes(_COUNTER_BYTES, "little")
 
-    def read(self) -> bytes:
-        end = self._count % _TAIL_BYTES
-        return (self._ring[end:] if self._count >= _TAIL_BYTES else b"") + self._ring[:end]
+    def read_new(self) -> bytes:
+        count = self._count
+        new_bytes, self._read_count = min(count - self._read_count, _TAIL_BYTES), count
+        start = (count - new_bytes) % _TAIL_BYTES
+        first = self._ring[start : start + new_bytes]
+        return first + self._ring[: new_bytes - len(first)]
 
 
 class _Relay:

@@ -16,16 +16,21 @@ from typing import Any, NamedTuple
 from gpuledger.collectors.node import machine
 from gpuledger.collectors.node.helpers import Sampler
 from gpuledger.collectors.node.job import Job
+from gpuledger.collectors.node.log_ending import SCHEDULER_STOPS
 from gpuledger.collectors.node.messages import NodeError, Warnings, say
 from gpuledger.collectors.node.owners import user_name
 from gpuledger.collectors.node.readings import Recorder, Tick
 from gpuledger.collectors.node.run_gpus import RunGpus
 from gpuledger.collectors.node.sampling import now_ms
 from gpuledger.collectors.node.spool import SpoolWriter
+from gpuledger.collectors.node.trainer_settings import settings_in
 
 # How long each step of recording may delay the exit.
 _PATIENCE_S = 3
 _CHECKPOINT_SCAN_MS = 60_000
+# The spool gets the whole of the progress each time, so not at every reading.
+_PROGRESS_MS = 600_000
+_MOST_TRAININGS = 5
 _NOT_A_CHECKPOINT = re.compile(
     r"^\.|^(wandb|mlruns)$|tfevents|\.(log|out|err|csv|jsonl|tmp|part|lock)$"
 )
@@ -55,6 +60,7 @@ def run_command(command: Sequence[str], options: RunOptions) -> int:
     if failure := job.start(command, variables):
         return failure
     try:
+        job.output.scan.configure(settings_in(" ".join(command)))
         recording = _Recording(job, job_name(command), run_id, started_ms, options)
     except Exception as error:
         _give_up(error)
@@ -84,9 +90,10 @@ def outcome_of(code: int, job: Job, is_preemptible: bool) -> str:
     def died_of(number: int) -> bool:
         return code in (-number, 128 + number)
 
-    signature = job.output.signature() if code else None
+    named = job.output.signature()
+    signature = named if code else None
     if signal.SIGTERM in job.signalled_at or died_of(signal.SIGTERM):
-        if signature in ("preempted", "node_failure", "timeout"):
+        if signature in SCHEDULER_STOPS:
             return signature
         if signature is None or signal.SIGTERM in job.signalled_at:
             return "preempted" if is_preemptible else "cancelled"
@@ -140,7 +147,7 @@ class _Recording:
         }
         self._gpus = RunGpus(options.root, job.pid, run_id)
         self._writer: SpoolWriter | None = None
-        self._scanned_ms = started_ms
+        self._scanned_ms = self._progress_ms = started_ms
         self._has_begun, self._has_ended = threading.Event(), threading.Event()
         self._code = self._ended_ms = 0
         self._sampler = Sampler(options.root, options.interval_s)
@@ -184,6 +191,10 @@ class _Recording:
                 say("warning: GPU sampling has stopped. The job is not affected.")
 
     def _write(self, tick: Tick) -> SpoolWriter:
+        self._job.output.catch_up(tick.at_ms)
+        if self._ended_ms or tick.at_ms - self._progress_ms >= _PROGRESS_MS:
+            self._progress_ms = tick.at_ms
+            self._run["trainings"] = self._job.output.scan.trainings()[-_MOST_TRAININGS:]
         folder = self._options.checkpoint_dir
         if folder and (self._ended_ms or tick.at_ms - self._scanned_ms >= _CHECKPOINT_SCAN_MS):
             self._scanned_ms = tick.at_ms

@@ -8,7 +8,8 @@ from zoneinfo import ZoneInfo
 
 from gpuledger.collectors.parsing.files import InputFile
 from gpuledger.collectors.parsing.reader import Reader, Reading, ReadOptions
-from gpuledger.collectors.runs.progress_rows import patterns_from, scanned, training_rows
+from gpuledger.collectors.parsing.training_rows import training_rows
+from gpuledger.collectors.runs.progress_rows import patterns_from, scanned
 from gpuledger.collectors.runs.wandb_folders import is_wandb_log
 from gpuledger.models.database import Row
 from gpuledger.models.schema import Table

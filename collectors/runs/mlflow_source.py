@@ -10,7 +10,9 @@ from typing import Any
 
 from gpuledger.collectors.clients.http import BUSY_STATUSES, paged, public_url
 from gpuledger.collectors.collector import Batch, Collector, Pull
+from gpuledger.collectors.node.log_patterns import LOG_CALLS, STATED
 from gpuledger.collectors.runs import tracker_runs
+from gpuledger.collectors.runs.tracker_history import LoggedStep, flat_settings, main_loss
 from gpuledger.collectors.runs.tracker_runs import MIB, TrackerRun, from_epoch
 from gpuledger.models.errors import GpuledgerError, TransientError
 from gpuledger.models.settings.sources import MlflowSource
@@ -162,6 +164,20 @@ def _fetch(client: Any, experiments: dict[str, str], now: datetime, listed: Any)
         for metric in _pages(partial(history, match[0], max_results=_READINGS_PER_PAGE)):
             if ts := from_epoch(metric.timestamp / 1000):
                 run.add_reading((match[1] or "", int(match[2])), ts, column, metric.value * scale)
+    source = re.split(r"[/\\]", tags.get("mlflow_source_name", ""))[-1]
+    run.scan.configure(
+        flat_settings(listed.data.params), source if source.endswith(".py") else None
+    )
+    loss = main_loss(listed.data.metrics) if run.gpus or run.inside_id else None
+    losses = _pages(partial(history, loss, max_results=_READINGS_PER_PAGE)) if loss else ()
+    steps = [
+        LoggedStep("step", STATED, each.step, each.timestamp, each.value)
+        for each in losses
+        if from_epoch(each.timestamp / 1000)
+    ]
+    if not any(each.step for each in steps):  # the program gave no steps
+        steps = [each._replace(rank=LOG_CALLS, step=call) for call, each in enumerate(steps)]
+    tracker_runs.take_history(run, steps)
     return run
 
 

@@ -1,7 +1,7 @@
 """What MLflow's and W&B's runs share: how they become attempts and samples, and are pulled."""
 
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -13,7 +13,10 @@ from typing import TypeVar
 import pyarrow
 
 from gpuledger.collectors.collector import Batch, Pull, Rows
+from gpuledger.collectors.node.log_scan import LogScan
+from gpuledger.collectors.parsing.training_rows import training_rows
 from gpuledger.collectors.runs.tracker_gpus import GpuKey, GpuSeries, held_gpus
+from gpuledger.collectors.runs.tracker_history import LoggedStep, as_ms
 from gpuledger.collectors.telemetry.common import (
     FIRST_SECOND,
     LAST_SECOND,
@@ -23,6 +26,8 @@ from gpuledger.collectors.telemetry.common import (
 )
 from gpuledger.models.database import Row
 from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.schema import Table
+from gpuledger.models.stored.progress import TRAININGS
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS
 from gpuledger.models.stored.samples import SAMPLES
 
@@ -75,6 +80,8 @@ class TrackerRun:
     labels: Row = field(default_factory=dict)
     """Other columns of its attempt records."""
     gpus: defaultdict[GpuKey, GpuSeries] = field(default_factory=lambda: defaultdict(GpuSeries))
+    scan: LogScan = field(default_factory=LogScan)
+    """Follows its log, its metrics and its configuration."""
 
     def add_reading(self, gpu: GpuKey, ts: datetime, column: str, value: object) -> None:
         lowest, highest = _LIMITS[column]
@@ -144,6 +151,31 @@ def attempts_and_samples(run: TrackerRun) -> tuple[list[Row], pyarrow.Table]:
     return records, pyarrow.Table.from_pylist(samples, _SAMPLE_SCHEMA)
 
 
+def take_history(
+    run: TrackerRun, steps: Iterable[LoggedStep], take_log: Callable[[], None] = lambda: None
+) -> None:
+    """Takes the steps of all the run's attempts. The log that a server keeps is the last one's."""
+    waiting = deque(sorted(steps, key=lambda step: step.at_ms))
+    for span in list(_spans(run, run.started_at))[1:] if run.started_at else ():
+        while waiting and waiting[0].at_ms < as_ms(span["started_at"]):
+            run.scan.take_metric(*waiting.popleft())
+        run.scan.restart()
+    take_log()
+    for step in waiting:
+        run.scan.take_metric(*step)
+
+
+def progress_of(run: TrackerRun, records: list[Row]) -> dict[Table, list[Row]]:
+    """`records` are the run's attempts, which its last trainings belong to."""
+    trainings = run.scan.trainings() if records else []
+    log_id = f"{run.origin}/{run.run_id}/{run.started_at}"
+    tables = training_rows(trainings, log_id, {"origin": run.origin, "run_ids": [run.run_id]})
+    for row in tables[TRAININGS]:
+        begun = [each for each in records if each["started_at"] <= (row["last_at"] or datetime.max)]
+        row["run_at"] = (begun if begun and row["clock"] == "utc" else records)[-1]["started_at"]
+    return tables
+
+
 def _device(run: TrackerRun, index: int) -> Row:
     return run.devices[index] if index < len(run.devices) else {}
 
@@ -197,21 +229,23 @@ def pull_runs(
     fetch: Callable[[Listed], TrackerRun],
 ) -> Iterator[Batch]:
     """Fetches runs in the order in which they last changed, so that a broken pull can resume."""
-    records: list[Row] = []
+    rows: defaultdict[Table, list[Row]] = defaultdict(list)
     samples: list[pyarrow.Table] = []
     without_gpus = 0
     for number, (changed_at, listed) in enumerate(sorted(changes, key=lambda pair: pair[0]), 1):
-        new_records, new_samples = attempts_and_samples(fetch(listed))
-        records += new_records
+        run = fetch(listed)
+        new_records, new_samples = attempts_and_samples(run)
+        for table, new in {ATTEMPT_RECORDS: new_records, **progress_of(run, new_records)}.items():
+            rows[table] += new
         samples.append(new_samples)
         without_gpus += not new_records
         is_full = len(samples) >= _RUNS_PER_BATCH or sum(map(len, samples)) >= _SAMPLES_PER_BATCH
         if is_full or number == len(changes):
-            tables = {ATTEMPT_RECORDS: records, SAMPLES: pyarrow.concat_tables(samples)}
+            tables = {**rows, SAMPLES: pyarrow.concat_tables(samples)}
             yield Batch(
                 rows=Rows(origin, label, tables), cursor=min(changed_at, pull.now).isoformat()
             )
-            records, samples = [], []
+            rows, samples = defaultdict(list), []
     if without_gpus:
         pull.note(
             f"source {pull.name}: runs that logged no GPU metrics were left out: {without_gpus:,}."

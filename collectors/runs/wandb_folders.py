@@ -4,20 +4,31 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path, PurePath
 
+from gpuledger.collectors.node.log_scan import LogScan
 from gpuledger.collectors.parsing.files import InputFile
 from gpuledger.collectors.parsing.layouts import Head
 from gpuledger.collectors.parsing.reader import Reader, Reading, ReadOptions
 from gpuledger.collectors.runs import wandb_values
+from gpuledger.collectors.runs.progress_rows import patterns_from, scanned
+from gpuledger.collectors.runs.tracker_history import (
+    as_float,
+    as_ms,
+    flat_settings,
+    logged_steps,
+    role_of,
+)
 from gpuledger.collectors.runs.tracker_runs import (
     TrackerRun,
     attempts_and_samples,
     from_epoch,
     from_iso,
+    progress_of,
 )
 from gpuledger.collectors.runs.wandb_records import MAGIC, Message, read_records
-from gpuledger.collectors.runs.wandb_values import LOG_TAIL_BYTES, json_object
+from gpuledger.collectors.runs.wandb_values import json_object
 from gpuledger.models.database import Row
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS
 from gpuledger.models.stored.samples import SAMPLES
@@ -28,9 +39,10 @@ _METADATA = "wandb-metadata.json"
 _SUMMARY = "wandb-summary.json"
 _EVENTS = ("wandb-events.jsonl", "system.jsonl")
 _LOGS = ("output.log", "output.tail.log")
+_CHUNK_BYTES = 1 << 20
 _INTERRUPTED_EXIT_CODES = (255, 130)
 # The fields of wandb_internal.Record.
-_HISTORY, _OUTPUT, _STATS, _OUTPUT_RAW, _RUN, _EXIT = 2, 4, 7, 13, 17, 18
+_HISTORY, _OUTPUT, _CONFIG, _STATS, _OUTPUT_RAW, _RUN, _EXIT = 2, 4, 5, 7, 13, 17, 18
 _PREEMPTING, _ENVIRONMENT = 23, 26
 
 
@@ -70,7 +82,8 @@ def _run_id_of(file: InputFile, options: ReadOptions | None = None) -> str:
 
 class _Folder:
     def __init__(self, reading: Reading) -> None:
-        self.run = TrackerRun("wandb", _run_id_of(reading.file))
+        self._patterns = patterns_from(reading.options.log_patterns)
+        self.run = TrackerRun("wandb", _run_id_of(reading.file), scan=LogScan(self._patterns))
         self._reading = reading
         self._files = {
             path.name: reading.neighbours[path]
@@ -79,8 +92,7 @@ class _Folder:
         }
         self._seen_at: list[datetime | None] = []
         self._runtime: timedelta | None = None
-        self._is_resumed = self._is_preempted = False
-        self._output = bytearray()
+        self._is_resumed = self._is_preempted = self._has_output = self._has_history = False
 
     def read(self) -> TrackerRun:
         run = self.run
@@ -101,12 +113,10 @@ class _Folder:
                 wandb_values.take_event(run, json_object(line))
         if self._is_preempted and run.outcome != "completed":
             run.outcome = "preempted"
-        wandb_values.take_log(run, bytes(self._output))
-        for name in _LOGS:
-            self._output.clear()
-            for line in self._lines(name) if run.outcome in ("failed", "unknown") else ():
-                self._add_output(line)
-            wandb_values.take_log(run, bytes(self._output))
+        self._read_logs()
+        logged_at = from_epoch(summary.get("_timestamp"))
+        for step in logged_steps(summary, logged_at) if logged_at and not self._has_history else ():
+            run.scan.take_metric(*step)
         # A resumed run's runtime includes its earlier attempts.
         if run.started_at and self._runtime and not self._is_resumed:
             self._seen_at.append(run.started_at + self._runtime)
@@ -117,6 +127,22 @@ class _Folder:
         if name in self._files:
             with suppress(EOFError), self._files[name].open() as stream:
                 yield from stream
+
+    def _chunks(self, name: str) -> Iterator[bytes]:
+        with suppress(EOFError), self._files[name].open() as stream:
+            yield from iter(partial(stream.read1, _CHUNK_BYTES), b"")  # type: ignore[attr-defined]
+
+    def _read_logs(self) -> None:
+        """The run file has the same output with its times, but a kill may have cut it short."""
+        run, names = self.run, [name for name in _LOGS if name in self._files]
+        if names and not self._has_output:
+            for chunk in self._chunks(names.pop(0)):
+                run.scan.feed(chunk)
+        run.scan.end_lines()
+        wandb_values.take_ending(run, run.scan.ending())
+        for name in names:
+            if run.outcome in ("failed", "unknown"):
+                wandb_values.take_ending(run, scanned(self._chunks(name), self._patterns).ending())
 
     def _read_run_file(self) -> None:
         latest: dict[int, bytes] = {}
@@ -133,20 +159,30 @@ class _Folder:
         self._seen_at += (
             Message(latest.get(kind, b"")).time(2) for kind in (_OUTPUT, _OUTPUT_RAW, _STATS)
         )
-        for item in Message(latest.get(_HISTORY, b"")).messages(1):
-            if "_timestamp" in (item.text(1), item.text(2)):
-                self._seen_at.append(from_epoch(_float(item.text(16))))
+        self._seen_at.append(_logged_at(_items(Message(latest.get(_HISTORY, b"")))))
         if damaged:
             self._reading.skip_rows(damaged, f"torn or damaged records: {damaged:,}")
 
     def _take_record(self, kind: int, content: bytes) -> None:
         run = self.run
         if kind in (_OUTPUT, _OUTPUT_RAW):
-            self._add_output(Message(content).raw(3))
+            output = Message(content)
+            written_at, self._has_output = output.time(2), True
+            run.scan.feed(
+                output.raw(3), as_ms(written_at) if written_at else None, output.integer(1) % 2
+            )
+        elif kind == _HISTORY:
+            row = _items(Message(content))
+            logged_at = _logged_at(row)
+            for step in logged_steps(row, logged_at) if logged_at else ():
+                run.scan.take_metric(*step)
+                self._has_history = True
+        elif kind == _CONFIG:
+            _take_config(run, Message(content))
         elif kind == _STATS and (ts := (stats := Message(content)).time(2)):
             items = (Message(item) for item in stats.parts[3] if b"gpu." in item)
             wandb_values.take_metrics(
-                run, ts, {item.text(1): _float(item.text(16)) for item in items}
+                run, ts, {item.text(1): as_float(item.text(16)) for item in items}
             )
         elif kind == _ENVIRONMENT:
             wandb_values.take_metadata(run, _as_metadata(Message(content)))
@@ -154,6 +190,7 @@ class _Folder:
             record = Message(content)
             run.run_id, run.host = record.text(1) or run.run_id, run.host or record.text(13) or None
             run.started_at = run.started_at or record.time(17)
+            _take_config(run, Message(record.raw(4)))
             self._is_resumed |= bool(record.integer(18))
             wandb_values.take_names(
                 run, record.text(3), record.text(6), record.text(12), record.texts(10)
@@ -169,16 +206,25 @@ class _Folder:
         failure = "cancelled" if code in _INTERRUPTED_EXIT_CODES else "failed"
         self.run.outcome = failure if code else "completed"
 
-    def _add_output(self, text: bytes) -> None:
-        self._output += text
-        del self._output[:-LOG_TAIL_BYTES]
+
+def _key(item: Message) -> str:
+    return item.text(1) or "/".join(item.texts(2))
 
 
-def _float(text: str) -> float | None:
-    try:
-        return float(text)
-    except ValueError:
-        return None
+def _items(history: Message) -> Row:
+    """The values of a history record that bear on progress, as JSON."""
+    items = ((_key(item), item) for item in history.messages(1))
+    return {key: item.text(16).strip('"') for key, item in items if key[:1] == "_" or role_of(key)}
+
+
+def _logged_at(row: Row) -> datetime | None:
+    return from_epoch(as_float(row.get("_timestamp")))
+
+
+def _take_config(run: TrackerRun, config: Message) -> None:
+    for item in config.messages(1):
+        value = json_object(b'{"value": %b}' % item.raw(16))
+        run.scan.configure(flat_settings({_key(item): value}))
 
 
 def _as_metadata(environment: Message) -> Row:
@@ -186,6 +232,7 @@ def _as_metadata(environment: Message) -> Row:
     return {
         "os": environment.text(1),
         "startedAt": environment.time(3),
+        "args": environment.texts(5),
         "docker": environment.text(4),
         "program": environment.text(6),
         "codePath": environment.text(7),
@@ -208,6 +255,7 @@ def _read(reading: Reading) -> None:
         reading.skip_rows(1, "a run whose start is not recorded")
     records, samples = attempts_and_samples(run)
     reading.rows[ATTEMPT_RECORDS] = records
+    reading.rows.update(progress_of(run, records))
     reading.rows_read = max(len(records), len(samples))
     if len(samples):
         reading.connection.register("wandb_samples", samples)
@@ -221,7 +269,7 @@ READERS = (
         signature=(),
         read=_read,
         subject=_run_id_of,
-        options=(),
+        options=("log_patterns",),
         survives_truncation=True,
         sniffs=_sniffs,
         is_binary=True,

@@ -27,6 +27,7 @@ class Message:
 
     def __init__(self, data: bytes) -> None:
         self.numbers: dict[int, int] = {}
+        self.fixed: dict[int, bytes] = {}
         self.parts: defaultdict[int, list[bytes]] = defaultdict(list)
         position = 0
         while position < len(data):
@@ -38,7 +39,9 @@ class Message:
                 self.parts[tag >> 3].append(data[position : position + length])
                 position += length
             else:
-                position += _FIXED_BYTES.get(tag & 7, len(data))
+                length = _FIXED_BYTES.get(tag & 7, len(data))
+                self.fixed[tag >> 3] = data[position : position + length]
+                position += length
 
     def raw(self, number: int) -> bytes:
         return self.parts[number][-1] if self.parts.get(number) else b""

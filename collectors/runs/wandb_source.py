@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 from gpuledger.collectors.clients.http import (
@@ -15,9 +16,11 @@ from gpuledger.collectors.clients.http import (
     secret_from,
 )
 from gpuledger.collectors.collector import Batch, Collector, Pull
+from gpuledger.collectors.node.log_scan import LogScan
 from gpuledger.collectors.runs import tracker_runs, wandb_values
-from gpuledger.collectors.runs.tracker_runs import TrackerRun, from_iso
-from gpuledger.collectors.runs.wandb_values import LOG_TAIL_BYTES, json_object
+from gpuledger.collectors.runs.tracker_history import flat_settings, logged_steps
+from gpuledger.collectors.runs.tracker_runs import TrackerRun, from_epoch, from_iso
+from gpuledger.collectors.runs.wandb_values import json_object
 from gpuledger.models.database import Row
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings.sources import WandbSource
@@ -47,6 +50,8 @@ query Details($entity: String!, $project: String!, $name: String!, $samples: Int
   project(name: $project, entityName: $entity) {
     run(name: $name) {
       summaryMetrics
+      config
+      history(samples: 500)
       events(samples: $samples)
       files(names: ["wandb-metadata.json", "output.log"]) {
         edges { node { name directUrl sizeBytes } }
@@ -56,6 +61,7 @@ query Details($entity: String!, $project: String!, $name: String!, $samples: Int
 }"""
 # Unless told otherwise, the server thins a run's system metrics to 500 rows.
 _MAX_EVENTS = 100_000
+LOG_TAIL_BYTES = 1 << 20
 _THROTTLED_TRIES = 20  # a first pull of a large project passes the rate limit many times
 _OUTCOMES = {
     "finished": "completed",
@@ -125,6 +131,7 @@ class _Api:
             _optional(str, node, key) or "" for key in ("state", "group", "sweepName")
         )
         run = TrackerRun("wandb", node["name"], outcome=_OUTCOMES.get(state, "unknown"))
+        run.scan = LogScan(self._pull.log_patterns)
         answer = self._ask(_DETAILS, project=node["project"], name=run.run_id, samples=_MAX_EVENTS)
         details = _optional(dict, answer, "project", "run")  # it may have just been deleted
         files = _nodes_in(_optional(dict, details, "files"))
@@ -137,9 +144,21 @@ class _Api:
         wandb_values.take_names(run, node["project"], group, sweep, _items(str, node, "tags"))
         for event in _items(str, details, "events"):
             wandb_values.take_event(run, json_object(event))
-        if run.outcome in ("failed", "unknown") and (run.gpus or run.devices):
-            wandb_values.take_log(run, download("output.log"))
-        _set_times(run, node, json_object(_optional(str, details, "summaryMetrics")))
+        summary = json_object(_optional(str, details, "summaryMetrics"))
+        _set_times(run, node, summary)
+        run.scan.configure(flat_settings(json_object(_optional(str, details, "config"))))
+
+        def take_log() -> None:
+            if run.outcome != "running" and (run.gpus or run.devices):
+                run.scan.feed(download("output.log"))
+                run.scan.end_lines()
+                wandb_values.take_ending(run, run.scan.ending())
+
+        # The history is a sample, which may lack the last step. The summary has it.
+        rows = [*map(json_object, _items(str, details, "history")), summary]
+        times = (from_epoch(row.get("_timestamp")) for row in rows)
+        steps = (logged_steps(row, at) for row, at in zip(rows, times, strict=True) if at)
+        tracker_runs.take_history(run, chain.from_iterable(steps), take_log)
         return run
 
     def _download(self, run: TrackerRun, files: dict[str | None, Row], name: str) -> bytes:

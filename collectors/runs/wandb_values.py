@@ -6,14 +6,13 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
-from gpuledger.collectors.node.failure_signatures import find_signature
+from gpuledger.collectors.node.log_ending import Ending
+from gpuledger.collectors.node.trainer_settings import settings_in
 from gpuledger.collectors.parsing.documents import parse_json
 from gpuledger.collectors.runs.tracker_gpus import GpuKey
 from gpuledger.collectors.runs.tracker_runs import MIB, TrackerRun, from_epoch, from_iso
 from gpuledger.collectors.telemetry.common import MEMORY_LIMITS_MIB
 from gpuledger.models.database import Row
-
-LOG_TAIL_BYTES = 1 << 20
 
 # In shared mode, a key ends with the label of the node that wrote it.
 _GPU_KEY = re.compile(
@@ -21,9 +20,7 @@ _GPU_KEY = re.compile(
     r"(gpu|memoryAllocated|memoryAllocatedBytes|powerWatts)(?:/l:(.*))?"
 )
 _COLUMNS = {"gpu": "util_pct", "powerWatts": "power_w"}
-_INTERRUPT = re.compile(r"^(\[rank\d+\]: )?KeyboardInterrupt\b")
 _NO_PROJECT = "uncategorized"
-_LAST_LINES = 5
 _LONGEST_RUN_SECONDS = 10**8
 
 
@@ -76,6 +73,9 @@ def take_metadata(run: TrackerRun, metadata: Row) -> None:
         "kind": "interactive" if program.endswith(".ipynb") else None,
     }
     run.labels.update({name: value for name, value in labels.items() if value})
+    arguments = metadata["args"] if isinstance(metadata.get("args"), list) else []
+    module = program.removeprefix("-m ") if re.fullmatch(r"-m [\w.]+", program) else None
+    run.scan.configure(settings_in(" ".join(map(str, arguments))), labels["name"] or module)
 
 
 def _devices(metadata: Row) -> list[Row]:
@@ -135,15 +135,12 @@ def take_metrics(run: TrackerRun, ts: datetime, metrics: Mapping[str, Any]) -> N
             run.add_reading(gpu, ts, "mem_used_mib", total_mib and total_mib * value / 100)
 
 
-def take_log(run: TrackerRun, tail: bytes) -> None:
-    """Takes the cause from the log, only for a run that failed or vanished."""
-    if run.outcome not in ("failed", "unknown"):
+def take_ending(run: TrackerRun, ending: Ending | None) -> None:
+    """The exit code is the program's own, so under a 0 an error in its log was caught."""
+    if ending is None or ending.kind == "finished":
         return
-    lines = [line for line in tail.decode(errors="replace").splitlines() if line.strip()]
-    signature, _ = find_signature(lines) or (None, 0)
-    if signature not in (None, "traceback"):
-        run.outcome = str(signature)
-    elif any(map(_INTERRUPT.match, lines[-_LAST_LINES:])):
-        run.outcome = "cancelled"
-    elif signature:
-        run.outcome = "failed"
+    if ending.kind == "interrupted":
+        if run.outcome in ("failed", "unknown") or (run.outcome == "completed" and ending.is_final):
+            run.outcome = "cancelled"
+    elif run.outcome == "unknown" or (run.outcome == "failed" and ending.kind != "cancelled"):
+        run.outcome = ending.kind.replace("error", "failed")

@@ -10,11 +10,13 @@ from gpuledger.collectors.node.messages import NodeError
 from gpuledger.collectors.node.readings import Process
 from gpuledger.collectors.node.spool import parse_header
 from gpuledger.collectors.parsing.gpu_shares import share_of
+from gpuledger.collectors.parsing.training_rows import training_rows
 from gpuledger.collectors.telemetry.common import MAX_GPU_INDEX, MEMORY_LIMITS_MIB, POWER_LIMITS_W
 from gpuledger.models.database import Connection, Row, fetch_rows, fetch_value, literal
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import Table
 from gpuledger.models.stored.hosts import HOST_RECORDS
+from gpuledger.models.stored.progress import FACTS, TRAINING_EVENTS, TRAININGS
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS, OUTCOMES
 from gpuledger.models.stored.samples import GPU_USES
 
@@ -41,7 +43,13 @@ _RUN_TEXTS = (
     *("run_id", "name", "user", "team", "experiment", "sweep", "host", "cluster", "inside_id"),
     *("outcome", "exit_code"),
 )
+_TRAINING = {
+    **{column.name: column.sql_type for column in FACTS},
+    **dict.fromkeys(("first_ms", "last_ms"), "BIGINT"),
+    "events": dict.fromkeys(TRAINING_EVENTS.column("kind").values, (("BIGINT",),)),
+}
 _RUN = {
+    "trainings": [_TRAINING],
     "gpus": _DEVICES,
     "are_gpus_inferred": "BOOLEAN",
     **dict.fromkeys(("started_ms", "ended_ms", "checkpoint_ms"), "BIGINT"),
@@ -93,12 +101,27 @@ def read_segments(connection: Connection, segments: Iterable[Segment]) -> SpoolR
     connection.unregister("spool_texts")
     result.samples_query = _SAMPLES
     result.sample_count, result.damaged_lines = fetch_value(connection, _COUNTS)
+    runs = fetch_rows(connection, _RUNS)
     result.rows = {
+        **_progress_of(runs),
         GPU_USES: fetch_rows(connection, _USES),
         HOST_RECORDS: fetch_rows(connection, _HOSTS),
-        ATTEMPT_RECORDS: [_with_share(run) for run in fetch_rows(connection, _RUNS)],
+        ATTEMPT_RECORDS: [_with_share(run) for run in runs],
     }
     return result
+
+
+def _progress_of(runs: list[Row]) -> dict[Table, list[Row]]:
+    tables: dict[Table, list[Row]] = {TRAININGS: [], TRAINING_EVENTS: []}
+    for run in runs:
+        log_id = "/".join(
+            str(run[name]) for name in ("run_id", "host", "sample_host", "started_at")
+        )
+        owner = {"origin": "run", "run_ids": [run["run_id"]], "run_at": run["started_at"]}
+        trainings = filter(None, run.pop("trainings") or ())
+        for table, rows in training_rows(trainings, log_id, owner).items():
+            tables[table] += rows
+    return tables
 
 
 def _with_share(run: Row) -> Row:
@@ -250,7 +273,7 @@ _RUNS = f"""
         epoch_ms(started_ms) as started_at, epoch_ms(end_ms) as ended_at,
         epoch_ms({_within("checkpoint_ms", _TIMES_MS)}) as last_checkpoint_at,
         gpus, len(gpus) as gpu_count, list_sort([gpu.gpu_index for gpu in gpus]) as gpu_indices,
-        gpus[1].gpu_model as gpu_model, are_gpus_inferred
+        gpus[1].gpu_model as gpu_model, are_gpus_inferred, trainings
     from observations
     qualify row_number() over (partition by run_id, host, sample_host, started_ms
         order by outcome = 'running', end_ms desc) = 1

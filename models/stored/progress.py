@@ -22,6 +22,35 @@ _TRAINING_KEY = (
     Column("training_number", "INTEGER", "The training's place in its log, from 1"),
 )
 
+# What a scan finds, and the spool of `gpuledger run` carries.
+FACTS = (
+    Column("program", TEXT, "The script's file name, or the module"),
+    Column("unit", TEXT, "What its steps count", ("step", "epoch")),
+    Column("first_step", "BIGINT", "The first step shown"),
+    Column("last_step", "BIGINT", "The last step shown"),
+    Column("total_steps", "BIGINT", "The planned total"),
+    Column("has_reached_total", "BOOLEAN", "It did its last planned step"),
+    Column("is_resumed", "BOOLEAN", "It went on from a checkpoint. False: it began afresh"),
+    Column("resumed_from_step", "BIGINT", "That checkpoint's step"),
+    Column("save_count", "INTEGER", "Saves shown, less those shown to have failed"),
+    Column("last_save_step", "BIGINT", "The step of the last of them"),
+    Column("has_failed_save", "BOOLEAN", "Its last try at saving failed"),
+    Column("save_interval_steps", "BIGINT", "Steps between saves, from its configuration"),
+    Column("is_saving_off", "BOOLEAN", "Its configuration turns off saves during training"),
+    Column("diverged_step", "BIGINT", "The step from which its loss stayed NaN"),
+    Column("tokens_per_step", "DOUBLE", "Tokens trained on in one step, where stated"),
+    Column("ending", TEXT, "How it ended, where that is shown", ENDINGS),
+    Column("is_ending_final", "BOOLEAN", "Nothing suggests that the program went on after it"),
+    Column("ending_line", "BIGINT", "The line of the log that shows it"),
+    Column(
+        "clock",
+        TEXT,
+        "What its times are: UTC; of an unknown zone; without the year or the date too, which "
+        "then count from 2001-01-01; or time elapsed, which counts from there too",
+        CLOCKS,
+    ),
+)
+
 TRAININGS = Table(
     "trainings",
     "One row per training that a log or tracker shows, and one for a log that shows none",
@@ -32,31 +61,7 @@ TRAININGS = Table(
         Column("run_ids", "VARCHAR[]", "Its run's id, or those that its path suggests, best first"),
         Column("run_at", TIME, "A time at which its attempt was running, where known, UTC"),
         Column("host", TEXT, "The host that wrote it, where only that tells its run"),
-        Column("program", TEXT, "The script's file name, or the module"),
-        Column("unit", TEXT, "What its steps count", ("step", "epoch")),
-        Column("first_step", "BIGINT", "The first step shown"),
-        Column("last_step", "BIGINT", "The last step shown"),
-        Column("total_steps", "BIGINT", "The planned total"),
-        Column("has_reached_total", "BOOLEAN", "It did its last planned step"),
-        Column("is_resumed", "BOOLEAN", "It went on from a checkpoint. False: it began afresh"),
-        Column("resumed_from_step", "BIGINT", "That checkpoint's step"),
-        Column("save_count", "INTEGER", "Saves shown, less those shown to have failed"),
-        Column("last_save_step", "BIGINT", "The step of the last of them"),
-        Column("has_failed_save", "BOOLEAN", "Its last try at saving failed"),
-        Column("save_interval_steps", "BIGINT", "Steps between saves, from its configuration"),
-        Column("is_saving_off", "BOOLEAN", "Its configuration turns off saves during training"),
-        Column("diverged_step", "BIGINT", "The step from which its loss stayed NaN"),
-        Column("tokens_per_step", "DOUBLE", "Tokens trained on in one step, where stated"),
-        Column("ending", TEXT, "How it ended, where that is shown", ENDINGS),
-        Column("is_ending_final", "BOOLEAN", "Nothing suggests that the program went on after it"),
-        Column("ending_line", "BIGINT", "The line of the log that shows it"),
-        Column(
-            "clock",
-            TEXT,
-            "What its times are: UTC; of an unknown zone; without the year or the date too, which "
-            "then count from 2001-01-01; or time elapsed, which counts from there too",
-            CLOCKS,
-        ),
+        *FACTS,
         Column("first_at", TIME, "The first time that it shows, by its clock"),
         Column("last_at", TIME, "The last time that it shows, by its clock"),
     ),

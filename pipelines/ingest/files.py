@@ -143,8 +143,15 @@ class FileIngest:
         if admission.is_known and not (is_bill and (manifest or self._mode != "auto")):
             self._result.files_unchanged += 1
             return None
-        if admission.replaces:
-            self._changes.withdrawn_ids += [source["source_id"] for source in admission.replaces]
+        replaced_ids = [source["source_id"] for source in admission.replaces]
+        # Pruned samples cannot be replaced, but their run can still gain its progress.
+        keeps_samples = (
+            reader.all_options == ("log_patterns",)
+            and all(source["sha256"] == snapshot.sha256 for source in admission.replaces)
+            and self._changes.has_pruned_samples(replaced_ids)
+        )
+        if replaced_ids and not keeps_samples:
+            self._changes.withdrawn_ids += replaced_ids
             self._progress.note(f"{file} takes the place of what was loaded from it before.")
         reading = Reading(
             head, found.layout, snapshot, admission.options, self._connection, self._neighbours
@@ -155,6 +162,8 @@ class FileIngest:
         if reader.clean_samples:
             return reader, self._set_aside(reader, reading, admission)
         reader.read(reading)
+        if keeps_samples:
+            reading.queries.pop(SAMPLES, None)
         self._keep_rows(reading, admission, manifest)
         self._account_for(reading, admission)
         return None

@@ -147,6 +147,9 @@ class Changes:
         self.result.rows_by_label[source["label"]] += rows_read
         self.result.rows_skipped += rows_skipped
 
+    def has_pruned_samples(self, source_ids: Collection[str]) -> bool:
+        return bool(_first_pruned(self._store, self.connection, source_ids))
+
     def commit(self, mode: LoadMode, collected: dict[str, Row], progress: Progress) -> None:
         before = list(self._store.live)
         _refuse_to_withdraw_pruned(self._store, self.connection, self.withdrawn_ids)
@@ -176,13 +179,10 @@ class Changes:
         self._store.add(self._store.stage(table, f"{self._store.ingests + 1:06}", path))
 
 
-def _refuse_to_withdraw_pruned(
-    store: Store, connection: Connection, source_ids: Collection[str]
-) -> None:
-    """Pruned readings cannot be removed from slices, so reloading their file would count twice."""
+def _first_pruned(store: Store, connection: Connection, source_ids: Collection[str]) -> list[Row]:
     if not source_ids or not store.files(PRUNED_DAYS):
-        return
-    found = fetch_rows(
+        return []
+    return fetch_rows(
         connection,
         f"""
         select path, max(day) as day
@@ -191,7 +191,13 @@ def _refuse_to_withdraw_pruned(
         where {is_from(source_ids)} group by path order by path limit 1
         """,
     )
-    if found:
+
+
+def _refuse_to_withdraw_pruned(
+    store: Store, connection: Connection, source_ids: Collection[str]
+) -> None:
+    """Pruned readings cannot be removed from slices, so reloading their file would count twice."""
+    if found := _first_pruned(store, connection, source_ids):
         raise GpuledgerError(
             f"Cannot replace what was loaded from {found[0]['path']}: its samples up to "
             f"{found[0]['day']} have been pruned. Leave out --replace and any changed option, or "

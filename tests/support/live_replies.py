@@ -147,6 +147,8 @@ def wandb(scenario, server):
     details = {
         "summaryMetrics": json.dumps({"_wandb": {"runtime": 600}}),
         "events": [json.dumps({"_timestamp": epoch(minute), **readings}) for minute in (0, 1)],
+        "config": json.dumps({"save_steps": {"value": 500}}),
+        "history": [json.dumps({"_timestamp": epoch(1), "global_step": 10, "loss": 2})],
         "files": {"edges": page(*files)["edges"]},
     }
     trees = {
@@ -178,7 +180,11 @@ def mlflow(scenario, server):
         **{"status": "FINISHED", "start_time": epoch(0) * 1000, "end_time": epoch(10) * 1000},
         "lifecycle_stage": "active",
     }
-    data = {"metrics": [metric(1)], "tags": [{"key": "host", "value": "node"}]}
+    data = {
+        "metrics": [metric(1), {**metric(1), "key": "loss"}],
+        "params": [{"key": "save_steps", "value": "500"}],
+        "tags": [{"key": "host", "value": "node"}],
+    }
     experiment = {"experiment_id": "1", "name": "llm", "lifecycle_stage": "active"}
     trees = {
         "experiments": {"experiments": [experiment], "next_page_token": ""},
