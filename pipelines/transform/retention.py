@@ -76,9 +76,10 @@ def prune_samples(
     now, budget = datetime.now(UTC).replace(tzinfo=None), Budget.of(settings)
     owning = [month for month in months if month.name in owners.values()]
     for month in with_inputs(connection, owning, scratch / "pruning"):
-        own = {d: partial(nullcontext[Path], paths[d]) for d in owners if owners[d] == month.name}
+        own = [day for day in owners if owners[day] == month.name]
         with planned(month, scratch, budget) as plan:
-            Slicer(plan, settings, budget, partial(slicing_threads, budget)).write(own, now)
+            slicer = Slicer(plan, settings, budget, partial(slicing_threads, budget))
+            slicer.write(own, lambda day: nullcontext(paths[day]), now)
     for day, path in paths.items():
         if pq.read_metadata(path).num_rows:
             store.add(store.stage(PRUNED_SLICES, str(day.date), path))

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
-from functools import partial
 from itertools import groupby, tee
 from pathlib import Path
 
@@ -129,12 +128,13 @@ class Slicer:
             digest = digest_of(day.content, plan, self._rules, CODE_DIGEST)
             names[day] = f"{day.date}-{digest}.parquet"
         missing = [day for day in days if not cache.has(names[day])]
-        self.write({day: partial(cache.writing, names[day]) for day in missing})
+        self.write(missing, lambda day: cache.writing(names[day]))
         return names, len(missing)
 
     def write(
         self,
-        days: Mapping[Day, Callable[[], AbstractContextManager[Path]]],
+        days: Sequence[Day],
+        writing: Callable[[Day], AbstractContextManager[Path]],
         pruned_at: datetime | None = None,
     ) -> None:
         """With `pruned_at` the files have the stored form, and follow from the samples alone."""
@@ -148,7 +148,7 @@ class Slicer:
             sliced = pool.map(slice_part, (part for _, part in parts))
             results = zip((day for day, _ in owners), sliced, strict=True)
             for day, day_results in groupby(results, lambda result: result[0]):
-                with days[day]() as path:
+                with writing(day) as path:
                     _write_day((each for _, each in day_results), path, bool(pruned_at))
 
     def _neighbours(self, day: Day) -> int:
