@@ -129,6 +129,8 @@ def _blocks(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
 def _tidy(text: str) -> str:
     """Removes NULs (left by a crash), byte-order marks (from joined files) and no-break spaces
     (from pasting), and joins accents to their letters, which macOS may store apart."""
+    if text.isascii() and "\0" not in text:
+        return text
     text = text.replace("\0", "").replace("\xa0", " ").replace("\ufeff", "")
     return unicodedata.normalize("NFC", text)
 

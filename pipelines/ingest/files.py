@@ -23,7 +23,7 @@ from gpuledger.models.settings.mappings import CostMapping
 from gpuledger.models.stored.bills import BILL_LINES
 from gpuledger.models.stored.samples import SAMPLES
 from gpuledger.pipelines.ingest.loaded_files import Admission
-from gpuledger.pipelines.ingest.sample_files import Outcome, in_tasks, read_clean
+from gpuledger.pipelines.ingest.sample_files import Outcome, in_tasks, run_tasks
 from gpuledger.pipelines.ingest.transaction import Changes
 from gpuledger.pipelines.ingest.validation import first_implausible
 from gpuledger.pipelines.progress import Progress
@@ -52,7 +52,7 @@ class FileIngest:
         self._assumed_hosts: set[str] = set()
         self._result = changes.result
 
-    def read_all(self, may_find_nothing: bool) -> None:
+    def read_all(self, may_find_nothing: bool, scheduler: str | None) -> None:
         manifests = read_manifests(self._files)
         companions = {
             path
@@ -62,9 +62,8 @@ class FileIngest:
         }
         files = [file for file in self._files if file.path not in companions]
         tasks = in_tasks(self._read_all_but_samples(files, manifests), self._changes.samples)
-        for outcomes in map(read_clean, tasks):
-            for outcome in outcomes:
-                self._finish_samples(outcome)
+        for outcome in run_tasks(tasks, scheduler, self._progress):
+            self._finish_samples(outcome)
         refusals = self._refusals
         if len(refusals) > _MAX_REFUSALS_SHOWN:
             refusals[_MAX_REFUSALS_SHOWN:] = [f"{len(refusals):,} files were refused in all."]

@@ -74,7 +74,9 @@ def store_batch(
             files = FileIngest(
                 changes, replace(batch, options=options), settings.mappings, progress
             )
-            files.read_all(may_find_nothing=collected is not None)
+            files.read_all(
+                may_find_nothing=collected is not None, scheduler=settings.build.scheduler
+            )
             if batch.rows:
                 take_rows(changes, batch.rows, f"source {', '.join(collected or ())}", progress)
             if replaces_demo and not changes.result.files_by_label:

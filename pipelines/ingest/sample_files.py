@@ -1,13 +1,16 @@
 """Takes files of samples through their reader's fast path, small files of one kind together."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import polars as pl
 
 from gpuledger.collectors.parsing.reader import CleanSamples, NotCleanError, Reader, SampleFile
+from gpuledger.models.errors import GpuledgerError
 from gpuledger.pipelines.ingest.samples import SampleDays, Spilled, Spiller
+from gpuledger.pipelines.progress import Progress
 
 _SMALL_BYTES = 1 << 20
 _BYTES_PER_TASK = 12 << 20
@@ -53,8 +56,35 @@ def in_tasks(files: Iterable[tuple[Reader, SampleFile]], days: SampleDays) -> It
     yield from map(task, small.values())
 
 
+def run_tasks(
+    tasks: Iterator[Task], scheduler: str | None, progress: Progress
+) -> Iterator[Outcome]:
+    """In order, on the cluster at `scheduler` if there is one. What it leaves undone runs here."""
+    unfinished: deque[Task] = deque()
+
+    def remembered(task: Task) -> Task:
+        unfinished.append(task)
+        return task
+
+    if scheduler and (first := next(tasks, None)):
+        from gpuledger.pipelines.executors import cluster
+
+        sent = chain([remembered(first)], map(remembered, tasks))
+        try:
+            with cluster(scheduler, progress) as pool:
+                for outcomes in pool.map(read_clean, sent):
+                    unfinished.popleft()
+                    yield from outcomes
+        except GpuledgerError as error:
+            trouble = str(error).splitlines()[0].partition(". ")[0].rstrip(".")
+            progress.warn(f"{trouble}. The sample files are read on this machine instead.")
+    for task in chain(unfinished, tasks):
+        yield from read_clean(task)
+
+
 def read_clean(task: Task) -> list[Outcome]:
     """Where a file is not clean, it is found by halving, so that the others stay together."""
+    task.files[0].path.open("rb").close()  # a worker that lacks the home must say so
     files = [replace(file) for file in task.files]  # a failed try must leave no counts behind
     label = pl.lit(task.format, pl.Categorical)
     batches = (batch.with_columns(format=label) for batch in task.clean_samples(files))

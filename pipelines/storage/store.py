@@ -178,7 +178,8 @@ def is_from(source_ids: Collection[str]) -> str:
 
 def write_parquet(connection: Connection, query: str, scratch: Path) -> Path:
     path = scratch / f"{uuid.uuid4().hex}.parquet"
-    connection.execute(f"copy ({query}) to {literal(path)} (format parquet, compression zstd)")
+    options = "format parquet, compression zstd, compression_level 1"
+    connection.execute(f"copy ({query}) to {literal(path)} ({options})")
     return path
 
 

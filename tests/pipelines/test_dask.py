@@ -14,12 +14,16 @@ import dagster as dg
 import pytest
 from distributed import Client
 
+from gpuledger.collectors.telemetry import clean_samples
 from gpuledger.models.errors import GpuledgerError
+from gpuledger.models.stored.samples import SAMPLE_SERIES, SAMPLES
+from gpuledger.models.stored.sources import SOURCES
 from gpuledger.pipelines import executors
 from gpuledger.pipelines.definitions import defs
 from gpuledger.pipelines.transform import months, slices
 from support.random_fleet import History
 from support.scenario import DAY, Messages, Scenario
+from support.stored_rows import stored
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 FIRST_TO_SLICE_DIES = """
@@ -136,6 +140,39 @@ def test_months_built_on_workers_as_data_arrives_equal_a_local_full_build(
     scenario.settings("")
     scenario.build(full=True)
     assert results(scenario) == on_dask
+
+
+def ingest_samples(folder, scheduler=None):
+    """A large file in order, small logs of which one is garbled, and a bill."""
+    scenario = Scenario(folder)
+    scenario.settings(f'[build]\nscheduler = "{scheduler}"' if scheduler else "")
+    times = [f"2026-03-02T{s // 3600:02}:{s // 60 % 60:02}:{s % 60:02}Z" for s in range(70_000)]
+    scenario.write(
+        "day.csv", "host,gpu_index,ts,util_pct\n" + "".join(f"a,0,{t},7\n" for t in times)
+    )
+    for number in range(4):
+        lines = [f"2026/03/0{2 + n % 2} 10:00:0{n}.000, 0, {n} %\n" for n in range(9)]
+        lines += ["Unable to determine the device handle\n"] * (number == 2)
+        scenario.write(f"node{number}.csv", "timestamp, index, utilization.gpu\n" + "".join(lines))
+    scenario.machine(hours=1)
+    result = scenario.ingest()
+    rows = [stored(scenario, table, "*") for table in (SAMPLES, SAMPLE_SERIES)]
+    sources = stored(scenario, SOURCES, "* exclude (path)")
+    return scenario, (result, rows, sources)
+
+
+def test_workers_read_the_sample_files_with_the_same_result(cluster, tmp_path, monkeypatch):
+    _, local = ingest_samples(tmp_path / "a")
+    monkeypatch.delattr(clean_samples, "_times")  # so that the fast path cannot run here
+    assert ingest_samples(tmp_path / "b", cluster.address)[1] == local
+    assert (len(local[1][0]), local[0].rows_skipped) == (70_000 + 4 * 9, 1)
+
+
+def test_an_ingest_reads_what_the_cluster_cannot(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(executors, "CODE_DIGEST", "of another release")
+    scenario, stored_rows = ingest_samples(tmp_path / "b", cluster.address)
+    assert stored_rows == ingest_samples(tmp_path / "a")[1]
+    assert scenario.messages.has("version of gpuledger. The sample files are read on this machine")
 
 
 @pytest.mark.filterwarnings("ignore::dagster.BetaWarning")
