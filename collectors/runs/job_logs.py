@@ -14,7 +14,6 @@ from gpuledger.collectors.runs.wandb_folders import is_wandb_log
 from gpuledger.models.database import Row
 from gpuledger.models.schema import Table
 from gpuledger.models.stored.progress import TRAINING_EVENTS, TRAININGS
-from gpuledger.models.stored.runs import LOG_SIGNATURES
 
 _CHUNK_BYTES = 1 << 20
 _FOLDERS_WITH_IDS = 3
@@ -27,7 +26,7 @@ _FILE_NAME = re.compile(
 # A job id, and what may be an array task's index or a heterogeneous job's component after it.
 _JOB_ID = re.compile(r"(?<![\d])(?<![a-df-np-z])(\d{1,10})(?![\da-z])(?=(?:([-_.+])(\d{1,7})\b)?)")
 _DATE_OR_TIME = re.compile(
-    r"(?<!\d)20\d\d([-_]?)[01]\d\1[0-3]\d(?:[-_T ]\d\d(?:[-_:]?\d\d){1,2})?(?!\d)"
+    r"(?<!\d)20\d\d([-_]?)[01]\d\1[0-3]\d(?:[-_t ][012]\d([-_:]?)[0-5]\d\2[0-5]\d)?(?!\d)"
 )
 
 
@@ -65,7 +64,7 @@ def is_slurm_output(file: InputFile) -> bool:
     return bool(re.fullmatch(r"slurm-[\d_+]+\.(out|err)(\.gz)?", file.path.name))
 
 
-def _run_of(path: PurePath, job: str | None) -> Row:
+def run_named_by(path: PurePath, job: str | None = None) -> Row:
     if job:
         cluster, _, run_id = job.rpartition("/")
         return {"origin": "slurm", "cluster": cluster or None, "run_ids": [run_id]}
@@ -89,21 +88,10 @@ def _read(reading: Reading) -> None:
     with reading.snapshot.path.open("rb") as stream:
         chunks = iter(partial(stream.read, _CHUNK_BYTES), b"")
         scan = scanned(chunks, patterns_from(options.log_patterns))
-    tables = training_rows(scan.trainings(), str(path), _run_of(path, options.job))
+    tables = training_rows(scan.trainings(), str(path), run_named_by(path, options.job))
     if options.timezone:
         _to_utc(tables, ZoneInfo(options.timezone))
     reading.rows.update(tables)
-    ending = scan.ending()
-    is_failure = ending and ending.kind not in ("finished", "interrupted", "cancelled")
-    reading.rows[LOG_SIGNATURES] = [
-        {
-            "run_id": _stem(path),
-            "signature": each.kind.replace("error", "traceback"),
-            "line_number": each.line_number,
-        }
-        for each in [ending]
-        if each and is_failure
-    ]
 
 
 READER = Reader(

@@ -85,7 +85,8 @@ def _read(reading: Reading) -> None:
     if (tag := main_loss(scans) or "") and path.parent.name not in _NOT_TRAINING:
         scans[tag].configure(flat_settings(arguments))
         name = _FILE_NAME.fullmatch(path.name)
-        run = {"run_ids": ids_in_folders(path), "host": reading.options.host or (name and name[1])}
+        host = reading.options.host or (name and name[1])
+        run = {"run_ids": [*ids_in_folders(path), host], "host": host}  # a pod is its own host
         reading.rows.update(training_rows(scans[tag].trainings(), str(path), run))
 
 

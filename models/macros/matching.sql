@@ -43,3 +43,6 @@ create macro billed_tag_key(key, format) as tag_key(regexp_replace(
 -- Google and Azure name a boot disk after its machine.
 create macro machine_of_disk(resource_key) as
     regexp_replace(split_part(resource_key, '/', -1), '_(osdisk|disk\d|datadisk).*', '');
+
+-- The components of a heterogeneous Slurm job are 800+0, 800+1 and so on.
+create macro whole_job_id(origin, run_id) as if(origin = 'slurm', split_part(run_id, '+', 1), run_id);

@@ -55,3 +55,8 @@ create macro join_spans(spans, gap_ms) as table
 
 create macro ms_in_month(start_ms, end_ms, month) as overlap_ms(start_ms, end_ms,
     epoch_ms((month || '-01')::timestamp), epoch_ms((month || '-01')::timestamp + interval 1 month));
+
+create macro round_up(at_ms, unit_ms) as ceil(at_ms / unit_ms)::bigint * unit_ms;
+
+-- The furthest that a time with no zone can be from UTC.
+create macro widest_zone_ms() as 14 * hour_ms();

@@ -77,7 +77,7 @@ SCHEDULER_WINDOWS = Table(
 
 LOG_SIGNATURES = Table(
     "log_signatures",
-    "One row per job log that shows a failure. The log's text is not kept",
+    "One row per job log with a failure that release 0.1.0 loaded. Later ones are in trainings",
     (
         SOURCE_ID,
         Column("run_id", TEXT, "The run that the file's name gives"),

@@ -3,7 +3,8 @@ select
     list_sort([
         map {
             'bill_lines': 'a bill', 'samples': 'GPU samples', 'attempt_records': 'job records',
-            'log_signatures': 'job logs', 'host_records': 'hosts', 'instance_records': 'hosts',
+            'log_signatures': 'job logs', 'trainings': if(format in ('wandb', 'mlflow', 'agent'), null, 'job logs'),
+            'host_records': 'hosts', 'instance_records': 'hosts',
             'price_records': 'prices', 'capacity_blocks': 'prices',
             'pod_sightings': 'job records', 'node_sightings': 'hosts'
         }[name] for name in tables

@@ -12,27 +12,24 @@ with gathered as (
         sum(gpu_count * gpu_share * (end_ms - start_ms)) / hour_ms() as recorded_gpu_hours
     from stg_attempt_hosts
     group by attempt_id
-),
--- The record that a log was matched to may be another version of the attempt's own.
-evidence as (
-    select attempt_id, signature
-    from stg_log_matches as log
-    join stg_attempt_hosts as attempt on attempt.origin = log.origin and attempt.run_id = log.run_id
-        and coalesce(attempt.host = log.host, true)
-        and log.start_ms between attempt.start_ms - clock_skew_ms() and attempt.end_ms
-    where outcome in ('failed', 'unknown', 'cancelled', 'preempted')
-    qualify row_number() over (partition by log
-        order by abs(log.start_ms - attempt.start_ms), attempt_id) = 1
-),
-causes as (
-    select attempt_id, arg_min(signature, (signature = 'traceback', signature)) as signature
-    from evidence group by attempt_id
 )
 select
     gathered.* exclude (outcome, namesake, raw_id),
-    coalesce(replace(signature, 'traceback', 'failed'), outcome) as outcome,
+    case
+        -- A job script's exit code is only its last command's. A tracker has the program's own.
+        when outcome = 'completed' and is_ending_final and origin not in ('wandb', 'mlflow')
+            and ending in ('gpu_oom', 'host_oom', 'error', 'interrupted')
+            or outcome = 'unknown' and ending <> 'finished'
+            or outcome = 'failed' and ending not in ('finished', 'cancelled')
+            or outcome in ('cancelled', 'preempted')
+            and ending in ('preempted', 'node_failure', 'timeout')
+            then case ending when 'error' then 'failed' when 'interrupted' then 'cancelled'
+                else ending end
+        else outcome
+    end as outcome,
     concat_ws('/', origin, cluster, run_id, strftime(epoch_ms(start_ms), '%Y%m%dT%H%M%S.%gZ'),
         if(count(*) over (partition by origin, cluster, run_id, start_ms) > 1,
             coalesce(namesake, '-'), null)
     ) as attempt_key
-from gathered left join causes using (attempt_id)
+from gathered
+left join (select attempt_id, ending, is_ending_final from stg_attempt_progress) using (attempt_id)
