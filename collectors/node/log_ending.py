@@ -90,7 +90,7 @@ class EndingWatch:
 
     def see_progress(self, stamp: Stamp | None, is_live: bool) -> None:
         """`is_live` is for a progress bar or a logger's line, which are never buffered."""
-        self._is_next_error_harmless = False
+        self._is_next_error_harmless, self._finish = False, None
         if not (self._error_line or self._interrupt or self._cancel):
             return
         self._lines_since += 1

@@ -16,7 +16,7 @@ _COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|\x08+")
 _NOT_SHAPE = b"0123456789 .-+#=>" + bytes(range(128, 256))
 _MAX_SHAPES = 20_000
 # After this many routine lines one in two is read, after twice as many one in three, and so on.
-_ROUTINE_LINES_READ = 20_000
+_ROUTINE_LINES_READ = 10_000
 _LAST_SKIPPED_READ = 8
 
 

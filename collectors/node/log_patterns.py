@@ -16,7 +16,7 @@ class Pattern(NamedTuple):
     rank: int = STATED
 
 
-_COUNT = r"(?:\d{1,3}(?:,\d{3}){1,3}|\d{1,12})(?![\w]|\.\d)"
+_COUNT = r"(?:\d{1,3}(?:,\d{3}){1,3}|\d{1,12})(?![\w%]|\.\d)"
 _IS = r"""['"]?\s*[:=#]?\s*[\[('"]?\s*"""
 _ALONE = r"(?<![\w/.-])(?:train(?:ing|er)?[/_])?"
 _OF_TOTAL = rf"(?:\]?\s*(?:/|of)\s*\[?(?P<total>{_COUNT}))?"
@@ -53,13 +53,24 @@ _PROGRESS = (
         r"\bglobal_step[=:] ?(?P<step>\d+)(?:\.0+)?(?=[, ].*\b(?:consumed_samples|reduced_train))",
         "global_step",
     ),
-    # torchtitan, Detectron2, nanoGPT, LitGPT, verl, MaxText and most hand-written loops
-    Pattern(
-        "step",
-        rf"{_ALONE}(?P<counter>global[ _]?step|step|iter(?:ation)?|update)s?{_IS}"
-        rf"(?P<step>{_COUNT}){_OF_TOTAL}(?:.{{0,80}}?\btrain_time:(?P<elapsed_ms>\d+)ms)?",
-        "step iter update",
-        GENERIC,
+    # OLMo
+    Pattern("step", r"\[step=(?P<step>\d+)/(?P<total>\d+)", "[step="),
+    # torchtitan, Detectron2, nanoGPT, LitGPT, verl, MaxText and most hand-written loops. Where a
+    # line has two counts, checkpoints are named after the one that comes first here.
+    *(
+        Pattern(
+            "step",
+            rf"{_ALONE}{counter}s?{_IS}(?P<step>{_COUNT})(?! m?s\b){_OF_TOTAL}"
+            r"(?:.{0,80}?\btrain_time:(?P<elapsed_ms>\d+)ms)?",
+            word,
+            GENERIC,
+        )
+        for counter, word in (
+            ("global[ _]?step", "global"),
+            ("step", "step"),
+            ("iter(?:ation)?", "iter"),
+            ("update", "update"),
+        )
     ),
     # Lightning's Rich bar, which counts from 0 and names the last epoch
     Pattern("epoch", r"\bEpoch (?P<epoch>\d+)/(?P<last_epoch>\d+) +[━╸╺]", "epoch"),
@@ -70,7 +81,8 @@ _PROGRESS = (
     # Lightning, Keras, MMDetection, torchvision, DeiT and most hand-written loops
     Pattern(
         "epoch",
-        rf"{_ALONE}epoch(?:\(train\))?{_IS}(?P<epoch>{_COUNT}){_OF_TOTAL}",
+        # Hugging Face's Trainer ends its lines with a fraction of epochs, which may be whole.
+        rf"{_ALONE}epoch(?!': '?\d+'?[}}])(?:\(train\))?{_IS}(?P<epoch>{_COUNT}){_OF_TOTAL}",
         "epoch",
         GENERIC,
     ),
@@ -170,7 +182,7 @@ _CHECKPOINTS = (
 _SETUP = (
     Pattern(
         "start",
-        r"\*\*\* Running training \*\*\*|\bStarting training\b|\bStart training\b"
+        r"\*\*\* Running training \*\*\*|\bStart(?:ing)? training\b(?! (?:for |of )?epoch)"
         r"|\bTraining starts at\b|\[before the start of training step\]|\bworkflow: \[\('train'"
         r"|\bStart running, host|^GPU available: |\bStart iterating over samples",
         "training workflow running available",
@@ -297,7 +309,9 @@ METRIC = r"loss|\b(?:lr|ppl|acc|accuracy|reward|nll|tok/s|mfu)\b|grad_norm|\d%|\
 NOT_TRAINING = (
     r"\b(?:val|valid|validat(?:e|ion|ing)|eval|evaluat(?:e|ion|ing)|test|testing|best|sanity)\b"
 )
-TRAINING_LABEL = r"\btrain(?:ing)?\b(?! (?:split|set|data))|\bsteps?\b|\biter\w*|\bepochs?\b|loss"
+TRAINING_LABEL = (
+    r"train(?:ing)?\b(?! (?:split|set|data))|tun(?:e|ing)\b|\bsteps?\b|\biter\w*|\bepochs?\b|loss"
+)
 STEP_UNITS = ("", "it", "step", "steps", "iter", "batch", "batches", "epoch", "update")
 # What launchers and the other ranks raise after one process has died of something else.
 AFTERMATH = (
@@ -309,7 +323,7 @@ AFTERMATH = (
 CHECKPOINT_STEP = (
     r"(?<![a-z])(?:(?:global_?)?steps?|iter(?:ation|s)?)[\s=:_#-]*(\d{1,12})(?!\.\d|\d|[kK]\b)"
     r"|\b(\d{1,12}) (?:updates|iterations|steps)\b"
-    r"|(?:checkpoint-|ckpt-|\bmodel_(?=\d{7}\.pth))(\d{1,9})(?![\d-])"
+    r"|(?:checkpoint-|checkpoints for |ckpt-|\bmodel_(?=\d{7}\.pth))(\d{1,9})(?![\d-])"
     r"|/(\d{1,9})[`'.]?(?:\s|$)"
 )
 CHECKPOINT_EPOCH = r"(?<![a-z])epoch['\s=:_#-]*(\d{1,6})(?!\.\d|\d)|\b(\d{1,6}) epochs\b"

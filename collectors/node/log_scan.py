@@ -46,6 +46,7 @@ class LogScan:
         self._arrived_at: Stamp | None = None
         self._unpinned: Stamp | None = None
         self._line_count = 0
+        self._latest_bar: int | None = None
         self._done: deque[dict[str, Any]] = deque(maxlen=_MAX_TRAININGS - 2)
         self._training, self._watch = Training(Setup()), EndingWatch()
         # Start-up lines after a step: the next training's, or this one's that were buffered.
@@ -200,19 +201,22 @@ class LogScan:
         self, line: str, found: Mapping[str, tuple[Pattern, re.Match[str]]], stamp: Stamp | None
     ) -> bool:
         is_about_steps = not found.keys() & {"save", "saved", "resume", "load", "reload", "error"}
+        is_side_work = False
         bar = found["bar"][1] if "bar" in found else None
         has_moved = False
         if bar:
             stamp, has_moved = self._take_bar(line, bar, stamp, "epoch" in found)
+            counter = self._training.counters.get(self._latest_bar)
+            is_side_work = has_moved and self._is_side_work(counter)
         for unit in ("epoch", "step"):
             if is_about_steps and unit in found and _is_training(line, *found[unit], bool(bar)):
                 has_moved |= self._take_count(unit, *found[unit], stamp, has_moved or not bar)
         if "loss" in found and (has_moved or not (bar or _NOT_TRAINING.search(line[:60]))):
-            self._training.see_loss(float(found["loss"][1]["loss"]), stamp)
-            has_moved = True
             if not found.keys() & {"step", "epoch", "bar"}:
                 self._credit_open_bar()
-        if has_moved:
+            self._training.see_loss(float(found["loss"][1]["loss"]), stamp)
+            has_moved = True
+        if has_moved and not is_side_work:
             self._watch.see_progress(stamp, is_live=bool(bar) or "INFO" in line)
         return has_moved
 
@@ -220,7 +224,7 @@ class LogScan:
         self, unit: str, pattern: Pattern, match: re.Match[str], stamp: Stamp | None, is_work: bool
     ) -> bool:
         groups = match.groupdict()
-        key = (pattern.regex, (groups.get("counter") or "").lower())
+        key = pattern.regex
         step = _count_of(groups[unit] or "")
         total = _count_of(groups["total"]) if groups.get("total") else None
         total = _count_of(groups["last_epoch"]) + 1 if groups.get("last_epoch") else total
@@ -263,19 +267,34 @@ class LogScan:
             self._count(total, new, 0, total, stamp)  # it was created at this step
         has_moved = self._count(total, new, step, total, stamp) and step > 0
         has_moved |= bool(groups.get("lap_s"))
+        self._latest_bar = total
         epochs = [each for each in self._training.counters.values() if each.unit == "epoch"]
         if has_moved and not names_epoch:
             for counter in (each for each in epochs if each.clock in (None, stamp.clock)):
                 self._training.advance(counter, counter.last.step, stamp)
         return stamp, has_moved
 
+    def _is_side_work(self, bar: Counter | None) -> bool:
+        """A bar with no label, beside or after the training's own, is an evaluation's."""
+        if bar is None or bar.rank != PLAIN_BAR:
+            return False
+        counters = self._training.counters.values()
+        is_side_work = any(each.unit == "step" and each.rank < PLAIN_BAR for each in counters)
+        if is_side_work:
+            self._watch.see_other_work()
+        return is_side_work
+
     def _credit_open_bar(self) -> None:
         """A loss that is printed by itself while a bar with no label runs is that bar's."""
-        for counter in self._training.counters.values():
-            is_open = counter.is_bar and counter.last.step < (counter.total or 0)
-            if is_open and counter.rank == PLAIN_BAR:
-                counter.rank = TRAINING_BAR
-                self._training.has_steps = True
+        bar = self._training.counters.get(self._latest_bar)
+        if not bar or bar.rank != PLAIN_BAR or bar.last.step >= (bar.total or 0):
+            return
+        main = self._training.main_counter()
+        if main and main is not bar and main.is_bar and self._watch.ending(self._line_count):
+            del self._training.counters[self._latest_bar]
+            self.restart()  # until now it might have been a final evaluation's
+            self._training.counters[self._latest_bar] = bar
+        bar.rank, self._training.has_steps = TRAINING_BAR, True
 
     def _elapsed(self, key: Hashable, elapsed_ms: int) -> Stamp:
         return self._pinned(self._stopwatch.read(key, _within_limit(elapsed_ms)))

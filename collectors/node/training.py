@@ -90,8 +90,9 @@ class Training:
         is_new_step = not counter.points or step != counter.last.step
         if counter.unit == "epoch" and is_new_step:
             self.epoch_marks += 1
-        elif counter.points and counter.epoch_marks not in (0, self.epoch_marks):
-            counter.spans_epochs = True
+        elif counter.points and counter.epoch_marks != self.epoch_marks:
+            # A bar may be drawn just before the first epoch is named.
+            counter.spans_epochs |= bool(counter.epoch_marks) or counter.last.number > 2
         counter.epoch_marks = self.epoch_marks
         counter.add(step, stamp)
         if counter.rank != PLAIN_BAR or counter.duration_ms >= _LEAST_PLAIN_BAR_MS:
@@ -187,10 +188,10 @@ class Training:
         clock, shift_ms = self._clock(main)
 
         def place(mark: Mark) -> tuple[int | None, int | None]:
-            seen = next((mark.points[each] for each in counters if each in mark.points), None)
             step = mark.named.get(unit)
             if step is None or (points and step > 2 * points[-1].step + 1000):
-                step = seen.step if seen else None
+                seen = (mark.points[each].step for each in counters if each in mark.points)
+                step = max(seen, default=None)
             if mark.stamp and mark.stamp.clock == clock:
                 return step, mark.stamp.at_ms
             own = mark.points.get(main) if main else None
@@ -260,7 +261,7 @@ class Training:
                 and each.rank != LOG_CALLS
                 and (each.spans_epochs or not self.epoch_marks or not each.total)
                 and each.last.step > 0
-                and abs(each.last.step - main.last.step) <= main.stride
+                and abs(each.last.step - main.last.step) <= max(main.stride, each.stride)
             )
         ]
         return sorted(
