@@ -6,7 +6,7 @@ The SQL macros, the settings, the checks, the reports and the alerts all read th
 from dataclasses import dataclass
 from typing import Literal
 
-Evidence = Literal["GPU samples", "job records", "a bill"]
+Evidence = Literal["GPU samples", "job records", "a bill", "node states"]
 Hatch = Literal["", "/", "\\", "x", "-", "|", "."]
 
 
@@ -110,6 +110,16 @@ _CATEGORIES = (
         timeline_mark=("t", "trial"),
     ),
     Category(
+        "downtime",
+        "Downtime",
+        "Nodes that were down or drained",
+        colour="#4d4a1f",
+        hatch="-",
+        is_waste=True,
+        needs="node states",
+        alert_step="Repair these nodes and return them to service, or stop paying for them.",
+    ),
+    Category(
         "unused_commitment",
         "Unused commitment",
         "Savings plans and reservations that were paid for and not used",
@@ -162,6 +172,21 @@ _DISCARDED = (
 )
 _REASONS = (
     Reason("override", 1, None, "set by an override", "An entry under [[overrides]] covers it."),
+    Reason("node_down", 2, "downtime", "node down", "No run held the GPU, and its node was down."),
+    Reason(
+        "drained",
+        2,
+        "downtime",
+        "node drained",
+        "No run held the GPU, and its node was drained, cordoned or under maintenance.",
+    ),
+    Reason(
+        "reserved",
+        2,
+        "idle",
+        "reserved and unused",
+        "No run held the GPU, and its node was reserved. The reservation's team pays.",
+    ),
     Reason(
         "unallocated",
         2,

@@ -78,12 +78,12 @@ class ClusterPull:
         )
 
     def _keep_states(self, subject: str, rows: list[Row]) -> None:
-        since = self._since(subject)
+        since, kept = self._since(subject), self.tables[NODE_STATES]
         for row in rows:
             row["started_at"] = max(row["started_at"], since)
             row["ended_at"] = min(row["ended_at"] or self._now, self._now)
             if row["started_at"] < row["ended_at"]:
-                self.tables[NODE_STATES].append(row)
+                kept.append(row)
         self._state[subject] = self._now.isoformat()
 
     def _read_accounts(self) -> None:

@@ -16,7 +16,7 @@ class Model:
     name: str
     layer: str
     sql: str | None
-    """None for the one step that is written in Python."""
+    """None for the steps that are written in Python."""
     reads: frozenset[str]
     """Other models, stored tables, tables of settings, and `slices`."""
 
@@ -37,6 +37,12 @@ def all_models() -> dict[str, Model]:
     found += [
         _model("all_notices", "marts", " union ".join(notices)),
         Model("inferred_gpus", "core", None, frozenset({"core_gpu_requests", "core_gpu_fits"})),
+        Model(
+            "placed_requests",
+            "core",
+            None,
+            frozenset({"core_pooled_requests", "core_overbooked_hosts"}),
+        ),
     ]
     return {model.name: model for model in found}
 

@@ -3,12 +3,14 @@
 from collections.abc import Collection, Sequence
 
 from gpuledger.models.algorithms.gpu_assignment import infer_gpus
+from gpuledger.models.algorithms.placement import place_requests
 from gpuledger.models.database import Connection, column_names, run_fixed
 from gpuledger.models.engine.category_macros import category_macros
 from gpuledger.models.engine.graph import MODELS_FOLDER, Model
 
 HostGroups = Sequence[tuple[int, int]]
 """The first and last `host_id` of each group."""
+_PYTHON_STEPS = {"inferred_gpus": infer_gpus, "placed_requests": place_requests}
 
 
 def define_macros(connection: Connection) -> None:
@@ -20,7 +22,7 @@ def define_macros(connection: Connection) -> None:
 def create(connection: Connection, model: Model, host_groups: HostGroups = ()) -> None:
     """Creates the model as a table or view. Temporary ones can be made while a draft is written."""
     if model.sql is None:
-        infer_gpus(connection)
+        _PYTHON_STEPS[model.name](connection)
     elif model.header("Runs") == "by host" and len(host_groups) > 1:
         _create_by_host(connection, model, host_groups)
     else:

@@ -8,8 +8,23 @@ create macro mig_series_index(gpu_index, mig_slice) as
     gpu_index::integer + 1024 * (1 + try_cast(mig_slice as utinyint)::integer);
 create macro is_mig_series(gpu_index) as gpu_index >= 1024;
 
--- A Slurm job or a pod is an allocation: it bears the cost of the runs inside it.
-create macro is_scheduler(origin) as origin in ('slurm', 'kubernetes');
+-- A Slurm or PBS job, or a pod, is an allocation: it bears the cost of the runs inside it.
+create macro is_scheduler(origin) as origin in ('slurm', 'pbs', 'kubernetes');
+
+-- A MIG slice's part of its card. The text has the profile, and may name the card. `share_of` in
+-- collectors/parsing/gpu_shares.py has the same rules, with the reasons.
+create macro mig_units(text) as try_cast(regexp_extract(text, '(\d)g\.\d+gb', 1) as integer);
+create macro mig_share(text) as mig_units(text) / greatest(mig_units(text), case
+    when regexp_matches(text, '(?i)a30(\D|$)|pro.?6000') then 4
+    when regexp_matches(text, '(?i)pro.?(5000|4500)') then 2
+    when regexp_matches(text, '(?i)(^|[^a-z0-9])(a[18]00|g?h[128]00?|g?b[23]00)(\D|$)') then 7
+    else case try_cast(regexp_extract(text, '\dg\.(\d+)gb', 1) as integer) / mig_units(text)
+        when 6 then 4 when 16 then 2 when 24 then 4 else 7 end
+end);
+
+-- An account path is the Slurm accounts from below the root down to a job's own, joined by slashes.
+create macro team_in_tree(account_path) as list_last(
+    string_split(account_path, '/')[:coalesce(getvariable('account_depth'), -1)]);
 
 -- Whether the value matches any of the globs, ignoring case. An empty list matches everything.
 create macro fits(value, patterns) as

@@ -9,6 +9,9 @@ create macro hour_us() as 3600000000;
 -- Two machines' clocks may differ by this much, so smaller gaps and overlaps are ignored.
 create macro clock_skew_ms() as 60000;
 
+-- A run with no end is taken as lost once nothing has shown it for this long.
+create macro longest_unseen_ms() as 90::bigint * day_ms();
+
 -- The numbers of the UTC days that a span touches. An empty span touches its own day.
 create macro days_of(start_ms, end_ms) as
     generate_series(start_ms // day_ms(), greatest(start_ms, end_ms - 1) // day_ms());

@@ -19,6 +19,9 @@ class TeamRule(Dated):
     host: Patterns = ()
     resource_id: Patterns = ()
     account: Patterns = ()
+    partition: Patterns = ()
+    qos: Patterns = ()
+    under_account: Patterns = ()
     tag: Annotated[str, written_as("[^=]+=.*", "key=value")] | None = None
     only_if_unowned: bool = False
 
@@ -26,6 +29,7 @@ class TeamRule(Dated):
 class Teams(Section):
     tag_keys: Patterns = ("team",)
     aliases: dict[str, Name] = Field(default={})
+    account_depth: Annotated[int, Field(ge=1, le=100)] | None = None
     rules: tuple[TeamRule, ...] = ()
 
     @property

@@ -55,6 +55,8 @@ RUNS = Table(
         Column("cost", MONEY, "Its cost. NULL with no price, or with several currencies"),
         Column("waste_cost", MONEY, "Of that, waste. NULL if none could be judged"),
         Column("currency", TEXT, "Currency code"),
+        Column("partition", TEXT, "Slurm's partition, or the queue elsewhere"),
+        Column("qos", TEXT, "Slurm's quality of service, or the priority class elsewhere"),
     ),
     key=("attempt_key",),
 )
@@ -73,7 +75,11 @@ _LEDGER_KEY = (
     Column("attempt_key", TEXT, "The attempt that held the GPU, as in `runs`"),
     *RUNS.pick("run_id", "outcome", "experiment"),
     Column("team", TEXT, "The team that is charged, or `unowned`", not_null=True),
-    Column("team_rule", TEXT, "What gave the team: teams.rules[N], run, tag, rate_card or none"),
+    Column(
+        "team_rule",
+        TEXT,
+        "What gave the team: teams.rules[N], run, reservation, tag, rate_card or none",
+    ),
     Column(
         "category",
         TEXT,

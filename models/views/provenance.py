@@ -26,7 +26,9 @@ LOADED_FILES = Table(
         Column("format", TEXT, "Its format, such as aws_cur, nvidia_smi or sacct"),
         Column("label", TEXT, "The format's name in messages"),
         Column(
-            "gives", "VARCHAR[]", "Of: a bill, GPU samples, job records, job logs, hosts, prices"
+            "gives",
+            "VARCHAR[]",
+            "Of: a bill, GPU samples, job records, job logs, hosts, node states, prices",
         ),
         Column("rows_read", "BIGINT", "Rows that were read"),
         Column("rows_skipped", "BIGINT", "Rows that were bad and left out"),

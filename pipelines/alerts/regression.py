@@ -97,7 +97,7 @@ def daily_series(now: Situation, last_day: date) -> Iterator[Series]:
             "last_day": last_day,
             "cutoff": now.cutoff,
             "dated_rules": dated_rules,
-            "shown_by_records": waste_shown_by("job records"),
+            "shown_by_records": [*waste_shown_by("job records"), *waste_shown_by("node states")],
             "shown_by_bill": waste_shown_by("a bill"),
         },
     )

@@ -8,6 +8,7 @@ with watched as (
     group by all
     having bool_and(is_mig) and max(busy_share) >= max(gpu_busy_share) - 0.05
 )
-select gpu_interval.* exclude (is_known_gpu), is_watched is not null as is_watched
+select gpu_interval.* exclude (is_known_gpu), is_watched is not null as is_watched, state
 from core_intervals as gpu_interval left join watched using (gpu_id, start_ms)
+left join (select span_id, state from core_host_spans where state is not null) using (span_id)
 where is_known_gpu and coalesce(held_share, 0) < 0.999

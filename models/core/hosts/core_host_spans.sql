@@ -55,11 +55,13 @@ node_spans as (
 ),
 proper_node_spans as (from node_spans where end_ms > start_ms),
 listed as (from join_spans(proper_node_spans, 0)),
+states as (from stg_host_states join (select host, host_id from core_hosts) using (host)),
 all_spans as (
     select host_id, start_ms, end_ms from billed
     union all select host_id, unbilled_ms, end_ms from polled
     union all from listed
     union all from up union all from covered union all from present
+    union all select host_id, start_ms, end_ms from states where state is not null
 ),
 cuts as (
     select host_id, unnest([start_ms, end_ms]) as at_ms from all_spans
@@ -67,6 +69,8 @@ cuts as (
     select host_id, unnest(days_of(start_ms, end_ms)[2:]) * day_ms() from all_spans
     union
     select host_id, start_ms from polled
+    union
+    select host_id, unnest([start_ms, end_ms]) from states semi join scheduled using (host_id)
     union
     select host_id, unnest([start_ms, end_ms])
     from core_unmatched_spans,
@@ -95,7 +99,14 @@ flagged as (
             polled.gpu_count) as billed_gpus,
         coalesce(listed.end_ms > spans.start_ms, false) as is_listed,
         coalesce(up.end_ms > spans.start_ms, false) as is_up,
-        coalesce(covered.end_ms > spans.start_ms, false) as is_covered,
+        coalesce(states.end_ms > spans.start_ms, false) as has_state,
+        if(has_state, states.state, null) as state,
+        if(has_state, states.reserved_for, null) as reserved_for,
+        has_state and is_unread as has_unread_job,
+        -- A bill shows that the host was there, even before its first job.
+        coalesce(covered.end_ms > spans.start_ms, false)
+            and not (has_state and is_absent and not coalesce(billed.end_ms > spans.start_ms, false))
+            as is_covered,
         coalesce(present.end_ms > spans.start_ms, false) as is_present
     from spans
     asof left join billed on billed.host_id = spans.host_id and billed.start_ms <= spans.start_ms
@@ -105,6 +116,7 @@ flagged as (
     asof left join listed on listed.key = spans.host_id and listed.start_ms <= spans.start_ms
     asof left join up on up.key = spans.host_id and up.start_ms <= spans.start_ms
     asof left join covered on covered.key = spans.host_id and covered.start_ms <= spans.start_ms
+    asof left join states on states.host_id = spans.host_id and states.start_ms <= spans.start_ms
     asof left join present on present.key = spans.host_id and present.start_ms <= spans.start_ms
     -- A longer run is judged only on the part whose samples the month reads.
     where spans.end_ms is not null and coalesce(
@@ -115,14 +127,14 @@ flagged as (
 select
     row_number() over (order by start_ms, host_id) as span_id,
     host_id, start_ms, end_ms, start_ms // day_ms() as day, period_id, nearest_period_id, is_up,
-    unbilled_polled_id as polled_id,
+    unbilled_polled_id as polled_id, state, reserved_for,
     coalesce(range(coalesce(billed_gpus, owned_gpus))::integer[], sampled_gpus) as known_gpus,
     -- A host's GPU count is never guessed from jobs. With no count, no GPU is known to be free.
-    is_covered and len(known_gpus) > 0 as is_covered,
+    is_covered and len(known_gpus) > 0 and not has_unread_job as is_covered,
     -- A billed machine of unknown size still needs one GPU to carry its cost.
     if(len(known_gpus) = 0 and flagged.period_id is not null, [0], known_gpus) as gpu_pool
 from flagged join core_hosts using (host_id) left join core_owned_hosts using (host_id)
 where period_id is not null or is_up or is_listed
-    or (flagged.is_covered or is_present) and not is_rented and (
+    or (flagged.is_covered or is_present or state is not null) and not is_rented and (
         not may_come_and_go or host_id in (select host_id from core_host_rates where gpu_count > 0)
     )

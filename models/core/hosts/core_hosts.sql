@@ -42,7 +42,14 @@ from_bill as (
     )
     group by host
 ),
-nodes as (select host from stg_host_descriptions where is_kubernetes_node and gpu_count > 0),
+nodes as (
+    select host from stg_host_descriptions semi join stg_node_spans using (host)
+    where is_cluster_node and gpu_count > 0
+),
+with_states as (
+    select host, max(cluster) as state_cluster, true as has_states
+    from stg_host_states where state is not null group by host
+),
 -- What earlier months showed counts only where this month's own records are silent.
 earlier as (
     select host, cluster as earlier_cluster, gpu_model as earlier_gpu_model,
@@ -52,15 +59,16 @@ earlier as (
 gathered as (
     select
         * exclude (cluster, gpu_model),
-        coalesce(run_cluster, earlier_cluster, described.cluster) as cluster,
+        coalesce(run_cluster, earlier_cluster, described.cluster, state_cluster) as cluster,
         coalesce(sampled_gpu_model, billed_gpu_model, described.gpu_model, earlier_gpu_model,
             run_gpu_model) as gpu_spelling,
-        coalesce(coalesce(has_scheduled_runs, was_scheduled) or is_kubernetes_node, false)
+        coalesce(coalesce(has_scheduled_runs, was_scheduled) or is_cluster_node or has_states, false)
             as is_scheduled,
         has_scheduled_runs is not null or is_scheduled as has_runs,
         from_bill.host is not null as is_rented
     from from_runs full join from_samples using (host) full join from_bill using (host)
     full join nodes using (host) full join earlier using (host)
+    full join with_states using (host)
     left join stg_host_descriptions as described using (host)
 )
 select

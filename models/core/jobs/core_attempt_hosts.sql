@@ -27,6 +27,7 @@ tracked as (
 select
     row_number() over (order by start_ms, host_id, attempt_id) as request_id,
     attempt_id, host_id, origin, start_ms, end_ms, gpu_count, gpu_share, has_one_tenant,
+    outcome = 'running' as is_running,
     mean_util_pct, gpu_mean_util_pcts, peak_gpu_mem_mib,
     coalesce(used_gpus[:gpu_count], if(len(nested_run_gpus) <= gpu_count, nested_run_gpus, null), [])
         as used_gpus,
@@ -44,4 +45,4 @@ left join tracked using (attempt_id, host)
 join core_hosts as host
     on coalesce('host ' || host.host, only_attempt_id::varchar)
         = coalesce('host ' || attempt.host, attempt_id::varchar)
-where end_ms > start_ms and gpu_count > 0
+where end_ms > start_ms and gpu_count > 0 and gpu_share is not null

@@ -4,7 +4,8 @@ with weighted as (
     select
         *,
         sum(weight) over (
-            partition by period_id order by day, attempt_id, category, reason, is_estimated, weight
+            partition by period_id
+            order by day, attempt_id, category, reason, reserved_for, is_estimated, weight
             rows unbounded preceding
         ) as running_weight,
         sum(weight) over (partition by period_id) as total_weight
@@ -12,7 +13,7 @@ with weighted as (
 )
 select
     month, day, provider, account, resource_id, host, tag_set_id, attempt_id, category, reason,
-    is_estimated, charge.currency, charge.purchase_option, instance_type, gpu_model,
+    reserved_for, is_estimated, charge.currency, charge.purchase_option, instance_type, gpu_model,
     sum(prorate(gpu_us, weight, running_weight, total_weight)) as gpu_us,
     sum(prorate(cost_units, weight, running_weight, total_weight)) as cost_units
 from weighted

@@ -28,11 +28,14 @@ unowned_rows as (
 ),
 described as (
     select
-        unowned_rows.*, attempt_key, run_id, outcome, experiment, "user", name, team as run_team,
+        unowned_rows.*, attempt_key, run_id, outcome, experiment, "user", name, "partition", qos,
         tag_pairs,
-        coalesce(team, team_tag, owner) as default_team,
+        coalesce(team, team_in_tree(reserved_for)) as run_team,
+        coalesce(account_path, reserved_for, team) as accounts,
+        coalesce(run_team, team_tag, owner) as default_team,
         case
             when team is not null then 'run'
+            when reserved_for is not null then 'reservation'
             when team_tag is not null then 'tag'
             when owner is not null then 'rate_card'
             else 'none'
@@ -50,6 +53,9 @@ matched_rules as (
         and fits(entry.name, rule.job_name) and fits(entry.experiment, rule.experiment)
         and fits(entry.host, rule.host) and fits(entry.resource_id, rule.resource_id)
         and fits(entry.account, rule.account)
+        and fits(entry."partition", rule."partition") and fits(entry.qos, rule.qos)
+        and (len(under_account) = 0
+            or list_bool_or([fits(level, under_account) for level in string_split(accounts, '/')]))
         and fits(coalesce(alias.team, default_team), rule.from_team)
         and (tag is null or list_bool_or([
             lower(pair) glob tag_key(split_part(tag, '=', 1)) || lower(tag[strpos(tag, '='):])

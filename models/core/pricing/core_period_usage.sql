@@ -9,8 +9,9 @@ with tiered as (
             else 3 end as tier,
         if(tier = 3, 'unobserved', usage.category) as category,
         if(tier = 3, 'no_telemetry', usage.reason) as reason,
+        if(tier < 3 and usage.reason = 'reserved', span.reserved_for, null) as reserved_for,
         sum(gpu_us) as gpu_us
-    from core_gpu_usage as usage join core_host_spans using (span_id, day)
+    from core_gpu_usage as usage join core_host_spans as span using (span_id, day)
     join core_period_hosts using (period_id)
     group by all
 ),
@@ -24,12 +25,12 @@ budgeted as (
     from tiered where billed_share <> 1
 ),
 placed as (
-    select period_id, day, attempt_id, category, reason, is_estimated,
+    select period_id, day, attempt_id, category, reason, reserved_for, is_estimated,
         round(gpu_us * least(1, greatest(0, budget_us) / tier_us))::bigint as weight
     from budgeted
     where weight > 0
     union all
-    select period_id, day, attempt_id, category, reason, is_estimated, gpu_us::bigint
+    select period_id, day, attempt_id, category, reason, reserved_for, is_estimated, gpu_us::bigint
     from tiered where billed_share = 1
 ),
 -- A period with no host, or one that bills more hours than the host can have had.
@@ -46,7 +47,7 @@ unplaced as (
 )
 from placed
 union all
-select period_id, day, null, 'unobserved', 'no_telemetry', false,
+select period_id, day, null, 'unobserved', 'no_telemetry', null, false,
     ceil(weight * greatest(1, ms_in_day(start_ms, end_ms, day))
         / greatest(1, end_ms - start_ms))::bigint
 from (select *, unnest(days_of(start_ms, end_ms)) as day from unplaced)

@@ -97,6 +97,7 @@ hostless_days as (
 usage as (
     select
         day, provider, account, resource_id, host, tag_set_id, owner, attempt_id, category, reason,
+        if(reason = 'reserved', reserved_for, null) as reserved_for,
         is_estimated, currency, coalesce(cost_basis, 'none') as cost_basis, units,
         -- A machine with a fractional GPU reports it as a whole one, so scale its time down.
         if(gpu_share < 1, round(gpu_us * gpu_share)::bigint, gpu_us) as gpu_us

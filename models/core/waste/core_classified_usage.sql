@@ -9,12 +9,16 @@ with unassigned as (
         day, span_id,
         round((end_ms - start_ms) * 1000 * (1 - coalesce(held_share, 0)))::bigint as gpu_us,
         signal is not null and held_share is null as is_sampled,
-        round(gpu_us * if(is_sampled, quiet_share,
-            (is_covered or is_watched or signal is not distinct from 'quiet')::integer
-        ))::bigint as idle_us
+        coalesce(state, 'unallocated') as idle_reason,
+        round(gpu_us * case
+            when state in ('node_down', 'drained') then 1
+            when is_sampled then quiet_share
+            else (is_covered or is_watched or state is not null
+                or signal is not distinct from 'quiet')::integer
+        end)::bigint as idle_us
     from core_unassigned_intervals
     -- Drop unsampled slivers under a second: a logger reads a host's GPUs milliseconds apart.
-    where is_sampled or is_covered or is_billed or end_ms - start_ms >= 1000
+    where is_sampled or is_covered or is_billed or state is not null or end_ms - start_ms >= 1000
 ),
 assigned as (
     select *, round(gpu_us * verdict_share)::bigint as verdict_us from core_interval_verdicts
@@ -28,7 +32,8 @@ classified as (
         round(gpu_us)::bigint - verdict_us
     from assigned
     union all
-    select day, span_id, null, false, 'idle', 'unallocated', false, idle_us from unassigned
+    select day, span_id, null, false, category_of(idle_reason), idle_reason, false, idle_us
+    from unassigned
     union all
     select day, span_id, null, false, if(is_sampled, 'productive', 'unobserved'),
         if(is_sampled, 'untracked', 'no_telemetry'), false, gpu_us - idle_us

@@ -27,6 +27,7 @@ def _load_rules(connection: Connection, settings: Settings) -> None:
         {
             **DATED,
             **run_patterns,
+            **dict.fromkeys(["partition", "qos", "under_account"], PATTERNS),
             **dict.fromkeys(
                 ["from_team", "experiment", "host", "resource_id", "account"], PATTERNS
             ),
@@ -36,6 +37,7 @@ def _load_rules(connection: Connection, settings: Settings) -> None:
         },
         numbered(settings.teams.rules),
     )
+    connection.execute("set variable account_depth = ?::integer", [settings.teams.account_depth])
     create_table(
         connection,
         "team_aliases",

@@ -5,7 +5,7 @@ select
     month, day, provider, team, category, confidence, cost_basis, currency, gpu_model, is_cash,
     case
         when category in ('non_gpu', 'overhead') then category
-        when reason = 'unallocated' then 'unallocated'
+        when reason = 'unallocated' or category = 'downtime' then 'unallocated'
         else 'direct'
     end as part,
     gpu_us is not null as has_known_hours,

@@ -56,6 +56,8 @@ select
     attempt.attempt_key, attempt.run_id, attempt.cluster, attempt.name, attempt."user",
     coalesce(alias.team, attempt.team, allocation.team, 'unowned') as own_team,
     attempt.experiment, attempt.sweep, attempt.kind, attempt.submitted_at,
+    coalesce(attempt."partition", allocation."partition") as "partition",
+    coalesce(attempt.qos, allocation.qos) as qos,
     epoch_ms(attempt.start_ms) as started_at,
     epoch_ms(attempt.end_ms) as ended_at,
     epoch_ms(attempt.checkpoint_ms) as last_checkpoint_at,

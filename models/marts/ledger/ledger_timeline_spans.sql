@@ -12,8 +12,12 @@ with intervals as (
     select
         day, null, gpu_id, start_ms, end_ms, 1, false, signal, busy_share, peak_5min_pct,
         peak_memory_mib,
-        if(signal = 'quiet', 'idle', 'productive'), if(signal = 'quiet', 'unallocated', 'untracked')
-    from core_unassigned_intervals
+        category_of(reason), reason
+    from (
+        select *, if(signal = 'quiet' or state in ('node_down', 'drained'),
+            coalesce(state, 'unallocated'), 'untracked') as reason
+        from core_unassigned_intervals
+    )
     where signal is not null and held_share is null
 ),
 marked as (

@@ -27,7 +27,10 @@ seen as (
     union all by name
     select host, date_trunc('month', epoch_ms(start_ms)) as began_in, start_ms as first_ms,
         end_ms as last_ms, false as is_active
-    from stg_node_spans
+    from (
+        select host, start_ms, end_ms from stg_node_spans
+        union all select host, start_ms, end_ms from stg_node_states
+    )
 )
 select
     host, min(first_ms) as first_ms, max(last_ms) as last_ms, is_active, max(cluster) as cluster,

@@ -12,6 +12,8 @@ with names as (
         from stg_attempt_records
         union all select host, 2, first_at, last_at from sample_series
         union all select host, 3, null, null from host_records
+        union all select host, 3, null, null from node_states
+        union all select host, 3, null, null from unread_requests
     )
     where name is not null
     group by name

@@ -3,7 +3,7 @@
 with records as (
     select origin, run_id, raw_id, sluid, "partition", short_name(host) as host_key,
         epoch_ms(started_at) as start_ms, coalesce(epoch_ms(ended_at), never_ms()) as end_ms
-    from (from attempt_records union all by name from stg_pod_attempts)
+    from (from stg_job_records union all by name from stg_pod_attempts)
     where origin in ('slurm', 'kubernetes') and gpu_count > 0
         and exists (from stg_use_spans)
 ),

@@ -16,11 +16,12 @@ with uses as (
 ),
 workloads as (
     select row_number() over (order by workload) as key, workload, is_scheduled,
-        min(source_id) as source_id,
-        try_cast(regexp_extract(workload.mig_profile, '(\d)g\.\d+gb', 1) as integer) as units,
-        try_cast(regexp_extract(workload.mig_profile, '\dg\.(\d+)gb', 1) as integer) as memory_gb
+        min(source_id) as source_id
     from uses
     group by workload, is_scheduled
+),
+models as (
+    select host, max(regexp_replace(gpu_model, ' ?MIG .*', '')) as gpu_model from sample_series group by host
 ),
 spans as (
     select key, uses.is_scheduled, epoch_ms(started_at) as start_ms, epoch_ms(ended_at) as end_ms
@@ -36,6 +37,6 @@ select
     row_number() over (order by key, start_ms) as span_id,
     unnest(workload), short_name(workload.host) as host_key, is_scheduled, source_id, start_ms,
     end_ms,
-    -- A card has seven compute units. An A30, whose slices have 6 GB a unit, has four.
-    units / if(memory_gb = 6 * units, 4, 7) as slice_share
+    mig_share(concat(gpu_model, ' ', workload.mig_profile)) as slice_share
 from joined join workloads using (key)
+left join models on models.host = workload.host and workload.mig_profile is not null

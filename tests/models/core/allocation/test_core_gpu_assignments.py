@@ -27,6 +27,7 @@ def test_a_request_names_its_gpus_or_leaves_them_open(run_model, start, cells, e
     assert run_model(
         "core_gpu_requests",
         f"{SPAN}, gpu_indices",
+        chain=True,
         core_attempt_hosts=[request(1, start, 60, **cells)],
         core_hosts=[HOST],
         core_period_hosts=[{**launch, **span(0, 60)}],
