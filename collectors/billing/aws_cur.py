@@ -215,7 +215,7 @@ def _reservation_costs(reading: Reading, cells: Cells) -> str:
             then {_net("reserved_unused_upfront")} + {_net("reserved_unused_recurring")}
         -- AWS never spreads a Capacity Block's fee, so zeroing it would lose the money.
         when line_type = 'Fee' and reservation_arn is not null
-            and coalesce(usage_type, '') not like '%CapacityBlockFee%' then 0
+            and is_block_fee_type(usage_type) is not true then 0
     """
 
 

@@ -3,6 +3,7 @@
 from gpuledger.collectors.parsing.cells import Cells, RowRule
 from gpuledger.collectors.parsing.conversions import is_rounded_id, to_json_object
 from gpuledger.collectors.parsing.reader import Reading
+from gpuledger.models.settings.prices import PROVIDER_SPELLINGS
 
 # A pod's or task's share of a machine, which AWS lists on top of the machine's own line.
 IS_SPLIT_COST = "coalesce(operation in ('EKSPod-EC2', 'ECSTask-EC2'), false)"
@@ -14,12 +15,11 @@ MAX_GPUS_PER_MACHINE = 1024
 
 def provider_name(column: str) -> str:
     """SQL that normalises a provider's name, so that its bills match its catalogue entries."""
-    return f"""case
-        when regexp_matches(lower({column}), '^(aws|amazon)\\b') then 'aws'
-        when regexp_matches(lower({column}), '^(microsoft|azure)\\b') then 'azure'
-        when regexp_matches(lower({column}), '^(google|gcp)\\b') then 'gcp'
-        else coalesce(lower({column}), 'unknown')
-    end"""
+    known = " ".join(
+        f"when regexp_matches(lower({column}), '^({starts})\\b') then '{key}'"
+        for key, starts in PROVIDER_SPELLINGS.items()
+    )
+    return f"case {known} else coalesce(lower({column}), 'unknown') end"
 
 
 def aws_account(column: str) -> str:

@@ -17,6 +17,7 @@ _FIELDS = (
     Field("region", headers=("AvailabilityZone", "RegionId")),
     Field("cluster_name", headers=("x_ClusterName",)),
     Field("cluster_id", headers=("x_ClusterId",)),
+    Field("capacity_plan", headers=("x_CapacityPlan",)),
     Field("pricing_category", headers=("PricingCategory",)),
     Field("family", headers=("x_ProductFamily", "ServiceName")),
 )
@@ -39,7 +40,7 @@ def _read(reading: Reading) -> None:
     reading.queries[METERED_USAGE] = f"""
         select
             {provider_name("coalesce(provider, 'coreweave')")} as provider,
-            account, sku, region, started_at, ended_at,
+            account, sku, region, capacity_plan, started_at, ended_at,
             coalesce(cluster_name, cluster_id) as cluster,
             replace(nullif({_MODEL}, ''), 'RTXP', 'RTX PRO ') as gpu_model,
             case lower(pricing_category)

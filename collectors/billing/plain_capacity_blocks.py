@@ -1,4 +1,4 @@
-"""A list of AWS Capacity Blocks, with the sizes and dates that the bill leaves out."""
+"""A list of AWS Capacity Blocks or training plans, with their sizes and dates."""
 
 from gpuledger.collectors.billing.common import capacity_reservation_id
 from gpuledger.collectors.parsing.cells import Cells, Field, RowRule, signature_of
@@ -12,10 +12,13 @@ _FIELDS = (
     Field("started_at", "time", required=True),
     Field("ended_at", "time", required=True),
 )
-_ID = capacity_reservation_id("reservation_id")
+_PLAN = r"nullif(regexp_extract(reservation_id, 'training-plan/.+'), '')"
+_ID = f"coalesce({capacity_reservation_id('reservation_id')}, {_PLAN})"
 _RULES = (
     RowRule("ended_at <= started_at", "ended_at", "is not after the start"),
-    RowRule(f"{_ID} is null", "reservation_id", "is not an id that starts with cr-"),
+    RowRule(
+        f"{_ID} is null", "reservation_id", "is not an id that starts with cr- or training-plan/"
+    ),
 )
 
 

@@ -15,7 +15,8 @@ _PYTHON_STEPS = {"inferred_gpus": infer_gpus, "placed_requests": place_requests}
 
 def define_macros(connection: Connection) -> None:
     run_fixed(connection, category_macros())
-    for topic in ("time", "months", "money", "matching", "text"):  # each may use those before it
+    # Each may use those before it.
+    for topic in ("time", "months", "money", "matching", "bills", "text"):
         run_fixed(connection, (MODELS_FOLDER / "macros" / f"{topic}.sql").read_text("utf-8"))
 
 

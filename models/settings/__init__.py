@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, get_args
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     Field,
@@ -22,7 +23,7 @@ from gpuledger.models.settings.finance import Finance
 from gpuledger.models.settings.logs import LogPattern
 from gpuledger.models.settings.mappings import CostMapping
 from gpuledger.models.settings.operations import Advice, Build, Quality, Report, Schedule
-from gpuledger.models.settings.prices import Catalogue, RateCardEntry
+from gpuledger.models.settings.prices import Catalogue, Contract, RateCardEntry
 from gpuledger.models.settings.sources import SOURCE_TYPES
 from gpuledger.models.settings.thresholds import Thresholds
 
@@ -34,6 +35,12 @@ def _as_its_type(values: object) -> Source:
     return SOURCE_TYPES[kind].model_validate(values)
 
 
+def _named_once(contracts: tuple[Contract, ...]) -> tuple[Contract, ...]:
+    if len({contract.name for contract in contracts}) < len(contracts):
+        raise ValueError("each contract needs a name of its own")
+    return contracts
+
+
 SourceName = Annotated[str, written_as("[A-Za-z0-9_-]+", "letters, digits, - and _")]
 
 
@@ -41,6 +48,7 @@ class Settings(Section):
     assumed_currency: Currency | None = None
     thresholds: Thresholds = Thresholds.model_validate({})
     rate_card: tuple[RateCardEntry, ...] = ()
+    contracts: Annotated[tuple[Contract, ...], AfterValidator(_named_once)] = ()
     teams: Teams = Teams()
     kind_rules: tuple[KindRule, ...] = ()
     log_patterns: tuple[LogPattern, ...] = ()

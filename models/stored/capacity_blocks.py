@@ -8,7 +8,7 @@ CAPACITY_BLOCKS = Table(
     "One row per AWS Capacity Block and time that it was described",
     (
         SOURCE_ID,
-        Column("reservation_id", TEXT, "Its id, which starts with cr-"),
+        Column("reservation_id", TEXT, "Its id, which starts with cr- or training-plan/"),
         Column("instance_type", TEXT, "The type of its machines"),
         Column("instance_count", "INTEGER", "How many machines it holds"),
         Column("started_at", TIME, "Its start, UTC"),

@@ -11,6 +11,7 @@ METERED_USAGE = Table(
         SOURCE_ID,
         *BILL_LINES.pick("provider", "account", "sku", "region", "resource_id"),
         Column("cluster", TEXT, "The cluster that used it"),
+        Column("capacity_plan", TEXT, "The provider's name for how it was bought"),
         *BILL_LINES.pick("gpu_model", "purchase_option", "started_at", "ended_at"),
         Column("gpu_hours", "DOUBLE", "GPU time that the provider will bill"),
         Column("team", TEXT, "The team that the line names"),

@@ -50,13 +50,15 @@ COMMITMENTS = Table(
         Column(
             "kind",
             TEXT,
-            "savings_plan, reservation, capacity_reservation, capacity_block or committed_use",
+            "savings_plan, reservation, capacity_reservation, capacity_block, committed_use or "
+            "contract",
             values=(
                 "savings_plan",
                 "reservation",
                 "capacity_reservation",
                 "capacity_block",
                 "committed_use",
+                "contract",
             ),
         ),
         Column("instance_type", TEXT, "The machine type, if it is for one only"),
@@ -67,7 +69,7 @@ COMMITMENTS = Table(
             at_least=0,
             at_most=1,
         ),
-        Column("expires_at", TIME, "Its end, UTC, where the bill shows it"),
+        Column("expires_at", TIME, "Its end, UTC, where the bill or the settings give it"),
         *BILL_LINES.pick("currency"),
         Column("billed_cost", MONEY, "Its fees on the month's invoice"),
         Column("bought_cost", MONEY, "The month's share of its fees: used plus unused"),

@@ -28,7 +28,7 @@ _NOT_GPUS = {
 }
 _ESTIMATES = {
     "estimate": "Add hours not yet billed (an estimate, to accrue)",
-    "rate_card": "Add owned hardware at the rate card (internal, on no invoice)",
+    "rate_card": "Add the rate card and contracts (from the settings, on no invoice)",
 }
 
 WITHOUT_A_BILL = Section(

@@ -174,7 +174,7 @@ def _cautions(figures: Figures, books: Books) -> list[str]:
     for part in figures.parts:
         for basis, source in (
             ("estimate", "an estimate for hours not yet billed"),
-            ("rate_card", "owned hardware at the internal rate card, and is on no invoice"),
+            ("rate_card", "priced by the rate card or a contract, and is on no invoice"),
         ):
             if amount := part.by_basis.get(basis):
                 points.append(f"{part.unit.phrase(amount)} of the spend is {source}.")

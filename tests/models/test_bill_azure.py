@@ -76,7 +76,7 @@ def bill(tmp_path_factory):
     scenario.write(
         "march.csv",
         [
-            azure_line(Tags='"team": "ops","env": "dev"', Quantity=2.4, UnitOfMeasure="10 Hours"),
+            azure_line(Tags='"team": "ops","env": "dev"', Quantity=24, UnitOfMeasure="10 Hours"),
             azure_line("1", MeterCategory="Virtual Machines Licenses", Tags="{oops"),
             azure_line("2", MeterCategory="Microsoft Defender for Cloud"),
             azure_line("8", AdditionalInfo=node(0), **in_set),

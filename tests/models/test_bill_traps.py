@@ -73,7 +73,7 @@ def test_a_missing_rate_falls_back_on_the_list_price_or_on_none(bill):
 
 
 def test_the_worked_example_for_other_gpu_clouds(scenario):
-    example = PAGE.read_text().partition("## Other GPU clouds")[2]
+    example = PAGE.read_text().partition("### Plain costs")[2]
     costs, query, answer = re.findall(r"```\w+\n(.*?)```", example, re.DOTALL)[:3]
     scenario.analyze(scenario.write("costs.csv", costs))
     query = re.search(r'sql --format csv "(.*?)"', query, re.DOTALL)[1]

@@ -7,6 +7,12 @@ with adjustments as (
         select
             month, provider, account, currency, resource_key, instance_type, tag_set_id,
             start_ms, end_ms,
+            measures = 'dedicated_host' as is_dedicated_host,
+            coalesce(
+                if(is_dedicated_host, dedicated_family, null), resource_key,
+                concat(account, ' ') || coalesce(instance_type, gpu_model)
+            ) as target,
+            if(k8s_namespace is null, null, tag_set_id) as split_tag_set_id,
             max(resource_id) as resource_id,
             to_units(sum(effective_cost)) as cost_units
         from stg_bill_lines
@@ -16,17 +22,18 @@ with adjustments as (
     ) as adjustment
 ),
 -- A discount with no resource id goes to the account's machines of its type. If some of those have
--- the same tags, it goes to them alone.
+-- the same tags, it goes to them alone. A Dedicated Host's cost goes to the GPUs on it.
 wanted as (
-    select *, coalesce(resource_key, concat(account, ' ') || instance_type) as target,
-        unnest(days_of(start_ms, end_ms)) as day
-    from adjustments
+    select *, unnest(days_of(start_ms, end_ms)) as day from adjustments
 ),
 offered as (
     select *, unnest(days_of(start_ms, end_ms)) as day
     from (
-        select period_id, provider, tag_set_id, start_ms, end_ms, billed_ms,
-            unnest([resource_key, concat(account, ' ') || instance_type]) as target
+        select period_id, provider, tag_set_id, start_ms, end_ms, billed_ms, gpu_count,
+            unnest([
+                resource_key, dedicated_family,
+                concat(account, ' ') || coalesce(instance_type, gpu_model)
+            ]) as target
         from core_billed_periods
     )
     semi join wanted using (target)
@@ -38,7 +45,8 @@ matches as (
             wanted.start_ms, greatest(wanted.end_ms, wanted.start_ms + 1),
             offered.start_ms, offered.end_ms
         ) / greatest(1, offered.end_ms - offered.start_ms) as adjusted_share,
-        ceil(billed_ms * adjusted_share)::bigint as weight
+        ceil(billed_ms * adjusted_share * if(is_dedicated_host, coalesce(gpu_count, 1), 1))::bigint
+            as weight
     from wanted join offered using (provider, target, day)
     where weight > 0
     qualify rank() over (partition by adjustment_id order by coalesce(

@@ -42,7 +42,8 @@ charges as (
     from with_gpu_share where unused_gpu_units = 0 or cost_units <> unused_gpu_units
     union all
     select month, provider, account, resource_id, tag_set_id, currency, start_ms,
-        greatest(end_ms, start_ms + 1), 'unobserved', cost_units
+        greatest(end_ms, start_ms + 1), if(is_dedicated_host, 'unused_commitment', 'unobserved'),
+        cost_units
     from core_adjustments where period_id is null and is_in_month(start_ms)
 )
 select

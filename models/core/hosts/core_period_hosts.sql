@@ -13,11 +13,9 @@ named_hosts as (
     from (select *, unnest([name, short_name(name)]) as name_key from billed_names)
     join spellings using (name_key)
 ),
--- A match may give the whole id, the last segment of an ARN or a path, or a GCE machine's name.
 billed_keys as (
-    select period_id, start_ms, end_ms, unnest(list_distinct([
-        resource_key, split_part(resource_key, '/', -1), split_part(lower(resource_name), '/', -1)
-    ])) as resource_key
+    select period_id, start_ms, end_ms, is_group_member, group_host,
+        unnest(match_keys_of(resource_key, resource_name)) as resource_key
     from periods
 ),
 candidates as (
@@ -28,10 +26,12 @@ candidates as (
         greatest(0, first_seen_ms - period.end_ms, period.start_ms - last_seen_ms) as unseen_ms
     from billed_keys as period join stg_host_matches as host_match using (resource_key)
     where host_match.start_ms < period.end_ms and period.start_ms < host_match.end_ms
+        and (is_group_member is not true or host = group_host)
     union all
     select period_id, host, priority, 0, start_ms, end_ms, 0
     from periods join named_hosts
         on names is not distinct from (resource_id, name_tag, resource_name)
+    where is_group_member is not true
 ),
 -- The hosts file wins. Otherwise a machine with several names takes the one in use at the time.
 preferred as (
@@ -79,7 +79,7 @@ sized as (
         coalesce(lag(periods.end_ms) over by_time = periods.start_ms, false) as was_running,
         coalesce(lead(periods.start_ms) over by_time = periods.end_ms, false) as keeps_running
     from chosen join periods using (period_id) left join sampled using (host)
-    window by_time as (partition by resource_key order by periods.start_ms, period_id)
+    window by_time as (partition by resource_key, group_host order by periods.start_ms, period_id)
 ),
 -- Several machines may have the same name in one period. If they ran in turn, as when a spot
 -- machine is replaced, they split the period. If they ran at once, as in a scaling group, none is

@@ -10,11 +10,18 @@ with latest_terms as (
     group by provider, resource_id
 ),
 unbilled as (
-    select usage.*, instance_type, coalesce(terms.gpu_model, hosts.gpu_model) as gpu_model,
-        if(cost_basis = 'rate_card', 'owned', purchase_option) as purchase_option
+    select
+        usage.* replace (coalesce(usage.provider, rate.provider) as provider),
+        instance_type, coalesce(terms.gpu_model, hosts.gpu_model) as gpu_model,
+        case
+            when contract is not null then 'committed'
+            when cost_basis = 'rate_card' and rate.provider is null then 'owned'
+            else purchase_option
+        end as purchase_option
     from core_unbilled_usage as usage
     left join latest_terms as terms using (provider, resource_id, cost_basis)
     left join core_hosts as hosts using (host)
+    left join rate_card as rate on rate.position = rate_position
 ),
 unowned_rows as (
     select row_number() over () as row_id, *
@@ -24,6 +31,10 @@ unowned_rows as (
         select *, 'bill' as cost_basis, 0 as gpu_us, false as is_estimated from core_non_usage_costs
         union all by name
         from unbilled
+        union all by name
+        from core_metered_usage where gpu_us > 0
+        union all by name
+        from core_contract_usage
     )
 ),
 described as (
@@ -58,7 +69,8 @@ matched_rules as (
             or list_bool_or([fits(level, under_account) for level in string_split(accounts, '/')]))
         and fits(coalesce(alias.team, default_team), rule.from_team)
         and (tag is null or list_bool_or([
-            lower(pair) glob tag_key(split_part(tag, '=', 1)) || lower(tag[strpos(tag, '='):])
+            comparable_tag_key(split_part(pair, '=', 1)) = comparable_tag_key(split_part(tag, '=', 1))
+                and lower(pair[strpos(pair, '='):]) glob lower(tag[strpos(tag, '='):])
             for pair in tag_pairs
         ]))
     group by row_id

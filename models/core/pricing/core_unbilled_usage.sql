@@ -76,7 +76,7 @@ polled_estimates as (
 ),
 rate_cards as (
     select span_id, 'rate_card' as cost_basis, team as owner, currency,
-        to_units(per_gpu_hour) as units
+        position as rate_position, to_units(per_gpu_hour) as units
     from spans join core_host_rates using (host_id)
     where is_valid_on(date_of(day), valid_from, valid_to)
         and (names_the_host or not (may_be_on_the_bill or may_be_polled))
@@ -98,7 +98,7 @@ usage as (
     select
         day, provider, account, resource_id, host, tag_set_id, owner, attempt_id, category, reason,
         if(reason = 'reserved', reserved_for, null) as reserved_for,
-        is_estimated, currency, coalesce(cost_basis, 'none') as cost_basis, units,
+        is_estimated, currency, coalesce(cost_basis, 'none') as cost_basis, units, rate_position,
         -- A machine with a fractional GPU reports it as a whole one, so scale its time down.
         if(gpu_share < 1, round(gpu_us * gpu_share)::bigint, gpu_us) as gpu_us
     from core_gpu_usage join spans using (span_id, day) join core_hosts using (host_id)

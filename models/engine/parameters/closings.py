@@ -13,15 +13,25 @@ _CANNOT_MOVE_THE_LEDGER: dict[str, Any] = {
     **dict.fromkeys(
         ("advice", "alerts", "build", "finance", "quality", "report", "schedule", "sources"), True
     ),
+    "mappings": True,  # they act at ingest, so a change shows as the bill's
     "overrides": {"__all__": {"author", "reason"}},
 }
+
+# A key that was added later counts only where it is set.
+_FIRST_RATE_KEYS = ("valid_from", "valid_to", "hosts", "cluster", "gpu_model", "gpu_count")
 
 
 def rule_digests(settings: Settings) -> dict[str, str]:
     """Closed months store these. The team digest has no version in it, so the same settings must
     give the same digest in every release."""
     owners = [
-        entry.model_dump(exclude={"per_gpu_hour"}) for entry in settings.rate_card if entry.team
+        {
+            name: value
+            for name, value in entry.model_dump(exclude={"per_gpu_hour"}).items()
+            if value or name in _FIRST_RATE_KEYS
+        }
+        for entry in (*(contract.as_rate() for contract in settings.contracts), *settings.rate_card)
+        if entry.team
     ]
     rules = {
         "team_rules_digest": (settings.teams.model_dump_json(), owners),

@@ -8,6 +8,10 @@ from gpuledger.models.settings.attribution import BUILT_IN_KIND_RULES
 
 
 def _load_rules(connection: Connection, settings: Settings) -> None:
+    # A contract prices its hosts as a rate card entry does, and comes before them.
+    rates = numbered([*(each.as_rate() for each in settings.contracts), *settings.rate_card])
+    for rate, contract in zip(rates, settings.contracts, strict=False):
+        rate["contract"] = contract.name
     create_table(
         connection,
         "rate_card",
@@ -17,8 +21,21 @@ def _load_rules(connection: Connection, settings: Settings) -> None:
             "hosts": PATTERNS,
             "gpu_count": "INTEGER",
             **dict.fromkeys(["currency", "cluster", "gpu_model", "team"], TEXT),
+            **dict.fromkeys(["provider", "contract"], TEXT),
         },
-        numbered(settings.rate_card),
+        rates,
+    )
+    create_table(
+        connection,
+        "contracts",
+        {
+            "position": "INTEGER",
+            "name": TEXT,
+            "provider": TEXT,
+            "gpus": "INTEGER",
+            "billed_as": PATTERNS,
+        },
+        numbered(settings.contracts),
     )
     run_patterns = dict.fromkeys(["user", "run_team", "job_name"], PATTERNS)
     create_table(

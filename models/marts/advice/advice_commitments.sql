@@ -38,7 +38,7 @@ periods as (
         provider, resource_id, instance_type, start_ms, end_ms,
         billed_ms / if(is_billed_per_gpu, gpu_count, 1) / greatest(1, end_ms - start_ms) as running
     from core_billed_periods
-    where coalesce(purchase_option, 'on_demand') = 'on_demand'
+    where coalesce(purchase_option, 'on_demand') = 'on_demand' and lacks_gpu_hours is not true
 ),
 hourly as (
     select

@@ -5,6 +5,13 @@ with lines as (
             or line_kind = 'amortisation' and measures = 'reservation' and not is_unused as is_fee
     from finance_bill_totals
     where (commitment_id is not null or commitment_kind is not null) and line_kind <> 'tax'
+    union all by name
+    select
+        month, provider, currency, contract as commitment_id, 'contract' as commitment_kind,
+        ends_at as commitment_ends_at, 'usage' as line_kind, false as is_fee, 0 as billed_cost,
+        unnest([false, true]) as is_unused,
+        unnest([bought_cost - unused_cost, unused_cost]) as effective_cost
+    from finance_contract_totals
 ),
 totals as (
     select
@@ -27,7 +34,7 @@ totals as (
 select
     * exclude (is_for_gpus, ends_at, gpu_share_units),
     used_cost + unused_cost as bought_cost,
-    if(is_for_gpus, 1, from_units(gpu_share_units)::double) as gpu_share,
+    if(is_for_gpus or kind = 'contract', 1, from_units(gpu_share_units)::double) as gpu_share,
     if(commitment_id is null, null, max(ends_at) over (partition by provider, commitment_id))
         as expires_at
 from totals

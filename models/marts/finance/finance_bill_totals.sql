@@ -8,6 +8,9 @@ with totals as (
         coalesce(commitment_id, all_plans_of(provider, commitment_kind)) as commitment_key,
         if(measures = 'reservation', usage_type, null) as fee_type,
         if(measures = 'reservation', description, null) as fee_description,
+        if(role = 'non_gpu' and charge_type <> 'Tax', other_accelerator, null) as other_accelerator,
+        if(role = 'non_gpu' and line_kind = 'usage' and looks_like_a_gpu,
+            coalesce(description, usage_type, instance_type, service), null) as gpu_like_line,
         -- Fees and taxes are dated over a whole month in advance, so only usage shows where data ends.
         min(used_on) as first_used_on,
         max(used_on) as last_used_on,

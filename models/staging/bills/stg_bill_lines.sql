@@ -47,17 +47,24 @@ all_lines as (
     union all by name
     select * exclude (line_key), false as is_only_billed, true as is_amortisation
     from stg_bill_amortisation
+    union all by name
+    -- Takes a contract's fee out of effective cost. `core_contract_usage` spreads its price.
+    select line.* replace (
+        'Amortisation' as charge_type, -effective_cost as effective_cost,
+        from_units(0) as billed_cost, null as list_cost, null as quantity
+    ), false as is_only_billed, true as is_amortisation
+    from bill_lines as line
+    semi join (from stg_bill_meters where contract is not null) as fee on fee.meter = meter_of(line)
+    where charge_type <> 'Tax' and effective_cost <> 0
 ),
 described as (
     select
-        line.* exclude (currency, instance_type, gpu_model, gpu_count, purchase_option),
-        is_final,
-        case
-            when regexp_matches(purchase_option, '(?i)spot|preempt|interrupt') then 'spot'
-            when regexp_matches(purchase_option, '(?i)commit|reserv|contract|prepaid|savings|block')
-                then 'committed'
-            when regexp_matches(purchase_option, '(?i)demand|payg|pay.as|standard') then 'on_demand'
-        end as purchase_option,
+        line.* exclude (currency, instance_type, gpu_model, gpu_count, purchase_option) replace (
+            coalesce(contract, commitment_id) as commitment_id,
+            if(contract is null, commitment_kind, 'contract') as commitment_kind
+        ),
+        is_final, dedicated_family, other_accelerator, looks_like_a_gpu,
+        purchase_option_of(purchase_option) as purchase_option,
         case
             when is_amortisation then 'amortisation'
             when charge_type = 'Tax' then 'tax'
@@ -66,7 +73,7 @@ described as (
             when charge_type like '%Discount' then 'discount'
             when service ilike '%support%' then 'support'
             when charge_type in ('RIFee', 'SavingsPlanRecurringFee', 'SavingsPlanUpfrontFee')
-                or usage_type like '%CapacityBlockFee%'
+                or is_block_fee_type(usage_type) or contract is not null
                 or charge_type in ('Fee', 'Purchase') and commitment_kind is not null
                 then 'commitment_fee'
             when is_unused then 'unused_commitment'
@@ -82,7 +89,10 @@ described as (
         -- Google's standard export has no resource ids, but gives each line its machine's type.
         coalesce(resource_key, if(line.format = 'gcp',
             line.instance_type || concat(' ', line.account, ' ', tag_set_id), null)) as machine_key,
-        tag_set_id, name_tag, meter.instance_type, measures, list_price,
+        tag_set_id, name_tag, meter.instance_type, measures, list_price, k8s_namespace,
+        -- These exports sum over a day or a month, so a line need not have run all that time.
+        quantity is null and line.format not in ('aws_cur', 'azure', 'gcp', 'focus', 'costs')
+            as has_unknown_hours,
         coalesce(known.gpu_model, line.gpu_model, meter.gpu_model) as gpu_model,
         coalesce(nullif(line.gpu_count, 0), meter.gpu_count) as gpu_count,
         if(line.format = 'costs', line.gpu_count > 0,
@@ -91,16 +101,13 @@ described as (
         charge_type in ('Usage', 'DiscountedUsage', 'SavingsPlanCoveredUsage')
             and not is_correction and not is_unused and not is_only_billed and hours > 0 as is_use
     from all_lines as line
-    join stg_bill_meters as meter on meter.meter = (
-        line.provider, line.format, usage_type, description, line.instance_type, unit, operation,
-        region, service
-    )
+    join stg_bill_meters as meter on meter.meter = meter_of(line)
     left join stg_bill_months as bill on bill.provider = line.provider and bill.month = line.month
         and bill.billing_account is not distinct from line.billing_account
     left join (
         select resource_key as polled_key, start_ms as from_ms, end_ms as to_ms, polled_tags
         from stg_polled_tags
-    ) as polled on polled_key = lower(resource_id)
+    ) as polled on polled_key = polled_key_of(resource_id)
         and from_ms <= epoch_ms(started_at) and epoch_ms(started_at) < to_ms
     left join stg_tag_sets as tag_set on tag_set.format = line.format
         and tag_set.tags is not distinct from line.tags
@@ -160,7 +167,8 @@ with_roles as (
             'provider': provider, 'resource_key': resource_key,
             'start_ms': start_ms, 'end_ms': end_ms,
             'account': account, 'instance_type': instance_type,
-            'tag_set_id': if(resource_key is null, tag_set_id, null)
+            'tag_set_id': if(resource_key is null, tag_set_id, null),
+            'gpu_model': if(resource_key is null, gpu_model, null)
         }, null) as period_key
     from placed
 ),

@@ -1,14 +1,14 @@
 -- Grain: one row per distinct description of what a bill line charges for.
 -- `measures` is machine_time, gpu_time (GPUs billed apart from their machine), machine_part (that
--- machine's cores and memory), reservation, or other.
-with meters as (
-    select distinct
-        {
-            'provider': provider, 'format': format, 'usage_type': usage_type,
-            'description': description, 'instance_type': instance_type, 'unit': unit,
-            'operation': operation, 'region': region, 'service': service
-        } as meter
-    from bill_lines
+-- machine's cores and memory), dedicated_host, reservation, or other.
+with meters as (select distinct meter_of(line) as meter from bill_lines as line),
+-- A contract's price comes from the settings, so its fee on a bill must not count again.
+contract_fees as (
+    select meter, min(name) as contract
+    from meters join contracts on contracts.provider = meter.provider and len(billed_as) > 0 and (
+        fits(meter.description, billed_as) or fits(meter.service, billed_as)
+    )
+    group by meter
 ),
 texts as (
     select
@@ -38,11 +38,12 @@ typed as (
                 || '(\d*x?large|metal(-\d+xl)?|nano|micro|small|medium)\b'
             ), ''),
             if(provider = 'azure', 'Standard_' || replace(nullif(regexp_extract(text,
-                '(?:\b|_)(N[CDVG]\d+[a-z-]*([ _][A-Za-z]+\d+[A-Za-z]*)?([ _]v\d)?)\b', 1
+                '(?:\b|_)(N[CDVG]C?\d+[a-z-]*([ _]NDR)?([ _][A-Za-z]+\d+[A-Za-z]*)?([ _]v\d)?)\b', 1
             ), ''), ' ', '_'), null),
             meter.instance_type
         ) as instance_type,
-        coalesce(try_cast(regexp_extract(unit, '^\d+') as double), 1) * case
+        -- Azure's own exports count single hours, even where the unit is `10 Hours`.
+        if(format = 'azure', 1, coalesce(try_cast(regexp_extract(unit, '^\d+') as double), 1)) * case
             when regexp_matches(unit, '\b(gb|gib|tb|mb|v?cpu|core)') then null
             when regexp_matches(unit, '\b(h|hrs?|hours?)$') then 1
             when regexp_matches(unit, '\b(mins?|minutes?)$') then 1 / 60
@@ -80,6 +81,8 @@ measured as (
     select
         *,
         case
+            when contract is not null then 'reservation'
+            when meter.stated_measure is not null then meter.stated_measure
             when format = 'costs' then 'machine_time'
             when meter.operation similar to '(EKS|ECS).*' then 'other'
             -- These services add a fee per hour to a machine that has a line of its own.
@@ -88,7 +91,9 @@ measured as (
             when provider = 'gcp' and regexp_matches(meter.description, '(?i)^commitment')
                 or regexp_matches(text,
                 'Unused(Box|Ded)|HeavyUsage|CapacityBlockFee|(^|-)(Reservation|DedicatedRes):'
-                || '|per (Unused )?Reservation|^Commitment|EC2SP:') then 'reservation'
+                || '|TrainingPlanUpfrontFee|per (Unused )?Reservation|^Commitment|EC2SP:')
+                then 'reservation'
+            when contains(meter.usage_type, 'HostUsage:') then 'dedicated_host'
             when regexp_matches(text,
                 '\bEBS|SoftwareUsage|CPUCredits|-EC2-\w+-Hours|(?i:licen[cs])')
                 then 'other'
@@ -100,37 +105,68 @@ measured as (
             when format = 'azure' and meter.service not ilike 'Virtual Machines' then 'other'
             when provider = 'gcp' and regexp_matches(meter.description,
                 '(?i)Instance (Core|Ram)|\b(Core|Ram)\b.* (running )?in |mCPU|Pod Memory'
-                || '|Premium for|GPU Premium|management fee') then 'machine_part'
+                || '|Premium for|GPU Premium|Autopilot .*Premium|management fee') then 'machine_part'
+            when provider not in ('aws', 'azure', 'gcp') and not regexp_matches(unit, '\bgpus?\b') and (
+                regexp_matches(unit, '\b([vo]?cpus?|cores?)\b')
+                or regexp_matches(words(text),
+                    if(hours_per_unit is null, '\b(ram|memory)\b', '[a-z]{3} (cpu|ram)$|^(v?cpu|ram|memory)$'))
+                    and not regexp_matches(words(text), '\b(disk|ssd|storage)\b|\d ?[gt]i?b ram$|\b\d+ ?x\b')
+            ) then 'machine_part'
             when hours_per_unit is null then 'other'
+            -- A fraction of a GPU is billed with its cores and memory, by the machine-hour.
+            when provider = 'gcp' and regexp_matches(text, '\b\d/\d+ vGPU') then 'machine_time'
             when regexp_matches(unit, '\bgpus?\b') or provider = 'gcp'
                 and regexp_matches(meter.description,
-                    '(?i)\b(nvidia|gpu|rtx)\b.*\b(running|attached|in)\b')
+                    '(?i)\b(nvidia|gpu|rtx)\b.*\b(running|attached|in)\b|Pod GPU Requests')
                 then 'gpu_time'
             -- Google puts the machine type on all of a machine's lines, even its IP address.
             when format = 'gcp' then 'other'
             else 'machine_time'
         end as measures
-    from typed
+    from typed left join contract_fees using (meter)
 )
 select
-    meter, instance_type, measures, hours_per_unit, list_price,
+    meter, instance_type, measures, hours_per_unit, list_price, contract,
+    -- No line says which Dedicated Host a machine is on, so they meet by region and family.
+    nullif(regexp_replace(
+        regexp_extract(meter.usage_type, '^([\w-]+-)?Host(Box)?Usage:[\w-]+'), 'Host(Box)?', 'Host'
+    ), '') as dedicated_family,
     coalesce(in_catalogue.gpu_model, described_models.gpu_model) as gpu_model,
     coalesce(
         in_catalogue.gpu_count,
+        1 / try_cast(regexp_extract(text, '\b1/([1-9]\d*) vGPU', 1) as double),
         if(described_models.gpu_model is null, null,
             try_cast(regexp_extract(words(text), '\b(\d+) ?x\b', 1) as double))
     ) as gpu_count,
     -- A GPU family that is not in the catalogue yet still counts as GPU spend.
-    coalesce(
+    contract is null and coalesce(
+        meter.stated_measure in ('gpu_time', 'machine_time'),
         in_catalogue.gpu_count is not null
         or described_models.gpu_model is not null
-        or measures = 'gpu_time'
+        or measures = 'gpu_time' or provider = 'gcp' and measures = 'machine_time' and text like '%vGPU%'
         or provider = 'gcp' and measures in ('machine_part', 'reservation')
             and regexp_matches(text, '(?i)\b(A[2-9]|G[2-9])[a-z]*\b|\b(nvidia|gpu)\b')
         or regexp_matches(text, '(EC2SP|HostUsage):(p|g|gr)\d')
         or regexp_matches(instance_type, '^(ml\.)?(p|g|gr)\d[\w-]*\.|^Standard_N[CDVG]'),
         false
-    ) as names_a_gpu
+    ) as names_a_gpu,
+    case
+        when regexp_matches(text, '(?i)\btrn\d|trainium') then 'Trainium'
+        when regexp_matches(text, '(?i)\binf\d\w*\.|inferentia') then 'Inferentia'
+        when regexp_matches(concat_ws(' ', text, meter.service), '(?i)\btpu') then 'TPU'
+        when regexp_matches(text, '(?i)\bdl1\.|\bgaudi') then 'Gaudi'
+        when regexp_matches(text, '\bdl2q\.') then 'Qualcomm AI 100'
+    end as other_accelerator,
+    -- Fees on top of a GPU machine, such as licences, are known not to be its compute.
+    contract is null and not regexp_matches(
+        concat_ws(' ', text, meter.service),
+        '(?i)licen[cs]|SoftwareUsage|management.(hours|fee)|-EC2-\w+-Hours|\bEBS|storage|\bdisk|transfer'
+    ) and coalesce(
+        regexp_matches(words(concat_ws(' ', text, meter.service)),
+            '\b(v?gpus?|nvidia|radeon|instinct|rtx|(g[bh]|[abh]|mi)[1-9][05]0x?|l40s)\b')
+        or format = 'gcp' and names_a_gpu and regexp_matches(text, '(?i)\brunning in\b'),
+        false
+    ) as looks_like_a_gpu
 from measured
 left join in_catalogue using (meter)
 left join described_models using (meter)

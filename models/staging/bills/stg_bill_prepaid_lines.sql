@@ -10,7 +10,7 @@ with lines as (
         epoch_ms(started_at) as start_ms,
         epoch_ms(ended_at) as end_ms,
         provider = 'aws' and charge_type <> 'Tax' and effective_cost <> 0 and coalesce(
-            usage_type like '%CapacityBlockFee%'
+            is_block_fee_type(usage_type)
             or charge_type in ('Fee', 'Purchase', 'Refund')
                 and description ilike '%capacity block%',
             false
@@ -19,13 +19,10 @@ with lines as (
         from bill_lines
         where format = 'gcp' or provider = 'aws' and (
             charge_type <> 'Usage' or effective_cost = 0 or reservation_id is not null
-            or usage_type like '%CapacityBlockFee%'
+            or is_block_fee_type(usage_type)
         )
     ) as line
-    join stg_bill_meters as meter on meter.meter = (
-        provider, line.format, usage_type, description, line.instance_type, unit, operation, region,
-        service
-    )
+    join stg_bill_meters as meter on meter.meter = meter_of(line)
     where provider = 'aws' and names_a_gpu and (
             is_block_fee
             or charge_type = 'Usage' and (effective_cost = 0 or reservation_id is not null)

@@ -16,9 +16,8 @@ matches as (
     union all
     select host, used_in_ms, first_ms, last_ms
     from (
-        select used_in_ms, first_ms, last_ms, unnest([
-            resource_key, split_part(resource_key, '/', -1), split_part(lower(resource_name), '/', -1)
-        ]) as resource_key
+        select used_in_ms, first_ms, last_ms,
+            unnest(match_keys_of(resource_key, resource_name)) as resource_key
         from machines
     )
     join stg_host_matches using (resource_key)

@@ -1,8 +1,15 @@
 -- Grain: one row per spelling of a host name, with the one name that the ledger uses for it.
 -- A name is an alias of another name that was on all of the same machines, provided that those
 -- machines ran one after another. A name with dates in the hosts file is never an alias.
-with matches as (
-    select * from stg_host_records
+with groups as (
+    select unnest(match_keys_of(lower(resource_id), resource_name)) as resource_key
+    from stg_bill_resources
+    where is_gpu_use and (bills_several_machines or is_machine_group(lower(resource_id)))
+),
+matches as (
+    -- The hosts behind a resource that bills several machines are not one another's aliases.
+    select * from stg_host_records anti join groups using (resource_key)
+    where not is_machine_group(resource_key)
     window same_name as (partition by name_key)
     -- Ignore the cloud's inventory for a name that a better source has matched.
     qualify (priority <= 2 or min(priority) over same_name > 2)

@@ -7,12 +7,17 @@ with recorded as (
         coalesce(is_observed, false) as is_observed,
         -- Kubernetes writes aws:///zone/id, gce://project/zone/name and azure:///subscriptions/...
         regexp_replace(lower(trim(resource_id)), '^(azure://|(aws|gce)://.*/|projects/.*/)', '')
-            as resource_key,
+            as stated_key,
+        -- A HyperPod node's id is hyperpod-CLUSTER-INSTANCE, and its bill may name either.
+        unnest(list_distinct([
+            regexp_replace(stated_key, '^hyperpod-(\w+)-i-\w+$', 'cluster/\1'),
+            regexp_replace(stated_key, '^hyperpod-\w+-(i-\w+)$', '\1')
+        ])) as resource_key,
         coalesce(epoch_ms(coalesce(valid_from, if(is_observed, valid_to, null))), 0) as start_ms,
         coalesce(epoch_ms(coalesce(valid_to, if(is_observed, valid_from, null))), never_ms())
             as end_ms
     from host_records join sources using (source_id) join stg_host_spellings on name = host
-    where resource_key <> ''
+    where stated_key <> ''
 ),
 polled_names as (
     select resource_key, start_ms, end_ms, 6 as priority,

@@ -17,6 +17,9 @@ with spans as (
     select distinct used_in_ms, used_in_ms from stg_bill_resources
     union all
     select distinct epoch_ms(started_at), epoch_ms(started_at) from stg_bill_amortisation
+    union all
+    select day * day_ms(), day * day_ms()
+    from (select day from stg_metered_usage union select day from stg_contract_days)
 ),
 months as (
     select distinct unnest(generate_series(

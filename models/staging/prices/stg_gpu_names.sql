@@ -3,6 +3,7 @@ with spellings as (
     select gpu_model as spelling from sample_series
     union select gpu_model from stg_dated_records
     union select gpu_model from bill_lines
+    union select gpu_model from stg_metered_usage
     union select gpu_model from stg_catalogue_instances
     union select gpu_model from host_records
     union select gpu_model from stg_host_history

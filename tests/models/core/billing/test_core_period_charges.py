@@ -33,7 +33,7 @@ def test_lines_for_parts_of_an_hour_make_one_period_and_keep_their_terms(run_mod
         usage("i-1", 2, 0.25, purchase_option="on_demand"),
     ]
     period = f"billed_ms / {MINUTE_MS}, purchase_option"
-    assert run_model("core_billed_periods", period, stg_bill_lines=lines) == [(60, "committed")]
+    assert run_model("core_pooled_periods", period, stg_bill_lines=lines) == [(60, "committed")]
     rows = charges(run_model, *lines, columns=f"purchase_option, {DOLLARS}, {GPU_MINUTES}")
     assert rows == [("committed", 3, 90), ("on_demand", 2, 30)]
 
@@ -41,7 +41,7 @@ def test_lines_for_parts_of_an_hour_make_one_period_and_keep_their_terms(run_mod
 def test_where_gpus_are_billed_one_by_one_the_fullest_hour_gives_their_count(run_model):
     per_gpu = {"measures": "gpu_time", "gpu_count": None}
     lines = [usage("vm", 1, 1, **per_gpu), usage("vm", 4, 4, start=60, **per_gpu)]
-    assert run_model("core_billed_periods", "gpu_count", stg_bill_lines=lines) == [(4,), (4,)]
+    assert run_model("core_pooled_periods", "gpu_count", stg_bill_lines=lines) == [(4,), (4,)]
     assert charges(run_model, *lines, columns=GPU_MINUTES) == [(60,), (240,)]
 
 
