@@ -21,6 +21,7 @@ from gpuledger.reports.pages.compose import compose
 from gpuledger.reports.pages.team_files import TEAM_FOLDER, is_team_file
 from gpuledger.reports.queries.chargeback import chargeback_csv
 from gpuledger.reports.queries.figures import Figures, read_figures
+from gpuledger.reports.queries.journal import journal_csv, true_up_csv
 from gpuledger.reports.render.html import render_html
 from gpuledger.reports.render.pdf import PdfWriter
 
@@ -50,14 +51,19 @@ def write_report(
             revision = use_closed_books(connection, home, month, revision)
             figures = read_figures(connection, month)
             documents = compose(connection, figures, revision, is_simulated(connection))
-            chargeback = chargeback_csv(connection, month)
+            tables = {
+                "chargeback.csv": chargeback_csv(connection, month),
+                "journal.csv": journal_csv(connection, month),
+            }
+            if revision or not month:
+                tables["true-up.csv"] = true_up_csv(connection, month, revision)
         except (duckdb.CatalogException, duckdb.BinderException):
             if is_up_to_date(home):
                 raise
             raise GpuledgerError(
                 f"{home.warehouse} was built by another version. Run `gpuledger build`."
             ) from None
-    _write_all_or_none(folder, _files(documents, chargeback, pdf))
+    _write_all_or_none(folder, _files(documents, tables, pdf))
     if progress and (words := pdf.words_without_glyphs()):
         progress.warn(
             f"No font has all the characters of {', '.join(words)}, so the PDFs show boxes for "
@@ -80,9 +86,10 @@ def _pdf_writer(home: Home) -> PdfWriter:
 
 
 def _files(
-    documents: dict[str, Document], chargeback: str, pdf: PdfWriter
+    documents: dict[str, Document], tables: dict[str, str], pdf: PdfWriter
 ) -> Iterator[tuple[str, bytes]]:
-    yield "chargeback.csv", chargeback.encode()
+    for name, table in tables.items():
+        yield name, table.encode()
     for name, document in documents.items():
         yield f"{name}.html", render_html(document).encode()
         yield f"{name}.pdf", pdf.render(document)

@@ -10,6 +10,34 @@ create macro prorate(total, weight, running_weight, total_weight) as
     total::hugeint * running_weight // total_weight
     - total::hugeint * (running_weight - weight) // total_weight;
 
+-- Splits each of `costs` that `is_shared` between its pool's payers, by their cost in `drivers`. A
+-- pool with no driver stays with its owner. Weights are cut to 14 digits, so that money times weight
+-- cannot overflow.
+create macro share_out(costs, drivers) as table
+    with driven as (
+        select pool, payer, sum(cost_units) as units from query_table(drivers)
+        group by all having units > 0
+    ),
+    weights as (
+        select pool, payer, units // pow(10, greatest(0,
+            len((sum(units) over (partition by pool))::varchar) - 14))::hugeint as weight
+        from driven
+    ),
+    shares as (
+        select *, sum(weight) over (partition by pool order by payer) as running_weight,
+            sum(weight) over (partition by pool) as total_weight
+        from weights
+    )
+    select pool, item, coalesce(shares.payer, cost.payer) as payer,
+        coalesce(prorate(cost_units, weight, running_weight, total_weight), cost_units) as cost_units
+    from (from query_table(costs) where is_shared) as cost left join shares using (pool)
+    union all
+    select pool, item, payer, cost_units from query_table(costs) where not is_shared;
+
+-- Converts whole units of money at an exchange rate. With no rate they stay as they are.
+create macro converted_units(units, rate) as if(coalesce(rate, 1) = 1, units,
+    units // to_units(1) * to_units(rate) + units % to_units(1) * to_units(rate) // to_units(1));
+
 -- Fractions of a GPU are summed as integers, because a sum of floats depends on its order.
 -- Sevenths, quarters and percents all divide this number evenly.
 create macro units_per_gpu() as 840000;

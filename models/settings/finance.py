@@ -1,4 +1,4 @@
-"""Invoices, budgets, cost centres, shared cost and exchange rates."""
+"""Invoices, budgets, cost centres, shared cost, the journal and exchange rates."""
 
 from collections import Counter
 from decimal import Decimal
@@ -6,17 +6,37 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from gpuledger.models.settings.base import Currency, Dated, Month, Name, Price, Section
+from gpuledger.models.settings.base import (
+    Currency,
+    Dated,
+    Month,
+    Name,
+    OneOrMore,
+    Patterns,
+    Price,
+    Section,
+)
 
 Code = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 Policy = Literal["owner", "proportional", "central"]
+Amount = Annotated[Decimal, Field(gt=-(10**15), lt=10**15)]
+Tolerance = Annotated[Amount, Field(ge=0)]
+RunKind = Literal["training", "interactive", "inference"]
+Part = Literal["direct", "unallocated", "overhead", "non_gpu", "tax", "support"]
+
+
+class Explanation(Section):
+    amount: Amount
+    reason: Name
 
 
 class Invoice(Section):
     month: Month
     provider: Annotated[str, StringConstraints(min_length=1, to_lower=True)]
-    total: Annotated[Decimal, Field(gt=-(10**15), lt=10**15)]
+    total: Amount
     currency: Currency | None = None
+    tolerance: Tolerance | None = None
+    explained: tuple[Explanation, ...] = ()
 
 
 class Budget(Dated):
@@ -34,7 +54,28 @@ class CostCentre(Dated):
 class SharedCost(Section):
     unallocated: Policy = "owner"
     overhead: Policy = "owner"
+    tax: Policy = "owner"
+    support: Policy = "owner"
     central_team: Name = "central"
+
+
+class AccountRule(Dated):
+    account: Code
+    kind: Annotated[tuple[RunKind, ...], OneOrMore] = ()
+    part: Annotated[tuple[Part, ...], OneOrMore] = ()
+    team: Patterns = ()
+    provider: Patterns = ()
+    dimensions: dict[Name, Patterns] = Field(default_factory=dict)
+
+
+class Journal(Section):
+    expense: Code = "Cloud and GPU expense"
+    payable: Code = "Accounts payable"
+    prepaid: Code = "Prepaid commitments"
+    accrued: Code = "Accrued expenses"
+    recovered: Code = "Internal cost recovery"
+    differences: Code = "Invoice differences"
+    rules: tuple[AccountRule, ...] = ()
 
 
 class ExchangeRate(Section):
@@ -47,6 +88,8 @@ class Finance(Section):
     reporting_currency: Currency | None = None
     ledger_code: Code | None = None
     shared_cost: SharedCost = SharedCost()
+    journal: Journal = Journal()
+    invoice_tolerance: Tolerance = Decimal(0)
     invoices: tuple[Invoice, ...] = ()
     budgets: tuple[Budget, ...] = ()
     cost_centres: tuple[CostCentre, ...] = ()

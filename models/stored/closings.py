@@ -41,4 +41,17 @@ CLOSED_ENTRIES = Table(
     ),
 )
 
-TABLES = (CLOSINGS, CLOSED_ENTRIES)
+CLOSED_CHARGES = Table(
+    "closed_charges",
+    "The chargeback at each close",
+    (
+        *_REVISION,
+        *CLOSED_ENTRIES.pick("team", "cost_basis", "currency"),
+        Column("cost_centre", TEXT, "The cost centre that was charged"),
+        Column("total", MONEY, "Its charge, after sharing"),
+    ),
+)
+
+TABLES = (CLOSINGS, CLOSED_ENTRIES, CLOSED_CHARGES)
+SNAPSHOTS = Table("closed_views", "A view's rows at a close", ())
+"""One file per view, with the columns that it had then. So a new view or column needs no step."""

@@ -32,6 +32,10 @@ RECONCILIATION = Table(
         Column("effective_gpu_cost", MONEY, "The sum of the three columns before it"),
         Column("effective_non_gpu_cost", MONEY, "The rest of the bill, at effective cost"),
         Column("effective_total", MONEY, "The sum of the two before it, which the ledger spreads"),
+        Column("explained", MONEY, "The part of `difference` that the invoices explain"),
+        Column("explanation", TEXT, "The reasons that they give"),
+        Column("unexplained", MONEY, "The rest of `difference`"),
+        Column("tolerance", MONEY, "How much may be unexplained in an export that ties"),
     ),
     key=("month", "provider", "currency"),
 )
@@ -67,10 +71,10 @@ MONTHLY_WASTE = Table(
 )
 CHARGEBACK = Table(
     "chargeback",
-    "One row per month, team, currency and cost basis, after the shared-cost policy",
+    "One row per month, team, cost centre, currency and cost basis, after the shared-cost policy",
     (
         *LEDGER.pick("month", "team", "currency", "cost_basis"),
-        Column("cost_centre", TEXT, "The team's cost centre in that month"),
+        Column("cost_centre", TEXT, "The team's cost centre on the days of use"),
         Column("ledger_code", TEXT, "Its account in the general ledger"),
         Column(
             "gpu_hours",
@@ -81,10 +85,51 @@ CHARGEBACK = Table(
         Column("direct", MONEY, "GPU time that it used or held, and its unused commitments"),
         Column("unallocated", MONEY, "Its part of the capacity that no run held"),
         Column("overhead", MONEY, "Its part of the GPU machines' storage and transfer"),
-        Column("non_gpu", MONEY, "Its lines of the rest of the bill. They are never shared"),
+        Column("non_gpu", MONEY, "Its part of the rest of the bill, with tax and support"),
         Column("total", MONEY, "The sum of the four. Rows of basis `bill` add up to the bill"),
     ),
-    key=("month", "team", "currency", "cost_basis"),
+    key=("month", "team", "currency", "cost_basis", "cost_centre", "ledger_code"),
+)
+_ACCOUNT = Column("account", TEXT, "The account in the general ledger", not_null=True)
+SPEND_BY_ACCOUNT = Table(
+    "spend_by_account",
+    "The chargeback by the journal's expense accounts and by provider, in the original currency",
+    (
+        *LEDGER.pick("month"),
+        _ACCOUNT,
+        *CHARGEBACK.pick("team", "cost_centre"),
+        *LEDGER.pick("provider", "currency", "cost_basis"),
+        Column("cost", MONEY, "Effective cost, after sharing"),
+    ),
+    key=("month", "account", "team", "cost_centre", "provider", "currency", "cost_basis"),
+)
+JOURNAL_ENTRIES = {
+    "cost": "Cost at amortised rates",
+    "invoice": "Billed",
+    "difference": "Difference between invoice and export",
+    "prepayment": "Commitments paid ahead",
+    "amortisation": "Amortisation of commitments",
+    "accrual": "Accrual for hours not yet billed",
+    "internal": "Rate card charge",
+}
+"""Each with its memo."""
+JOURNAL = Table(
+    "journal",
+    "One row per line of a month's journal. Each vendor's debits equal its credits, to the cent",
+    (
+        *LEDGER.pick("month"),
+        Column("date", "DATE", "The month's last day"),
+        _ACCOUNT,
+        Column("cost_centre", TEXT, "The cost centre of an expense"),
+        Column("vendor", TEXT, "The provider. NULL for owned hardware"),
+        Column("entry", TEXT, ", ".join(JOURNAL_ENTRIES), values=tuple(JOURNAL_ENTRIES)),
+        Column(
+            "currency", TEXT, "The reporting currency where a rate was given, else the original"
+        ),
+        Column("debit", "DECIMAL(38,2)", "The debit, or 0", at_least=0),
+        Column("credit", "DECIMAL(38,2)", "The credit, or 0", at_least=0),
+    ),
+    key=("month", "account", "cost_centre", "vendor", "entry", "currency"),
 )
 
 _FORECAST = (
@@ -178,16 +223,32 @@ RESTATEMENTS = Table(
     key=("month", "team", "category", "currency", "cause", "unpriced_gpu_hours"),
     key_note="`unpriced_gpu_hours` tells hours with no price from cost with no currency",
 )
+CHARGEBACK_ADJUSTMENTS = Table(
+    "chargeback_adjustments",
+    "One row per closed month, team, cost centre and currency whose charge has changed",
+    (
+        *CHARGEBACK.pick("month", "team", "cost_centre", "currency"),
+        Column("difference", MONEY, "Today's chargeback less the closed one, on every cost basis"),
+        Column("billed_difference", MONEY, "The part of it that is on the bill, and no estimate"),
+        Column("closed_total", MONEY, "The charge at the latest close"),
+        Column("current_total", MONEY, "The charge today"),
+        Column("revision", "INTEGER", "The revision that it is compared with"),
+    ),
+    key=("month", "team", "cost_centre", "currency"),
+)
 
 MARTS = (
     RECONCILIATION,
     SPEND_CHANGES,
     MONTHLY_WASTE,
     CHARGEBACK,
+    SPEND_BY_ACCOUNT,
+    JOURNAL,
     BUDGETS,
     DAILY_FORECASTS,
     UNOWNED_SPEND,
     EXCHANGE_RATES,
     CLOSED_MONTHS,
     RESTATEMENTS,
+    CHARGEBACK_ADJUSTMENTS,
 )

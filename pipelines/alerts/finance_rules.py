@@ -135,23 +135,29 @@ def closed_month_changed(now: Situation) -> Iterator[Alert]:
     for row in now.rows(query_file("restated_months"), cutoff=now.cutoff):
         unit, net = Unit(True, row["currency"]), in_cents(row["net"])
         if net:
-            change = f"its total {'rose' if net > 0 else 'fell'} by {unit.phrase(abs(net))}"
-        elif row["moved"] / 2 >= now.floor(unit):
-            change = f"{unit.phrase(row['moved'] / 2)} moved between categories"
+            change = f"its charge {'rose' if net > 0 else 'fell'} by {unit.phrase(abs(net))}"
+        elif moved := in_cents(row["moved_centres"]):
+            change = f"{unit.phrase(moved)} moved between cost centres"
+        elif row["moved_categories"] >= now.floor(unit):
+            change = f"{unit.phrase(row['moved_categories'])} moved between categories"
         else:
             continue
+        parts = [(_CAUSES[cause], part) for cause, part in row["causes"]]
+        if in_cents(row["from_sharing"]):
+            parts.append(("its part of shared cost changed", row["from_sharing"]))
+        evidence = [
+            f"{unit.cell(part)} since revision {row['revision']}, because {why}."
+            for why, part in parts
+        ]
         yield Alert(
             rule="closed_month_changed",
             team=row["team"],
             subject=f"{row['month']} {row['currency']}",
             day=now.day,
             title=f"{formats.month(row['month'])} is closed, and {change}",
-            evidence=tuple(
-                f"{unit.cell(part)} since revision {row['revision']}, because {_CAUSES[cause]}."
-                for cause, part in row["causes"]
-            ),
-            next_step="See `gpuledger restatements`. Book the change in the open month, or accept "
-            f"it with `gpuledger close {row['month']}`.",
+            evidence=tuple(evidence or ["Its cost centres or their dates changed."]),
+            next_step="See `gpuledger restatements`. Post the month's true-up.csv, then accept "
+            f"the change with `gpuledger close {row['month']}`.",
             stage=f"{row['revision']} {net}",
             **amount_fields(unit, net),
         )

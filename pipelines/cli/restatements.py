@@ -5,9 +5,11 @@ from typing import TextIO
 from gpuledger.models.database import fetch_rows, fetch_value, literal
 from gpuledger.models.settings.base import check_month
 from gpuledger.pipelines.cli.query import run_query
+from gpuledger.pipelines.close.snapshots import use_closed_books
 from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.storage.warehouse import open_warehouse
-from gpuledger.reports.text.restatements import write_restatement_table
+from gpuledger.reports.queries.journal import true_up_lines
+from gpuledger.reports.text.restatements import write_changes
 
 
 def write_restatements(home: Home, month: str | None, output_format: str, out: TextIO) -> None:
@@ -16,10 +18,13 @@ def write_restatements(home: Home, month: str | None, output_format: str, out: T
     with open_warehouse(home) as warehouse:
         closed = fetch_value(warehouse, f"select count(*) from closed_months {scope}")
         changes = fetch_rows(warehouse, f"from restatements {scope}")
+        adjustments = fetch_rows(warehouse, f"from chargeback_adjustments {scope}")
+        use_closed_books(warehouse, home, month)
+        to_post = sorted({line["month"] for line in true_up_lines(warehouse, month, None)})
     if output_format != "table":
         run_query(home, f"from restatements {scope}", output_format, out)
-    elif changes:
-        write_restatement_table(changes, out)
+    elif changes or adjustments or to_post:
+        write_changes(changes, adjustments, to_post, out)
     elif closed:
         out.write(f"Nothing has changed in {month or 'any month'} since it was closed.\n")
     else:

@@ -1,5 +1,6 @@
 """Closes a month: stores its figures in the raw store, as a new numbered revision."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from gpuledger.models.engine.parameters.closings import rule_digests
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings import Settings, load_settings
 from gpuledger.models.settings.base import check_month
-from gpuledger.models.stored.closings import CLOSED_ENTRIES, CLOSINGS
+from gpuledger.models.stored.closings import CLOSED_CHARGES, CLOSED_ENTRIES, CLOSINGS
 from gpuledger.models.stored.sources import SOURCES
 from gpuledger.pipelines.close.snapshots import snapshot_views
 from gpuledger.pipelines.progress import Progress
@@ -19,7 +20,7 @@ from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.storage.store import Store, write_parquet
 from gpuledger.pipelines.storage.warehouse import open_warehouse, published_fingerprint
 from gpuledger.pipelines.transform.build import build
-from gpuledger.reports.formats import Unit, counted
+from gpuledger.reports.formats import Unit, counted, listed
 
 
 def close_month(
@@ -48,6 +49,8 @@ def close_month(
         _require_month(warehouse, month)
         for reason in _reasons_to_wait(warehouse, month):
             progress.warn(f"{reason} What changes later will show in `gpuledger restatements`.")
+        for gap in _gaps_in_the_journal(warehouse, settings, month):
+            progress.warn(gap)
         revision: int = fetch_value(
             warehouse, "select count(*) + 1 from closed_months where month = ?", [month]
         )
@@ -71,7 +74,7 @@ def _reasons_to_wait(warehouse: Connection, month: str) -> list[str]:
     reasons = []
     for bill in fetch_rows(warehouse, "from reconciliation where month = ?", [month]):
         if bill["status"] == "differs":
-            gap = Unit(True, bill["currency"]).cell(abs(bill["difference"]))
+            gap = Unit(True, bill["currency"]).cell(abs(bill["unexplained"]))
             reasons.append(f"The {bill['provider']} export differs from its invoice by {gap}.")
         elif bill["effective_total"] is None:
             reasons.append(f"No {bill['provider']} export is loaded for the invoice that you gave.")
@@ -91,6 +94,29 @@ def _reasons_to_wait(warehouse: Connection, month: str) -> list[str]:
     if provisional_hours:
         reasons.append(f"{provisional_hours:,.1f} GPU-hours are not yet billed, or still running.")
     return list(dict.fromkeys(reasons))
+
+
+def _gaps_in_the_journal(warehouse: Connection, settings: Settings, month: str) -> Iterator[str]:
+    for row in fetch_rows(
+        warehouse,
+        "select currency, sum(total) as total, list(distinct team order by team) as teams "
+        "from chargeback where month = ? and cost_centre is null and abs(total) >= 0.005 "
+        "group by currency order by currency",
+        [month],
+    ):
+        yield (
+            f"{Unit(True, row['currency']).cell(row['total'])} has no cost centre, from "
+            f"{listed(row['teams'])}. Give one for every day under [[finance.cost_centres]], and "
+            "close again."
+        )
+    query = "select list(distinct currency order by currency) from journal where month = ?"
+    currencies = fetch_value(warehouse, f"{query} and currency is not null", [month]) or []
+    wanted = settings.finance.reporting_currency
+    if len(currencies) > 1 or (wanted and currencies not in ([], [wanted])):
+        yield (
+            f"The journal has lines in {listed(currencies)}. To have it in one currency, give "
+            "`reporting_currency` and [[finance.exchange_rates]], and close again."
+        )
 
 
 def _store_closing(
@@ -117,6 +143,7 @@ def _store_closing(
     entries = models["close_current_entries"].sql
     for table, source in (
         (CLOSINGS, "close_changed_months"),
+        (CLOSED_CHARGES, "chargeback join close_changed_months using (month)"),
         (CLOSED_ENTRIES, f"({entries}) join close_changed_months using (month)"),
     ):
         rows = write_parquet(warehouse, f"select {table.select_list()} from {source}", scratch)

@@ -5,18 +5,27 @@ from pathlib import Path
 import duckdb
 
 from gpuledger.models.database import Connection, column_names, literal, read_parquet
+from gpuledger.models.engine.graph import all_models
+from gpuledger.models.engine.parameters.finance import finance_options
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import Table
+from gpuledger.models.settings import load_settings
+from gpuledger.models.stored.closings import SNAPSHOTS
 from gpuledger.models.views import MARTS
+from gpuledger.models.views.finance import (
+    CHARGEBACK,
+    EXCHANGE_RATES,
+    JOURNAL,
+    RECONCILIATION,
+    SPEND_BY_ACCOUNT,
+)
 from gpuledger.models.views.ledger import LEDGER
 from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.storage.store import Store, write_parquet
 
 # The timeline is large, and no report reads it.
-LIVE_VIEWS = ("closed_months", "restatements", "gpu_timeline")
+LIVE_VIEWS = ("closed_months", "restatements", "chargeback_adjustments", "gpu_timeline")
 _FROZEN_VIEWS = [view for view in MARTS if view.name not in LIVE_VIEWS]
-# One file per view, with the columns that it had then. So a new view or column needs no migration.
-_SNAPSHOTS = Table("closed_views", "A view's rows at a close", ())
 
 
 def snapshot_views(
@@ -24,7 +33,7 @@ def snapshot_views(
 ) -> None:
     for view in _FROZEN_VIEWS:
         rows = write_parquet(warehouse, f"from {view.name} where {_kept(view, month)}", scratch)
-        store.add(store.stage(_SNAPSHOTS, _partition(view, month, revision), rows))
+        store.add(store.stage(SNAPSHOTS, _partition(view, month, revision), rows))
 
 
 def use_closed_books(
@@ -48,14 +57,16 @@ def use_closed_books(
         return None
     store = Store(home)
     for each, number in closings:
-        if not store.files(_SNAPSHOTS, _partition(LEDGER, each, number)):
+        if not store.files(SNAPSHOTS, _partition(LEDGER, each, number)):
             raise GpuledgerError(
                 f"The warehouse has {each} as closed, but {home.data} has no such snapshot. "
                 "Restore that folder from a backup, or run `gpuledger build`."
             )
     try:
         for view in _FROZEN_VIEWS:
-            snapshots = {each: _snapshot(warehouse, store, view, each, n) for each, n in closings}
+            snapshots = {
+                each: _closed_rows(warehouse, home, store, view, each, n) for each, n in closings
+            }
             query = snapshots[month] if month else _with_open_months(view, snapshots)
             warehouse.execute(f"create or replace temp view {view.name} as {query}")
     except (duckdb.IOException, duckdb.InvalidInputException) as error:
@@ -88,9 +99,32 @@ def _kept(view: Table, month: str) -> str:
     )"""
 
 
+def _closed_rows(
+    warehouse: Connection, home: Home, store: Store, view: Table, month: str, revision: int
+) -> str:
+    """A month that 0.1.0 closed has no journal. It follows from the figures that were closed."""
+    is_stored = store.files(SNAPSHOTS, _partition(view, month, revision))
+    if is_stored or view not in (SPEND_BY_ACCOUNT, JOURNAL):
+        return _snapshot(warehouse, store, view, month, revision)
+    options = finance_options(load_settings(home.settings_file).finance)
+    cells = ", ".join(f"{literal(value or '')} as {name}" for name, value in options.items())
+    inputs = {
+        each.name: f"from ({_snapshot(warehouse, store, each, month, revision)}) "
+        f"where month = {literal(month)}"
+        for each in (LEDGER, CHARGEBACK, RECONCILIATION, EXCHANGE_RATES)
+    }
+    inputs["finance_options"] = f"select {cells}"
+    inputs[SPEND_BY_ACCOUNT.name] = (
+        Path(__file__).with_name("early_accounts.sql").read_text("utf-8")
+    )
+    inputs[JOURNAL.name] = str(all_models()[JOURNAL.name].sql)
+    tables = ", ".join(f"{name} as ({query}\n)" for name, query in inputs.items())
+    return f"(with {tables} select {view.select_list()} from {view.name})"
+
+
 def _snapshot(warehouse: Connection, store: Store, view: Table, month: str, revision: int) -> str:
     """A view or column that was added after the close is empty, not filled from today's data."""
-    files = store.files(_SNAPSHOTS, _partition(view, month, revision))
+    files = store.files(SNAPSHOTS, _partition(view, month, revision))
     if not files:
         return view.select_no_rows()
     rows = f"from {read_parquet(map(store.path, files))}"

@@ -57,7 +57,9 @@ def section(unit: Unit, invoices: list[Row], part: Part | None) -> Section:
 def finding(unit: Unit, invoices: list[Row]) -> str:
     tied, differing, unloaded = _by_status(invoices)
     if differing:
-        gap = unit.cell(sum((abs(row["difference"]) for row in differing), Decimal(0)))
+        gap = unit.cell(
+            sum((abs(row["unexplained"] or row["difference"]) for row in differing), Decimal(0))
+        )
         if len(differing) == 1:
             return f"The {_name(differing[0])} invoice differs from its export by {gap}"
         return f"{len(differing):,} invoices differ from their exports, by {gap} in all"
@@ -69,7 +71,12 @@ def finding(unit: Unit, invoices: list[Row]) -> str:
         return (
             f"{len(tied):,} of {len(invoices):,} bills tied to an invoice; the rest have none given"
         )
-    return f"The ledger ties to {'the invoice' if len(tied) == 1 else 'every invoice'}, to the cent"
+    how = "with accepted differences" if _has_differences(tied) else "to the cent"
+    return f"The ledger ties to {'the invoice' if len(tied) == 1 else 'every invoice'}, {how}"
+
+
+def _has_differences(invoices: list[Row]) -> bool:
+    return any(row["difference"] for row in invoices)
 
 
 def verdict(unit: Unit, invoices: list[Row]) -> tuple[str, str]:
@@ -84,7 +91,8 @@ def verdict(unit: Unit, invoices: list[Row]) -> tuple[str, str]:
     if len(tied) < len(invoices):
         return f"{len(tied):,} of {len(invoices):,} tied", "the rest tie to the export only"
     invoiced = unit.cell(total_of(tied, "invoice_total"))
-    return "Ties to the cent", f"{formats.counted(len(tied), 'invoice')}, for {invoiced}"
+    word = "Ties" if _has_differences(tied) else "Ties to the cent"
+    return word, f"{formats.counted(len(tied), 'invoice')}, for {invoiced}"
 
 
 def _by_status(invoices: list[Row]) -> list[list[Row]]:
@@ -159,7 +167,10 @@ def _bridge(part: Part, invoices: list[Row]) -> Iterator[Block]:
     amortised_only = [row for row in invoices if row["export_total"] is None]
     if given := [row for row in invoices if row["invoice_total"] is not None]:
         bridge.total("Invoiced", total_of(given, "invoice_total"))
-        bridge.step("Difference not explained", -total_of(given, "difference"))
+        explained = total_of([row for row in given if row["difference"] is not None], "explained")
+        reasons = "; ".join(row["explanation"] for row in given if row["explanation"])
+        bridge.step(f"Difference explained: {reasons}", -explained)
+        bridge.step("Difference not explained", explained - total_of(given, "difference"))
         bridge.step("Less invoices with no export", -total_of(amortised_only, "invoice_total"))
         unchecked = [row for row in exported if row["invoice_total"] is None]
         bridge.step("Add exports with no invoice total", total_of(unchecked, "export_total"))

@@ -22,7 +22,7 @@ _CAUSES = {
 
 def status(figures: Figures, books: Books, revision: int | None) -> str:
     latest = {row["month"]: row["revision"] for row in books.closings if row["is_latest"]}
-    restated = {row["month"] for row in books.restatements}
+    restated = {row["month"] for row in (*books.restatements, *books.adjustments)}
     if figures.month and revision:
         if revision < latest[figures.month]:
             return f"Closed, revision {revision}, superseded by revision {latest[figures.month]}"
@@ -42,7 +42,7 @@ def status(figures: Figures, books: Books, revision: int | None) -> str:
 
 
 def finding(books: Books) -> str:
-    changes = books.restatements
+    changes = books.restatements or books.adjustments
     if not changes:
         return "No closed month has changed" if books.closings else "No month is closed yet"
     months = sorted({row["month"] for row in changes})
@@ -75,6 +75,8 @@ def section(books: Books) -> Section:
         )
         return Section(_TOPIC, finding(books), [Text(text)])
     if not books.restatements:
+        moved = ["Cost has moved between teams or cost centres, as `true-up.csv` shows."]
+        closed += moved * bool(books.adjustments)
         return Section(_TOPIC, finding(books), [Text(" ".join(closed[-3:]))])
     changes = sorted(books.restatements, key=lambda row: -abs(row["difference"] or 0))
     lines = [_line(row) for row in changes[:_CHANGES_SHOWN]]

@@ -22,12 +22,12 @@ _TEAMS = f"""
             (select if(count(total) > 0, 0, null) from scope)),
         sum(if(cost_basis = 'bill', 0, total)) as estimated,
         sum(gpu_hours)::decimal(38, 2) as gpu_hours,
-        arg_max_null(columns('^(cost_centre|ledger_code)$'), month),
+        cost_centre, ledger_code,
         (select if(min(month) = max(month), min(month), min(month) || ' to ' || max(month))
             from scope) as period
     from scope
-    group by team, currency
-    order by currency, team
+    group by team, currency, cost_centre, ledger_code
+    order by currency, team, cost_centre, ledger_code
 """
 
 
@@ -39,7 +39,7 @@ def chargeback_csv(connection: Connection, month: str | None = None) -> str:
 
 
 def chargeback_rows(connection: Connection, month: str | None = None) -> list[Row]:
-    """One row per team and currency. Totals add up to the rounded bill, and parts to the total."""
+    """By team, cost centre and currency. Totals add up to the rounded bill, parts to the total."""
     rows = fetch_rows(connection, _TEAMS, {"month": month})
     for _, group in groupby(rows, key=lambda row: row["currency"]):
         teams = list(group)

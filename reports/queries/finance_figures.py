@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import groupby
 
 from gpuledger.models.database import Connection, Row, fetch_rows
 from gpuledger.reports.formats import Unit, cents_adding_up
@@ -19,7 +20,7 @@ class Books:
     trend: list[Row]
     """Up to the period's last month, with each month's change and waste."""
     charges: list[Row]
-    """The rows of chargeback.csv, each with its `shared` cost."""
+    """The rows of chargeback.csv, added up by team, each with its `shared` cost."""
     budgets: list[Row]
     """Of the period's last month."""
     unowned: list[Row]
@@ -28,6 +29,8 @@ class Books:
     rates: list[Row]
     closings: list[Row]
     restatements: list[Row]
+    adjustments: list[Row]
+    """The changes to closed months' chargebacks."""
     commitments: list[Row]
     """Those for GPUs, summed over the period."""
     overrides: list[Row]
@@ -109,12 +112,26 @@ def read_books(connection: Connection, figures: Figures) -> Books:
             """
         ),
         closings=up_to_its_end("from closed_months where month <= $last order by month, revision"),
+        adjustments=fetch_rows(
+            connection,
+            "from chargeback_adjustments where coalesce(month <= $month, true)",
+            {"month": figures.month},
+        ),
         restatements=fetch_rows(
             connection,
             "from restatements where coalesce(month <= $month, true) order by month, cause, team",
             {"month": figures.month},
         ),
     )
+
+
+def _as_one_charge(rows: list[Row]) -> Row:
+    charge = dict(rows[0])
+    for name in ("cost_centre", "ledger_code"):
+        charge[name] = ", ".join(dict.fromkeys(row[name] for row in rows if row[name])) or None
+    for name in {name for row in rows for name in row if isinstance(row[name], Decimal)}:
+        charge[name] = total_of(rows, name)
+    return charge
 
 
 def _read_charges(connection: Connection, month: str | None) -> list[Row]:
@@ -129,7 +146,9 @@ def _read_charges(connection: Connection, month: str | None) -> list[Row]:
             {"month": month},
         )
     }
-    rows = [row for row in chargeback_rows(connection, month) if row["estimated"] is not None]
+    priced = (row for row in chargeback_rows(connection, month) if row["estimated"] is not None)
+    by_team = groupby(priced, key=lambda row: (row["currency"], row["team"]))
+    rows = [_as_one_charge(list(centres)) for _, centres in by_team]
     for row in rows:
         row["shared"] = row["unallocated"] + row["overhead"]
         # In a currency with no bill, split the estimated cost.

@@ -187,7 +187,10 @@ def test_chargeback_has_the_cost_centre_of_its_month_and_the_original_currency(q
         ("speech", "USD", "3720.00", "", "6400"),
         ("vision", "USD", "2232.00", "0410", "6400"),
     ]
-    assert centres(None)[-1] == ("vision", "USD", "4296.00", "0420", "6410")
+    assert centres(None)[-2:] == [
+        ("vision", "USD", "3576.00", "0410", "6400"),
+        ("vision", "USD", "720.00", "0420", "6410"),
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -253,7 +256,7 @@ def test_the_bridge_goes_from_the_export_to_effective_cost(shared):
     assert bridge["status"] == "tied"
     assert {name: value for name, value in bridge.items() if isinstance(value, Decimal)} == {
         "invoice_total": Decimal("109.03"),
-        "difference": 0,
+        **dict.fromkeys(("difference", "explained", "unexplained", "tolerance"), 0),
         "export_total": Decimal("109.025"),
         "tax": Decimal("7.005"),
         "support": 4,

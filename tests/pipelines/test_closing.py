@@ -172,7 +172,9 @@ def test_three_causes_at_once_each_get_their_own_part(closed):
     ) == [("late_usage", 60, 150), ("changed_rules", 150, 180)]
     listed = command(closed, "restatements", "--month", MARCH, "--format", "json")
     assert sum(row["difference"] for row in json.loads(listed)) == 160
-    assert len(command(closed, "restatements").splitlines()) == 2 + 11
+    charges, ledger, step = command(closed, "restatements").split("\n\n")
+    assert (len(charges.splitlines()), len(ledger.splitlines())) == (3 + 5, 3 + 11)
+    assert "true-up.csv" in step
 
 
 def test_hours_with_no_price_are_restated_as_hours_until_a_bill_prices_them(scenario):

@@ -22,6 +22,7 @@ ROWS = {
     **{"samples": 64, "sample_series": 4, "gpu_uses": 1, "pruned_slices": 6, "pruned_days": 3},
     **{"closings": 1, "closed_entries": 18},
 }
+PAYABLE = "Accounts payable"
 BILLED = {"headroom": 30, "idle": 150, "oom_retry": 30, "productive": 30, "unobserved": 7}
 
 
@@ -58,6 +59,19 @@ def test_its_closed_month_keeps_its_figures(old):
         assert sum(Decimal(row["total"] or 0) for row in csv.DictReader(file)) == 240
     changes = "select sum(difference) from restatements where cause = 'provider_bill'"
     assert old.value(changes) == 7
+
+
+def test_its_closed_month_gets_a_journal_and_a_true_up(old):
+    def owed(name):
+        with (old.home.reports / "2026-03" / name).open() as file:
+            lines = list(csv.DictReader(file))
+        assert sum(Decimal(line["debit"]) - Decimal(line["credit"]) for line in lines) == 0
+        return sum(Decimal(line["credit"]) for line in lines if line["account"] == PAYABLE)
+
+    if not (old.home.reports / "2026-03").exists():
+        write_report(old.home, "2026-03")
+    assert (owed("journal.csv"), owed("true-up.csv")) == (240, 7)
+    assert old.value("select sum(billed_difference) from chargeback_adjustments") == 7
 
 
 def test_it_takes_new_data(old, tmp_path):

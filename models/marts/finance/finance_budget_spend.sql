@@ -2,15 +2,13 @@
 -- Money is in the reporting currency wherever the user gave a rate.
 with converted as (
     select
-        month, day, coalesce(provider, '') as provider, team, is_cash,
+        month, day, coalesce(provider, '') as provider, team, is_committed,
         coalesce(reporting_currency, currency) as currency,
-        if(coalesce(rate, 1) = 1, cost_units,
-            cost_units // to_units(1) * to_units(rate)
-            + cost_units % to_units(1) * to_units(rate) // to_units(1)) as cost_units
+        converted_units(cost_units, rate) as cost_units
     from finance_daily_charges left join exchange_rates using (month, currency)
-    where part <> 'non_gpu'
+    where part not in ('non_gpu', 'tax', 'support') and cost_units is not null
 )
 select month, day, provider, team, currency, sum(cost_units) as cost_units,
-    sum(if(is_cash, 0, cost_units)) as committed_units
+    sum(if(is_committed, cost_units, 0)) as committed_units
 from converted
 group by month, day, provider, currency, rollup (team)

@@ -1,4 +1,4 @@
--- Grain: one row per invoice month, day, team, verdict and way of buying.
+-- Grain: one row per invoice month, day, team, kind of run, verdict and way of buying.
 -- The finance views read this in place of the ledger, which is far larger.
 -- Kept: for each month
 select
@@ -10,6 +10,11 @@ select
     end as part,
     gpu_us is not null as has_known_hours,
     sum(gpu_us) as gpu_us,
-    to_units(sum(cost)) as cost_units
-from core_ledger
+    to_units(sum(cost)) as cost_units,
+    purchase_option,
+    kind,
+    map {}::map(varchar, varchar) as dimensions,
+    0 as tax_units,
+    0 as support_units
+from core_ledger left join (select attempt_id, kind from core_attempts) using (attempt_id)
 group by all

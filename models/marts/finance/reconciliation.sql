@@ -40,7 +40,8 @@ only_currencies as (
 ),
 invoiced as (
     select month, provider, coalesce(currency, only_currency) as currency,
-        sum(total) as invoice_total
+        sum(total) as invoice_total, sum(tolerance) as tolerance, sum(explained) as explained,
+        string_agg(explanation, '; ' order by position) as explanation
     from given_invoices left join only_currencies using (month, provider)
     group by all
 ),
@@ -55,10 +56,11 @@ select
     -- Subtracted inside the branches, since `if` gives two decimals the coarser of their scales.
     if(currency in ('JPY', 'KRW', 'CLP', 'ISK', 'VND') and invoice_total = round(invoice_total),
         invoice_total - round(export_total), invoice_total - round(export_total, 2)) as difference,
+    difference - explained as unexplained,
     case
         when export_total is null then 'no_export'
         when invoice_total is null then 'export_only'
-        when difference = 0 then 'tied'
+        when abs(unexplained) <= tolerance then 'tied'
         else 'differs'
     end as status,
     coalesce(is_closed_by_provider, false) or status = 'tied' as is_final,

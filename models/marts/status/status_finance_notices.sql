@@ -2,7 +2,7 @@
 select 'invoice_differs' as kind, provider || ' ' || month as subject,
     format('The invoice and the export differ by {} {}. Load the final export, and check that '
         || '[[finance.invoices]] lists every invoice of the month.',
-        coalesce(currency, ''), abs(difference)::decimal(38, 2)::varchar) as message,
+        coalesce(currency, ''), abs(unexplained)::decimal(38, 2)::varchar) as message,
     true as is_warning
 from reconciliation where status = 'differs'
 
@@ -38,4 +38,4 @@ union
 select 'restated', month,
     'It has changed since it was closed. See `gpuledger restatements`. Closing it again takes the '
     || 'changes in.', true
-from restatements
+from (select month from restatements union select month from chargeback_adjustments)

@@ -31,7 +31,7 @@ def report(
     ] = None,
     home: HomeOption = None,
 ) -> None:
-    """Write report.html, report.pdf, chargeback.csv and the teams' pages."""
+    """Write report.html, report.pdf, chargeback.csv, journal.csv and the teams' pages."""
     place, progress = Home.at(home or context.obj), console_progress()
     warn_if_behind(place)
     report_and_summarise(place, month, out, progress, revision=revision)
@@ -52,6 +52,6 @@ def report_and_summarise(
         written = write_report(home, month, out, progress, revision)
     print(f"\n{terminal.summary(written.figures, written.stamp)}\n")
     print(f"Report:    {written.path}")
-    print("           with report.pdf, chargeback.csv and a page for each team beside it")
+    print("           with report.pdf, chargeback.csv, journal.csv and the teams' pages beside it")
     print(f"Warehouse: {home.warehouse}")
     print(next_step or terminal.next_step(written.figures))
