@@ -123,12 +123,9 @@ class ClusterPull:
         self._keep_states("reservations", list(rows))
 
     def _read_totals(self) -> None:
-        """One for each month, from the first whole hour of the jobs that were read."""
-        first = self._state.setdefault(
-            "totals_from", _hour_of(self._history_start + _OVERLAP).isoformat()
-        )
-        start = datetime.fromisoformat(first)
-        last = _hour_of(self._now - _ROLLUP_DELAY)
+        """One for each month. The open one is asked for again as each hour passes."""
+        start = datetime.fromisoformat(self._state["totals_from"])
+        last = (self._now - _ROLLUP_DELAY).replace(minute=0, second=0)
         while start < last and self._state.get("totals") != last.isoformat():
             next_month = (start.replace(day=1, hour=0) + timedelta(days=32)).replace(day=1)
             end = min(next_month, last)
@@ -156,10 +153,6 @@ def _listed_since(events: list[dict[str, str]]) -> dict[str, datetime]:
             hosts = slurm_values.expand_nodes(event["ClusterNodes"])
             since = {host: since.get(host, started_at) for host in hosts}
     return since
-
-
-def _hour_of(moment: datetime) -> datetime:
-    return moment.replace(minute=0, second=0, microsecond=0)
 
 
 def _parse_time(text: str) -> datetime | None:

@@ -23,6 +23,8 @@ class Sight:
     """Jobs of up to two owners. While sacct still lists both, sight has not narrowed."""
     covered_to: dict[str, str | None] = field(default_factory=dict)
     """By cluster. None until it has shown a GPU job."""
+    gpus_from: dict[str, str] = field(default_factory=dict)
+    """By cluster: that first job's start, or the start of the history."""
 
     def judge(self, is_granted: bool | None, jobs: Sequence[Job]) -> bool:
         """Takes Slurm's word, or without it the jobs listed so far. True if sight has widened."""
@@ -54,6 +56,7 @@ class Sight:
                 if not (starts := [job.row["started_at"] for job in members if job.has_gpus]):
                     continue
                 since = max(min(starts), start)
+                self.gpus_from[name] = since.isoformat()
                 doubts += _begun_earlier(members, since) if since > start else []
             if self.is_full and since < end:
                 windows.append({"cluster": name or None, "started_at": since, "ended_at": end})

@@ -101,7 +101,7 @@ class _SlurmPull:
                     f"Source {self._pull.name} shows jobs that may have been hidden before, so "
                     "its history is read again."
                 )
-                sight.covered_to, cursor.clusters = {}, {}
+                sight.covered_to, sight.gpus_from, cursor.clusters = {}, {}, {}
                 start, has_earlier_pulls = min(start, self._history_start), False
                 continue
             witnesses = [job for job in witnesses if job.row["raw_id"] in sight.witnesses]
@@ -127,10 +127,14 @@ class _SlurmPull:
             return {}
 
     def _clusters(self) -> Iterator[Batch]:
-        for name, covered_to in self._sight.covered_to.items():
-            if covered_to and is_plain_word(name):
+        for name, since in self._sight.gpus_from.items():
+            if is_plain_word(name):
                 state = self._cursor.clusters.setdefault(name, {})
-                cluster = ClusterPull(self._commands, name, state, self._history_start, self._now)
+                first = datetime.fromisoformat(since)
+                # The hour in which the history starts is only partly read.
+                first_hour = max(first, self._history_start + timedelta(hours=1))
+                state.setdefault("totals_from", f"{first_hour:%Y-%m-%dT%H}:00:00")
+                cluster = ClusterPull(self._commands, name, state, first, self._now)
                 for complaint in cluster.read(self._sight.is_full):
                     self._warn(f"cluster {name}: {complaint}")
                 yield self._batch(Rows("sacctmgr", "sacctmgr answer", cluster.tables))

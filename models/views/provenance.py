@@ -1,6 +1,6 @@
 """What the ledger was made from, and how far to trust it."""
 
-from gpuledger.models.schema import TEXT, Column, Table
+from gpuledger.models.schema import TEXT, TIME, Column, Table
 from gpuledger.models.views.ledger import LEDGER
 
 DAILY_COVERAGE = Table(
@@ -48,6 +48,22 @@ NOTICES = Table(
     ),
     key=("kind", "subject", "message"),
 )
+SCHEDULER_RECONCILIATION = Table(
+    "scheduler_reconciliation",
+    "One row per Slurm cluster and period for which sreport's total is known",
+    (
+        Column("cluster", TEXT, "Cluster name"),
+        Column("started_at", TIME, "Start of the period, UTC"),
+        Column("ended_at", TIME, "End of the period, UTC, exclusive"),
+        Column("gpu_hours", "DOUBLE", "GPU-hours of the cluster's runs", at_least=0),
+        Column("share_gpu_hours", "DOUBLE", "Of those, shards and MPS, which sreport leaves out"),
+        Column("suspended_gpu_hours", "DOUBLE", "Of those, suspended time, likewise"),
+        Column("mig_gpu_hours", "DOUBLE", "What sreport adds by counting MIG slices as whole GPUs"),
+        Column("unexplained_gpu_hours", "DOUBLE", "What sreport has beyond that; may be negative"),
+        Column("scheduler_gpu_hours", "DOUBLE", "sreport's total", at_least=0),
+    ),
+    key=("cluster", "started_at"),
+)
 THRESHOLDS = Table(
     "thresholds",
     "One row per threshold that this ledger was built with",
@@ -59,4 +75,4 @@ THRESHOLDS = Table(
     key=("name",),
 )
 
-MARTS = (DAILY_COVERAGE, LOADED_FILES, NOTICES, THRESHOLDS)
+MARTS = (DAILY_COVERAGE, LOADED_FILES, NOTICES, SCHEDULER_RECONCILIATION, THRESHOLDS)

@@ -2,7 +2,7 @@
 
 from datetime import date, datetime, timedelta
 
-from gpuledger.models.database import Connection, fetch_value
+from gpuledger.models.database import Connection, Row, fetch_rows, fetch_value
 from gpuledger.models.freshness import RECORDS, SAMPLES, read_watermarks
 
 
@@ -19,3 +19,14 @@ def read_latest_by_source(warehouse: Connection) -> dict[str, date | datetime]:
         "GPU samples": SAMPLES in until and (until[SAMPLES] - timedelta(milliseconds=1)).date(),
     }
     return {source: moment for source, moment in latest.items() if moment}
+
+
+def read_scheduler_ties(warehouse: Connection) -> list[Row]:
+    """Each cluster's last three periods. A warehouse of release 0.1.0 has none."""
+    listed = "from information_schema.tables where table_name = 'scheduler_reconciliation'"
+    query = """
+        from scheduler_reconciliation
+        qualify row_number() over (partition by cluster order by started_at desc) <= 3
+        order by cluster, started_at
+    """
+    return fetch_rows(warehouse, query) if fetch_rows(warehouse, listed) else []

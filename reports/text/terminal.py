@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 
+from gpuledger.models.database import Row
 from gpuledger.reports import findings, formats
 from gpuledger.reports.categories import (
     GPU_CATEGORIES,
@@ -13,6 +14,15 @@ from gpuledger.reports.render.tables import printable, text_table
 
 _WIDTH = 100
 _SUBJECTS_SHOWN = 40
+_TIE_GPU_HOURS, _TIE_SHARE = 0.01, 0.001
+_WHY_SREPORT_HAS_MORE = (
+    "Jobs may be missing: not loaded, or hidden by PrivateData. sreport also counts runaway jobs "
+    "(sacctmgr show runawayjobs), unused reservations, and a resized job's first part twice."
+)
+_WHY_SREPORT_HAS_LESS = (
+    "sreport may not have added up the last hours yet, or PrivateData=usage may hide part of its "
+    "total. For a saved report, check its time zone."
+)
 
 
 def summary(figures: Figures, stamp: Sequence[str]) -> str:
@@ -39,7 +49,7 @@ def status(figures: Figures, latest_by_source: Mapping[str, date | datetime]) ->
         (
             row["label"],
             formats.counted(row["files"], "file"),
-            "" if "job logs" in row["gives"] else formats.counted(row["rows_read"], "row"),
+            "" if row["gives"] == ["job logs"] else formats.counted(row["rows_read"], "row"),
             f"{row['rows_skipped']:,} skipped" if row["rows_skipped"] else "",
             next((latest[source] for source in row["gives"] if source in latest), ""),
         )
@@ -63,6 +73,31 @@ def status(figures: Figures, latest_by_source: Mapping[str, date | datetime]) ->
             + textwrap.indent(textwrap.fill(printable(notice["message"]), _WIDTH - 2), "  ")
         )
     return "\n\n".join(blocks)
+
+
+def scheduler_tie(tie: Row) -> str:
+    """Bridges the runs' GPU-hours to sreport's."""
+    unexplained = tie["unexplained_gpu_hours"]
+    steps = {
+        "Shards and MPS, which sreport leaves out": -tie["share_gpu_hours"],
+        "Suspended time, which it leaves out": -tie["suspended_gpu_hours"],
+        "MIG slices, which it counts as whole GPUs": tie["mig_gpu_hours"],
+        "Not explained": unexplained,
+    }
+    rows = [
+        ("The runs' GPU-hours", f"{tie['gpu_hours']:,.2f}"),
+        *((label, f"{hours:+,.2f}") for label, hours in steps.items() if round(hours, 2)),
+        ("sreport's", f"{tie['scheduler_gpu_hours']:,.2f}"),
+    ]
+    period = f"{tie['started_at']:%Y-%m-%d %H:%M} to {tie['ended_at']:%Y-%m-%d %H:%M} UTC"
+    is_tied = abs(unexplained) <= max(_TIE_GPU_HOURS, _TIE_SHARE * tie["scheduler_gpu_hours"])
+    verdict = "ties to" if is_tied else "DIFFERS FROM"
+    lines = [printable(f"Cluster {tie['cluster']} {verdict} sreport, {period}")]
+    lines += text_table(rows, right_aligned={1}, indent=2)
+    if not is_tied:
+        causes = _WHY_SREPORT_HAS_MORE if unexplained > 0 else _WHY_SREPORT_HAS_LESS
+        lines.append(textwrap.indent(textwrap.fill(causes, _WIDTH - 2), "  "))
+    return "\n".join(lines)
 
 
 def _part(part: Part) -> str:

@@ -22,7 +22,7 @@ select
             and ending in ('gpu_oom', 'host_oom', 'error', 'interrupted')
             or outcome = 'unknown' and ending <> 'finished'
             or outcome = 'failed' and ending not in ('finished', 'cancelled')
-            or outcome in ('cancelled', 'preempted')
+            or outcome in ('cancelled', 'preempted', 'requeued')
             and ending in ('preempted', 'node_failure', 'timeout')
             then case ending when 'error' then 'failed' when 'interrupted' then 'cancelled'
                 else ending end
