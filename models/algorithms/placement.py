@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, product
 
 import numpy as np
 
 from gpuledger.models.database import Connection, create_table
 
 _TOLERANCE = 1e-6
-_LONGEST_CHAIN = 3
+_LONGEST_CHAIN = 4
 _LONGEST_HANDOVER_MS = 5 * 60_000
 
 
@@ -31,7 +31,7 @@ class Request:
 
 class _Host:
     def __init__(self, requests: list[Request]) -> None:
-        self.requests = requests
+        self._spread = [each for each in requests if each.is_spread]
         self._times = np.unique([(each.start_ms, each.end_ms) for each in requests])
         self._load = np.zeros(len(self._times))
         for request in requests:
@@ -42,6 +42,10 @@ class _Host:
         if request.host_gpus is None:
             return 0
         return float(request.host_gpus - self._during(request).max()) + _TOLERANCE
+
+    def spread_during(self, request: Request) -> list[Request]:
+        start_ms, end_ms = request.start_ms, request.end_ms
+        return [each for each in self._spread if each.start_ms < end_ms and start_ms < each.end_ms]
 
     def add_gpus(self, request: Request, count: int) -> None:
         self._during(request)[:] += count * request.gpu_share
@@ -103,25 +107,27 @@ def place(requests: list[Request]) -> None:
         others = [each for each in spread[request.attempt_id] if each is not request]
         for target in sorted(others, key=lambda each: -hosts[each.host_id].room(each)):
             host = hosts[target.host_id]
-            if host.room(target) < target.gpu_share and depth:
-                rivals = (
-                    each for each in host.requests if each.is_spread and _overlap(each, target)
-                )
-                any(move_one(rival, tried, depth - 1) for rival in rivals)
+            for rival in host.spread_during(target) if depth else ():
+                if host.room(target) < target.gpu_share:
+                    move_one(rival, tried, depth - 1)
             if host.room(target) >= target.gpu_share:
                 host.add_gpus(target, 1)
                 hosts[request.host_id].add_gpus(request, -1)
                 return True
         return False
 
-    for request in requests:
-        while request.is_spread and hosts[request.host_id].room(request) < 0:
-            if not move_one(request, set(), _LONGEST_CHAIN):
-                break
+    # A job that needs all of its hosts' GPUs has no other way to be placed.
+    movable = [
+        parts
+        for parts in spread.values()
+        if sum(each.gpu_count * each.gpu_share - (each.host_gpus or 0) for each in parts) < 0
+    ]
+    # Short chains first, since they disturb the fewest jobs.
+    for depth, parts in product(range(_LONGEST_CHAIN + 1), movable):
+        can_move = True
+        for request in parts:
+            while can_move and request.gpu_count > 1 and hosts[request.host_id].room(request) < 0:
+                can_move = move_one(request, set(), depth)
     for request in requests:
         if request.is_running:
             hosts[request.host_id].end_when_displaced(request)
-
-
-def _overlap(one: Request, other: Request) -> bool:
-    return one.start_ms < other.end_ms and other.start_ms < one.end_ms

@@ -34,6 +34,8 @@ class RateCardEntry(Dated):
     cluster: Name | None = None
     provider: Annotated[Name, AfterValidator(provider_key)] | None = None
     gpu_model: Name | None = None
+    partition: Patterns = ()
+    qos: Patterns = ()
     gpu_count: Annotated[int, Field(gt=0, le=1024)] | None = None
     team: Name | None = None
 

@@ -1,6 +1,7 @@
 -- Grain: one row per host that is not on a bill and rate card entry that fits it.
 select
     host_id, rate.position, per_gpu_hour, currency, team, gpu_count, valid_from, valid_to,
+    "partition", qos, len("partition") + len(qos) > 0 as is_for_jobs,
     len(rate.hosts) > 0 or rate.cluster is not null as names_the_host
 from core_hosts as host
 join rate_card as rate on fits(host.host, rate.hosts)

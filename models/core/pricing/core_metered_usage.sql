@@ -14,6 +14,7 @@ priced as (
     left join rate_card as rate on coalesce(rate.provider = line.provider, len(hosts) = 0)
         and (rate.provider is not null or rate.cluster is null
             or lower(rate.cluster) = lower(line.cluster))
+        and len(rate."partition") + len(rate.qos) = 0
         and is_gpu_model(line.gpu_model, rate.gpu_model)
         and is_valid_on(date_of(day), valid_from, valid_to)
         and (contract is null or coalesce(purchase_option = 'committed', true))

@@ -74,13 +74,33 @@ polled_estimates as (
     asof left join polled_tags as tags
         on tags.resource_key = polled.resource_key and tags.start_ms <= spans.start_ms
 ),
-rate_cards as (
-    select span_id, 'rate_card' as cost_basis, team as owner, currency,
-        position as rate_position, to_units(per_gpu_hour) as units
-    from spans join core_host_rates using (host_id)
+usable_rates as not materialized (
+    select span_id, rate.*
+    from spans join core_host_rates as rate using (host_id)
     where is_valid_on(date_of(day), valid_from, valid_to)
         and (names_the_host or not (may_be_on_the_bill or may_be_polled))
-    qualify row_number() over (partition by span_id order by position) = 1
+),
+fitting_jobs as (
+    select host_id, attempt_id, position, len(rate.qos) = 0 as is_for_partition
+    from (from core_host_rates where is_for_jobs) as rate
+    join core_gpu_requests using (host_id) join core_attempts as attempt using (attempt_id)
+    where fits(attempt."partition", rate."partition") and fits(attempt.qos, rate.qos)
+),
+-- A host with no rate of its own has that of a partition whose jobs ran on it.
+rate_cards as (
+    select span_id, 'rate_card' as cost_basis, team as owner, currency,
+        position as rate_position, to_units(per_gpu_hour) as units, is_for_jobs
+    from usable_rates
+    where is_for_jobs is not true
+        or (host_id, position) in (select (host_id, position) from fitting_jobs where is_for_partition)
+    qualify row_number() over (partition by span_id order by is_for_jobs, position) = 1
+),
+job_rates as (
+    select span_id, attempt_id, currency as job_currency, position as job_position,
+        to_units(per_gpu_hour) as job_units
+    from (select distinct span_id, attempt_id from core_gpu_usage where exists (from fitting_jobs))
+    join usable_rates using (span_id) semi join fitting_jobs using (host_id, attempt_id, position)
+    qualify row_number() over (partition by span_id, attempt_id order by position) = 1
 ),
 prices as (
     from billed_estimates union all by name from polled_estimates union all by name from rate_cards
@@ -98,11 +118,19 @@ usage as (
     select
         day, provider, account, resource_id, host, tag_set_id, owner, attempt_id, category, reason,
         if(reason = 'reserved', reserved_for, null) as reserved_for,
-        is_estimated, currency, coalesce(cost_basis, 'none') as cost_basis, units, rate_position,
+        is_estimated,
+        if(has_job_rate, job_currency, currency) as currency,
+        if(has_job_rate, 'rate_card', coalesce(cost_basis, 'none')) as cost_basis,
+        if(has_job_rate, job_units, units) as units,
+        if(has_job_rate, job_position, rate_position) as rate_position,
         -- A machine with a fractional GPU reports it as a whole one, so scale its time down.
         if(gpu_share < 1, round(gpu_us * gpu_share)::bigint, gpu_us) as gpu_us
-    from core_gpu_usage join spans using (span_id, day) join core_hosts using (host_id)
-    left join prices using (span_id)
+    from (
+        select *, job_position < coalesce(if(is_for_jobs, null, rate_position), job_position + 1)
+            as has_job_rate
+        from core_gpu_usage join spans using (span_id, day) join core_hosts using (host_id)
+        left join prices using (span_id) left join job_rates using (span_id, attempt_id)
+    )
     union all by name
     select
         day, provider, account, resource_id, tag_set_id, 'unobserved' as category,

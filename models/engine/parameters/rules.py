@@ -18,7 +18,7 @@ def _load_rules(connection: Connection, settings: Settings) -> None:
         {
             **DATED,
             "per_gpu_hour": MONEY,
-            "hosts": PATTERNS,
+            **dict.fromkeys(["hosts", "partition", "qos"], PATTERNS),
             "gpu_count": "INTEGER",
             **dict.fromkeys(["currency", "cluster", "gpu_model", "team"], TEXT),
             **dict.fromkeys(["provider", "contract"], TEXT),

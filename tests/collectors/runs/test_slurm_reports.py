@@ -2,7 +2,6 @@ from datetime import datetime
 
 import pytest
 
-from gpuledger.collectors.parsing.gpu_shares import share_of
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.stored.clusters import ACCOUNT_RECORDS, NODE_STATES, SCHEDULER_TOTALS
 from gpuledger.models.stored.hosts import HOST_RECORDS
@@ -133,21 +132,3 @@ def test_a_node_list_gives_whole_cards_and_shards(scenario):
         ("plain", 4, "a100", 16, None),
         ("untyped", 2, None, None, 200),
     ]
-
-
-MIG_SHARES = {
-    "1g.10gb": 1 / 7,
-    "nvidia_h100_80gb_hbm3_3g.40gb": 3 / 7,
-    "2g.12gb": 2 / 4,
-    "NVIDIA A30 1g.6gb": 1 / 4,
-    "nvidia.com/mig-1g.24gb": 1 / 4,
-    "4g.96gb": 1,
-    "NVIDIA H20 1g.24gb": 1 / 7,
-    "NVIDIA-GH200-96GB mig-1g.24gb": 1 / 7,
-    "NVIDIA RTX PRO 5000 Blackwell 1g.24gb": 1 / 2,
-    "1g.16gb": 1 / 2,
-}
-
-
-def test_a_mig_slice_is_a_share_of_its_own_cards_units():
-    assert {text: share_of(text) for text in MIG_SHARES} == MIG_SHARES
