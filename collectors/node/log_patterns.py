@@ -231,15 +231,15 @@ _ENDINGS = (
         r"|killed due to memory pressure"
         # PyTorch's, NumPy's, Arrow's, Python's and C++'s allocators
         r"|DefaultCPUAllocator: (?:can't allocate|not enough) memory|_ArrayMemoryError"
-        rf"|ArrowMemoryError|{_LINE_START}MemoryError(?::|$)|\[Errno 12\] Cannot allocate memory"
+        rf"|ArrowMemoryError|{_LINE_START}MemoryError(?::(?! std)|$)|\[Errno 12\] Cannot allocate memory"
         r"|std::bad_alloc(?!.*(?:cuda|rmm|out_of_memory))|by allocator (?:mkl)?cpu",
         "oom memory alloc",
     ),
     Pattern(
         "gpu_oom",
         # PyTorch, Triton, CuPy, Numba, RAPIDS and Paddle
-        r"\b(?:CUDA|HIP)\]?(?: driver| runtime)?(?: error)?(?: \(2\) )?:? out of memory"
-        r"|\b(?:torch|cupy)\.[\w.]*OutOfMemoryError|CUDA_ERROR_OUT_OF_MEMORY"
+        r"\b(?:CUDA|HIP)\]?(?: driver| runtime)?(?: error)?(?: \(2\) )?:? out of memory(?!. in )"
+        r"|(?<!except )\b(?:torch|cupy)\.[\w.]*OutOfMemoryError|CUDA_ERROR_OUT_OF_MEMORY"
         r"|cudaErrorMemoryAllocation|hipErrorOutOfMemory|std::bad_alloc: out_of_memory"
         r"|Out of memory error on GPU"
         # JAX and TensorFlow

@@ -18,6 +18,7 @@ from gpuledger.collectors.node.run_gpus import RunGpus
 from gpuledger.collectors.telemetry.spool_segments import Segment, read_segments
 from gpuledger.models.database import connect
 from gpuledger.models.stored.hosts import HOST_RECORDS
+from gpuledger.models.stored.progress import TRAININGS
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS
 from gpuledger.models.stored.samples import GPU_USES
 from gpuledger.pipelines.ingest.collect import collect_all
@@ -92,6 +93,16 @@ def test_bytes_order_input_and_exit_codes_pass_unchanged(host):
     assert done.stdout == "".join(f"{n}\ne{n}\n" for n in range(1, 201)) + OOM + "\n"
     assert host.finish(*shell("kill -KILL $$")).returncode == -signal.SIGKILL
     assert endings(host) == [("gpu_oom", "7"), ("completed", "0"), ("failed", "SIGKILL")]
+
+
+def test_the_spool_carries_the_progress_but_not_the_text(host):
+    steps = "for n in $(seq 30); do echo step $n/90 loss 2; done"
+    script = f"{steps}; echo Saved checkpoint to secret/checkpoint-20; echo {OOM} >&2; echo done"
+    host.finish(*shell(script), "--save_steps", "20")
+    (training,) = rows_of(host)[TRAININGS]
+    columns = ("last_step", "total_steps", "last_save_step", "save_interval_steps", "ending")
+    assert [training[name] for name in columns] == [30, 90, 20, 20, "gpu_oom"]
+    assert not any("secret" in path.read_text() for path in host.spool.iterdir())
 
 
 def test_a_log_file_is_written_by_the_job_itself_and_only_its_own_part_counts(host):

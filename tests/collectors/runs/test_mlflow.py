@@ -5,6 +5,7 @@ import pytest
 
 from gpuledger.collectors.runs import mlflow_source
 from gpuledger.models.errors import GpuledgerError, TransientError
+from gpuledger.models.stored.progress import TRAININGS
 from gpuledger.models.stored.runs import ATTEMPT_RECORDS
 from gpuledger.models.stored.samples import SAMPLES
 from support import live_replies
@@ -42,6 +43,23 @@ def log_run(client, name, start, end, status="FINISHED", nodes=("",), **tags):
     if status != "RUNNING":
         client.set_terminated(run_id, status, epoch_ms(end))
     return run_id
+
+
+def test_a_runs_steps_come_from_its_loss(scenario, monkeypatch):
+    from mlflow import MlflowClient
+
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    use(scenario, "mlruns")
+    client = MlflowClient(f"{scenario.home.folder}/mlruns")
+    client.create_experiment("llm")
+    run_id = log_run(client, "tune", 0, 10, **{"mlflow.source.name": "/src/tune.py"})
+    client.log_param(run_id, "save_steps", 30)
+    for minute in range(1, 9):
+        loss = 2.0 if minute < 5 else float("nan")
+        client.log_metric(run_id, "loss", loss, epoch_ms(minute), 10 * minute)
+    scenario.collect("ml", moment(DAY))
+    columns = "program, last_step, last_at, is_resumed, save_interval_steps, diverged_step"
+    assert stored(scenario, TRAININGS, columns) == [("tune.py", 80, moment(8), False, 30, 50)]
 
 
 @pytest.mark.parametrize("uri", ["mlruns", "sqlite:///mlflow.db"])

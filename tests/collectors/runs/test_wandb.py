@@ -12,7 +12,8 @@ from gpuledger.collectors.runs.tracker_gpus import held_gpus
 from gpuledger.collectors.runs.tracker_runs import TrackerRun, attempts_and_samples
 from gpuledger.collectors.runs.wandb_values import take_names
 from gpuledger.models.errors import GpuledgerError, TransientError
-from gpuledger.models.stored.runs import ATTEMPT_RECORDS, LOG_SIGNATURES
+from gpuledger.models.stored.progress import TRAININGS
+from gpuledger.models.stored.runs import ATTEMPT_RECORDS
 from gpuledger.models.stored.samples import SAMPLES
 from support import live_replies
 from support.loopback import Loopback, Reply, page_of, throttled
@@ -105,7 +106,7 @@ def test_every_real_oom_is_found_and_no_other(scenario, samples, folder, ooms, o
     found = scenario.model("core_attempts", "run_id, outcome")
     assert [run_id for run_id, outcome in found if outcome == "gpu_oom"] == ooms.split()
     assert len(found) == len(ooms.split()) + others
-    assert stored(scenario, LOG_SIGNATURES, "run_id") == []
+    assert stored(scenario, TRAININGS, "distinct origin") == [("wandb",)]
     if folder == "alpaca":  # four ranks, on a host whose other GPUs were busy with other work
         held = stored(scenario, ATTEMPT_RECORDS, "gpu_indices", "where run_id <> 'oylwv6aw'")
         assert held == [([4, 5, 6, 7],)] * 6
@@ -198,6 +199,7 @@ def recorded_run(log, exit_code):
         (OOM, 0, 0, "completed", 300),
         ("Killed\n", -9, 0, "failed", 300),
         ("KeyboardInterrupt\n", 1, 0, "cancelled", 300),
+        ("Detected KeyboardInterrupt, attempting graceful shutdown\n", 0, 0, "cancelled", 300),
         (OOM, 1, 3, "gpu_oom", 299),
         ("step 9\n", 0, 3, "unknown", 299),
     ],
@@ -226,7 +228,7 @@ def test_reading_goes_on_after_damage_and_with_an_empty_run_file(scenario):
         ("abc", "gpu_oom"),
         ("empty", "gpu_oom"),
     ]
-    assert stored(scenario, LOG_SIGNATURES, "run_id") == []
+    assert stored(scenario, TRAININGS, "distinct origin") == [("wandb",)]
 
 
 class StandIn:
@@ -277,6 +279,22 @@ def api(scenario, monkeypatch):
     with Loopback() as server, Loopback() as store:
         scenario.settings(f'[sources.wb]\ntype = "wandb"\nentity = "lab"\nurl = "{server.url}"')
         yield StandIn(server, store)
+
+
+def test_the_api_gives_each_attempt_of_a_resumed_run_its_progress(scenario, api):
+    minutes = [*range(30), *range(100, 130)]
+    api.add("abc", "failed", minutes, log="Saving model checkpoint to out/checkpoint-40\n" + OOM)
+    steps = zip(minutes, (*range(1, 31), *range(21, 51)), strict=True)
+    api.runs["abc"] |= {
+        "config": json.dumps({"args": {"value": {"save_steps": 20, "token": SECRET}}}),
+        "history": [json.dumps({"_timestamp": epoch(at), "global_step": n}) for at, n in steps],
+    }
+    scenario.collect("wb", moment(DAY))
+    columns = "run_at, first_step, last_step, last_save_step, save_interval_steps, ending"
+    assert stored(scenario, TRAININGS, columns) == [
+        (moment(0), 1, 30, None, 20, None),
+        (moment(99), 21, 50, 40, 20, "gpu_oom"),
+    ]
 
 
 def test_a_rate_limited_pull_waits_for_its_quota(scenario, api):
