@@ -238,7 +238,8 @@ _ENDINGS = (
     Pattern(
         "gpu_oom",
         # PyTorch, Triton, CuPy, Numba, RAPIDS and Paddle
-        r"\b(?:CUDA|HIP)\]?(?: driver| runtime)?(?: error)?(?: \(2\) )?:? out of memory(?!. in )"
+        r"\b(?:CUDA|HIP)\]?(?: driver| runtime)?(?: error)?(?: \(2\) )?:? "
+        r"out of memory(?!. in )"
         r"|(?<!except )\b(?:torch|cupy)\.[\w.]*OutOfMemoryError|CUDA_ERROR_OUT_OF_MEMORY"
         r"|cudaErrorMemoryAllocation|hipErrorOutOfMemory|std::bad_alloc: out_of_memory"
         r"|Out of memory error on GPU"

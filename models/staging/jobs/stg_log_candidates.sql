@@ -1,6 +1,9 @@
 -- Grain: one row per attempt that a log may be about: it has an id or a host that some log gives.
 with ids as (select distinct unnest(run_ids) as id from stg_logged_trainings),
-hosts as (select distinct short_name(host) as host from stg_logged_trainings where host is not null),
+hosts as (
+    select name from stg_host_names
+    where short_name(name) in (select short_name(host) from stg_logged_trainings)
+),
 records as (
     select
         origin, run_id, names.host, epoch_ms(started_at) as start_ms, max(last_seen_ms) as end_ms,
@@ -11,7 +14,7 @@ records as (
     from stg_dated_records as record
     left join stg_host_names as names on names.name = record.host
     where whole_job_id(origin, run_id) in (from ids) or run_id in (from ids) or raw_id in (from ids)
-        or short_name(record.host) in (from hosts)
+        or record.host in (from hosts)
     group by origin, run_id, names.host, start_ms
 ),
 -- Records that overlap are one attempt, on several hosts or in several exports.

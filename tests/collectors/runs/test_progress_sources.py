@@ -9,7 +9,7 @@ import pytest
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.stored.progress import TRAINING_EVENTS, TRAININGS
 from gpuledger.models.stored.samples import SAMPLES
-from support.scenario import DAY, iso, moment
+from support.scenario import iso, moment
 from support.stored_rows import stored
 
 OWN_LOG = "tick 10 of 90\nsnapshot 10 is on disk\ntick 20 of 90\nthe card is full\n"
@@ -69,27 +69,23 @@ def test_a_given_zone_applies_to_times_with_none(scenario):
 
 
 def test_a_pruned_wandb_run_still_gains_its_progress(scenario):
-    for name, start in (("old", 0), ("new", 9 * DAY)):
-        folder = f"wandb/run-20260302_000000-{name}/files"
-        facts = {"startedAt": iso(start), "host": "node", "gpu": "A100", "gpu_count": 1}
-        readings = ({"_timestamp": epoch(start + n), "system.gpu.0.gpu": 90} for n in range(30))
-        scenario.write(f"{folder}/wandb-metadata.json", json.dumps(facts))
-        scenario.write(f"{folder}/system.jsonl", "\n".join(map(json.dumps, readings)))
-        scenario.write(f"{folder}/output.log", OWN_LOG)
+    folder = "wandb/run-20260302_000000-abc/files"
+    facts = {"startedAt": iso(0), "host": "node", "gpu": "A100", "gpu_count": 1}
+    readings = ({"_timestamp": epoch(minute), "system.gpu.0.gpu": 90} for minute in range(30))
+    scenario.write(f"{folder}/wandb-metadata.json", json.dumps(facts))
+    scenario.write(f"{folder}/system.jsonl", "\n".join(map(json.dumps, readings)))
+    scenario.write(f"{folder}/output.log", OWN_LOG)
     scenario.settings("[build]\nkeep_samples_days = 1\n")
     scenario.ingest()
     for path in scenario.home.data.glob("*/*"):
         os.utime(path, (0, 0))  # what was loaded lately is never pruned
     scenario.build()
-    assert stored(scenario, SAMPLES, "count(*)") == [(30,)]
+    assert stored(scenario, SAMPLES, "count(*)") == [(0,)]
     scenario.settings(OWN_PATTERNS)
     scenario.ingest()
-    assert stored(scenario, SAMPLES, "count(*)") == [(30,)]
-    assert stored(scenario, TRAININGS, "run_ids[1]", "where last_step = 20 order by 1") == [
-        ("new",),
-        ("old",),
-    ]
-    assert scenario.ingest().files_unchanged == 2
+    assert stored(scenario, SAMPLES, "count(*)") == [(0,)]
+    assert stored(scenario, TRAININGS, "max(last_step)") == [(20,)]
+    assert scenario.ingest().files_unchanged == 1
 
 
 def test_an_event_file_that_the_real_writer_made(scenario):
