@@ -231,7 +231,8 @@ _ENDINGS = (
         r"|killed due to memory pressure"
         # PyTorch's, NumPy's, Arrow's, Python's and C++'s allocators
         r"|DefaultCPUAllocator: (?:can't allocate|not enough) memory|_ArrayMemoryError"
-        rf"|ArrowMemoryError|{_LINE_START}MemoryError(?::(?! std)|$)|\[Errno 12\] Cannot allocate memory"
+        rf"|ArrowMemoryError|{_LINE_START}MemoryError(?::(?! std)|$)"
+        r"|\[Errno 12\] Cannot allocate memory"
         r"|std::bad_alloc(?!.*(?:cuda|rmm|out_of_memory))|by allocator (?:mkl)?cpu",
         "oom memory alloc",
     ),

@@ -178,14 +178,15 @@ def test_sacct_output_with_no_header_asks_for_its_columns(scenario):
         )
 
 
-def test_an_oom_needs_both_a_failed_attempt_and_its_log(scenario):
+def test_an_oom_needs_a_log_that_shows_it_was_fatal(scenario):
     scenario.job(1, 0, 60, "FAILED")
     scenario.job(2, 0, 60, "COMPLETED")
     scenario.job("3_1", 0, 60, "FAILED", JobIDRaw=4)
     scenario.job(5, 0, 60, "FAILED", ExitCode="137:0")
     scenario.run("lost", 0, 60, "unknown", host="desk")
-    for name in ("slurm-1.out", "slurm-2.out", "slurm-4.out"):
+    for name in ("slurm-1.out", "slurm-4.out"):
         scenario.write(name, f"secret-token\n{OOM}\n")
+    scenario.write("slurm-2.out", f"{OOM}\nstep 1 loss 2.5\n")
     scenario.write("lost.log", "Traceback (most recent call last):\nKeyError: 'x'\n")
     assert dict(loaded(scenario, "run_id, outcome")) == {
         "1": "gpu_oom",
