@@ -72,6 +72,19 @@ class AwsAccount:
         session = self._role_session if self._access.role_arn else self._session
         return self._client(session, service, region)
 
+    def sign_get(self, service: str, permission: str, url: str) -> dict[str, str]:
+        """The SigV4 headers, for an API that boto3 has no client for."""
+        from botocore.auth import SigV4Auth
+        from botocore.awsrequest import AWSRequest
+
+        session = self._role_session if self._access.role_arn else self._session
+        request = AWSRequest("GET", url)
+        with aws_errors(permission, url.partition("?")[0]):
+            credentials = session.get_credentials()
+            keys = credentials and credentials.get_frozen_credentials()
+            SigV4Auth(keys, service, self.region).add_auth(request)
+        return dict(request.headers.items())
+
     def _client(self, session: Any, service: str, region: str) -> Any:
         from botocore.config import Config
 

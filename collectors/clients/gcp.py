@@ -38,6 +38,17 @@ def default_credentials() -> Any:
         raise GpuledgerError(f"No usable Google credentials were found. {_LOG_IN}") from None
 
 
+def bearer_headers(credentials: Any, subject: str, permission: str) -> dict[str, str]:
+    """Renews the token when it is about to expire."""
+    from google.auth.transport.requests import Request
+
+    if not credentials.valid:
+        call_google(lambda: credentials.refresh(Request()), subject, permission)
+    headers: dict[str, str] = {}
+    credentials.apply(headers)
+    return headers
+
+
 def call_google(call: Callable[[], Result], subject: str, permission: str) -> Result:
     """Retries where Google asks for it. The clients' own retries would last up to 40 minutes."""
     import requests

@@ -127,6 +127,8 @@ class Client:
     ca_file: str | None = None
     timeout_seconds: float = 120.0
     throttled_tries: int = TRIES
+    sign_get: Callable[[str], dict[str, str]] | None = None
+    """Gives the headers that authenticate a GET of a URL, in place of a token."""
 
     def post_json(self, path: str, body: Any) -> Any:
         """Only for requests that change nothing, since a retry may send it twice."""
@@ -172,8 +174,13 @@ class Client:
         is_ours = urlsplit(url)[:2] == urlsplit(self.base_url)[:2]
         token = secret_from(self.token_env) if self.token_env and is_ours else None
         credentials = self._credentials(token) if token else {}
+        signer = self.sign_get if is_ours else None
 
         def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
+            if signer:
+                # A signature covers the URL as sent, and AWS does not read + as a space.
+                request.url = str(request.url).replace("+", "%20")
+                credentials.update(signer(request.url))
             request.headers.update(credentials)
             return request
 
@@ -182,7 +189,7 @@ class Client:
                 method,
                 url,
                 headers=self.headers,
-                auth=sign if token else None,
+                auth=sign if token or signer else None,
                 timeout=(min(CONNECT_SECONDS, self.timeout_seconds), self.timeout_seconds),
                 verify=self.ca_file or True,
                 **arguments,

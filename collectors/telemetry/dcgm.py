@@ -81,6 +81,7 @@ class Readings:
 def readings_of(series: Series, hosts: Hosts) -> Readings:
     subjects, described, unplaced = _describe(series.labels, hosts)
     points = series.points.filter(described["gpu"].is_not_null().gather(series.points["series"]))
+    described = _with_percent_ratios(described, subjects, points)
     samples = _samples(_measures(points, described), subjects)
     return Readings(samples.drop("gpu"), _spans(points, described, subjects, samples), unplaced)
 
@@ -112,6 +113,23 @@ def _describe(series: Sequence[Labels], hosts: Hosts) -> tuple[pl.DataFrame, pl.
     schema = {"subject": pl.UInt32(), "measure": pl.Enum(list(_MEASURES)), "factor": pl.Float64()}
     described = pl.DataFrame(list(zip(*rows, strict=True)) or None, schema, orient="col")
     return numbered, described.hstack(numbered["gpu", "use"][described["subject"]]), unplaced
+
+
+def _with_percent_ratios(
+    described: pl.DataFrame, subjects: pl.DataFrame, points: pl.DataFrame
+) -> pl.DataFrame:
+    """DCGM 4.6 fills GPU_UTIL_RATIO with whole percents. Only a reading over 1 shows that."""
+    is_ratio = (pl.col("measure") == "util") & (pl.col("factor") > 1)
+    if (ratios := described.with_row_index("series").filter(is_ratio)).is_empty():
+        return described
+    value = pl.col("value").filter(pl.col("value").is_between(0, 100))
+    percents = (
+        points.join(ratios.select("series", host=subjects["host"][ratios["subject"]]), on="series")
+        .group_by("series", "host")
+        .agg(is_over_one=(value >= 2).any(), is_whole=(value % 1 == 0).all())
+        .filter(pl.col("is_whole") & pl.col("is_over_one").any().over("host"))
+    )
+    return described.with_columns(described["factor"].clone().scatter(percents["series"], 1.0))
 
 
 def uses_of(spans: Sequence[pl.DataFrame], cluster: str | None) -> pl.DataFrame:

@@ -4,13 +4,20 @@ It asks for `metrics[1h]` at an instant, which gives the stored samples. A range
 repeat each series' last sample for five minutes.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC
+from functools import partial
+from urllib.parse import urlsplit
 
 import polars as pl
 
+from gpuledger.collectors.clients.aws import AwsAccount
+from gpuledger.collectors.clients.gcp import bearer_headers, default_credentials
 from gpuledger.collectors.clients.http import BusyError, Client, RefusedError, public_url
 from gpuledger.collectors.collector import Batch, Collector, Pull, Rows
+from gpuledger.collectors.parsing.documents import parse_json
 from gpuledger.collectors.telemetry.dcgm import (
     FORMAT,
     METRICS,
@@ -22,7 +29,7 @@ from gpuledger.collectors.telemetry.dcgm import (
 from gpuledger.collectors.telemetry.dcgm_labels import Hosts
 from gpuledger.collectors.telemetry.prometheus_answers import parse_answers
 from gpuledger.models.errors import GpuledgerError
-from gpuledger.models.settings.sources import PrometheusSource
+from gpuledger.models.settings.sources import AwsAccess, PrometheusSource
 from gpuledger.models.stored.samples import GPU_USES, SAMPLES
 
 # Stay this far behind now: remote write is late, and time before the cursor is never read again.
@@ -33,38 +40,71 @@ POINTS_PER_CHUNK = 2_000_000
 SAMPLES_PER_BATCH = 3_000_000
 
 _DAY_SECONDS = 86_400
-_TOO_LARGE = (413, 422)
+_BAD_REQUEST, _TOO_LARGE = 400, (413, 422)
+_AMAZON_HOST = re.compile(r"aps-workspaces[\w-]*\.([\w-]+)\.(amazonaws\.com(\.cn)?|api\.aws)")
+_GOOGLE_HOST = "monitoring.googleapis.com"
+# Thanos before 0.31 says this of a time that is older than its data.
+_NO_STORES = "No StoreAPIs matched"
+
+
+def _signer(source: PrometheusSource) -> Callable[[str], dict[str, str]] | None:
+    """The managed services take their cloud's own credentials."""
+    if source.token_env:
+        return None
+    host = urlsplit(source.url).hostname or ""
+    amazon = _AMAZON_HOST.fullmatch(host)
+    if amazon or source.sign_in == "aws":
+        region = source.region or (amazon[1] if amazon else None)
+        access = AwsAccess(profile=source.profile, role_arn=source.role_arn, region=region)
+        return partial(AwsAccount(access).sign_get, "aps", "aps:QueryMetrics")
+    if host == _GOOGLE_HOST or source.sign_in == "google":
+        credentials = default_credentials()
+        return lambda url: bearer_headers(credentials, host, "roles/monitoring.viewer")
+    return None
+
+
+def _concatenated(answers: list[Series]) -> Series:
+    labels, points = [*answers[0].labels], [answers[0].points]
+    for answer in answers[1:]:
+        points.append(answer.points.with_columns(pl.col("series") + len(labels)))
+        labels += answer.labels
+    return Series(labels, pl.concat(points))
 
 
 class _Server:
-    def __init__(self, source: PrometheusSource, pull: Pull) -> None:
-        self._source = source
+    def __init__(self, source: PrometheusSource, pull: Pull, last: int) -> None:
+        """`last` is where the pull ends. Times are epoch seconds."""
+        self._source, self._last = source, last
         self._client = Client(
             source.url.rstrip("/").removesuffix("/api/v1"),
             source.token_env,
             source.user,
             {"X-Scope-OrgID": source.tenant} if source.tenant else {},
             ca_file=str(pull.path(source.ca_file)) if source.ca_file else None,
+            sign_get=_signer(source),
         )
         self._where = public_url(source.url)
         self._nodes_of_pods: dict[str, str] = {}
         self._chunk_seconds = LONGEST_CHUNK_SECONDS
+        self._name_matchers = [f'__name__=~"{"|".join(METRICS)}"']
         self.warnings: set[str] = set()
 
-    def next_chunk(self, start: int, last: int) -> tuple[int, Readings | None]:
-        """Where the chunk after `start` ends, and what it holds. Times are epoch seconds."""
-        matchers = [f'__name__=~"{"|".join(METRICS)}"', (self._source.selector or "").strip("{} ")]
+    def next_chunk(self, start: int) -> tuple[int, Readings | None]:
+        """Where the chunk after `start` ends, and what it holds."""
         while True:
             end = min(
-                last,
+                self._last,
                 (start // LONGEST_CHUNK_SECONDS + 1) * LONGEST_CHUNK_SECONDS,
                 start + self._chunk_seconds,
             )
             try:
-                series = self._ask(f"{{{','.join(filter(None, matchers))}}}[{end - start}s]", end)
+                series = self._metrics(start, end)
                 break
             except RefusedError as error:
-                if error.status not in _TOO_LARGE or not self._shorten_chunks():
+                refuses_pattern = error.status == _BAD_REQUEST and "__name__" in str(error)
+                if refuses_pattern and "=~" in self._name_matchers[0]:  # as Google's service does
+                    self._name_matchers = [f'__name__="{name}"' for name in self._stored_names()]
+                elif error.status not in _TOO_LARGE or not self._shorten_chunks():
                     raise
         if len(series.points) > POINTS_PER_CHUNK:
             self._shorten_chunks()
@@ -90,6 +130,18 @@ class _Server:
             )
         return end, readings
 
+    def _metrics(self, start: int, end: int) -> Series:
+        selector = (self._source.selector or "").strip("{} ")
+        matchers = [",".join(filter(None, (name, selector))) for name in self._name_matchers]
+        return _concatenated([self._ask(f"{{{each}}}[{end - start}s]", end) for each in matchers])
+
+    def _stored_names(self) -> list[str]:
+        """Saves a query an hour for each metric that the server has never had."""
+        with suppress(RefusedError, ValueError, TypeError, KeyError):
+            names = parse_json(self._client.get_bytes("api/v1/label/__name__/values"))["data"]
+            return sorted(METRICS.keys() & set(names)) or list(METRICS)
+        return list(METRICS)
+
     def _shorten_chunks(self) -> bool:
         was_longer = self._chunk_seconds > SHORTEST_CHUNK_SECONDS
         self._chunk_seconds = max(SHORTEST_CHUNK_SECONDS, self._chunk_seconds // 2)
@@ -114,7 +166,10 @@ class _Server:
         if not body.lstrip().startswith(b"{"):
             raise GpuledgerError(f"{self._where} did not answer as Prometheus does. Check `url`.")
         answer = parse_answers(body, f"the answer of {self._where}")
-        if answer.is_partial or answer.warnings:
+        is_empty = not answer.series.labels
+        doubts = [text for text in answer.warnings if not (is_empty and _NO_STORES in text)]
+        # The same warning about the latest hour means that its stores are down.
+        if answer.is_partial or doubts or (answer.warnings and at >= self._last):
             detail = f" ({answer.warnings[0][:200]!r})" if answer.warnings else ""
             raise BusyError(f"{self._where} gave a partial answer{detail}. Try again later.")
         return answer.series
@@ -132,15 +187,15 @@ def _batch(
 
 
 def _pull(source: PrometheusSource, pull: Pull) -> Iterator[Batch]:
-    server = _Server(source, pull)
     now = int(pull.now.replace(tzinfo=UTC).timestamp())
     last = now - SETTLING_SECONDS
+    server = _Server(source, pull, last)
     first = position = pull.cursor or now - round(source.history_days * _DAY_SECONDS)
     chunks: list[Readings] = []
     warned: set[str] = set()
     has_found = False
     while position < last:
-        position, readings = server.next_chunk(position, last)
+        position, readings = server.next_chunk(position)
         chunks += [readings] if readings else []
         # Storing a batch rewrites its days, so keep each batch within one day.
         is_due = position == last or position % _DAY_SECONDS == 0

@@ -98,6 +98,10 @@ class PrometheusSource(Source):
     url: Url
     token_env: VariableName | None = None
     user: Name | None = None
+    sign_in: Literal["aws", "google"] | None = None
+    profile: Name | None = None
+    role_arn: RoleArn | None = None
+    region: Name | None = None
     tenant: Name | None = None
     ca_file: Path | None = None
     selector: Name | None = None
@@ -109,6 +113,8 @@ class PrometheusSource(Source):
     def _a_user_has_a_password(self) -> Self:
         if self.user and not self.token_env:
             raise ValueError("user needs token_env, the variable that holds the password")
+        if self.sign_in and self.token_env:
+            raise ValueError("give either sign_in or token_env")
         return self
 
 

@@ -38,6 +38,14 @@ def real(samples, tmp_path_factory):
     return scenario
 
 
+def test_a_utilisation_ratio_that_holds_percents_is_read_as_percents():
+    readings = [("old", 0, 87), ("old", 1, 1), ("new", 0, 0.87), ("new", 1, 1)]
+    results = [once("DEV_GPU_UTIL_RATIO", value, host=at, gpu=gpu) for at, gpu, value in readings]
+    parsed = parse_answers(json.dumps(answer(*results)).encode(), "the answer")
+    samples = readings_of(parsed.series, Hosts()).samples.sort("host", "gpu_index")
+    assert samples["util_pct"].to_list() == pytest.approx([87, 100, 87, 1])
+
+
 def test_real_scrapes(real):
     def readings(host):
         columns = "mig_slice, round(util_pct::double, 1), mem_used_mib, round(power_w)"

@@ -1,7 +1,10 @@
+import hmac
 import re
 import shutil
 import subprocess
 import time
+from hashlib import sha256
+from urllib.parse import quote, urlencode
 
 import pytest
 import requests
@@ -161,6 +164,74 @@ def test_a_doubtful_answer_does_not_move_the_cursor(stand_in, scenario, reply, m
     with pytest.raises(GpuledgerError, match=message):
         scenario.collect("metrics", moment(180))
     assert scenario.stored_state() == {}
+
+
+def test_thanos_may_have_no_store_for_old_hours_but_not_for_the_latest(stand_in, scenario):
+    no_store = {**answer(), "warnings": ["No StoreAPIs matched for this query"]}
+    stand_in.next_replies(QUERY, no_store)
+    assert scenario.collect("metrics", moment(180)).rows_by_label.total() == 115
+    stand_in.next_replies(QUERY, no_store, no_store)
+    with pytest.raises(TransientError, match="partial answer"):
+        scenario.collect("metrics", moment(200))
+    assert scenario.collect("metrics", moment(200)).rows_by_label.total() == 20
+
+
+def test_google_s_service_is_asked_for_one_metric_at_a_time(real_url, scenario, monkeypatch):
+    from google.oauth2.credentials import Credentials
+
+    def like_google(request):
+        assert request.headers["Authorization"] == "Bearer fresh"
+        if "__name__=~" in request.query.get("query", ""):
+            error = "=~ is an unsupported matchtype for the __name__ label"
+            return Reply({"status": "error", "error": error}, 400)
+        reply = requests.get(real_url + request.path, request.query, timeout=30)
+        return Reply(reply.content, reply.status_code)
+
+    with Loopback() as server:
+        keys = {"refresh_token": "r", "client_id": "i", "client_secret": "s"}
+        user = Credentials(None, token_uri=f"{server.url}/token", **keys)
+        monkeypatch.setattr("google.auth.default", lambda scopes: (user, None))
+        server.route("/token", {"access_token": "fresh", "expires_in": 3600})
+        server.route("/api/v1/*", like_google)
+        lines = "history_days = 0.2", 'sign_in = "google"', "selector = 'Hostname=\"node\"'"
+        scenario.settings(settings(server.url, *lines))
+        scenario.collect("metrics", moment(END + 30))
+    assert query_stored(scenario, "select count(*), count(mem_used_mib) from samples") == [(180, 120)]
+    asked = {got.query["query"].split('"')[1] for got in server.requests[3:]}
+    assert asked == {"DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_FB_USED"}
+
+
+def signature_of(request, secret):
+    """SigV4 as AWS documents it, from the request as the server received it."""
+    scope, names = re.search(
+        r"/(\S+), SignedHeaders=(\S+),", request.headers["Authorization"]
+    ).groups()
+    query = urlencode(sorted(request.query.items()), quote_via=quote)
+    headers = "".join(f"{name}:{request.headers[name]}\n" for name in names.split(";"))
+    canonical = "\n".join(["GET", request.path, query, headers, names, sha256(b"").hexdigest()])
+    digest = sha256(canonical.encode()).hexdigest()
+    text = "\n".join(["AWS4-HMAC-SHA256", request.headers["X-Amz-Date"], scope, digest])
+    key = f"AWS4{secret}".encode()
+    for step in (*scope.split("/"), text):
+        key = hmac.digest(key, step.encode(), "sha256")
+    return f"{scope.partition('/')[2]} {key.hex()}"
+
+
+def test_amazon_s_service_is_sent_signed_requests(stand_in, scenario, aws_keys, monkeypatch):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "session-s3cret")
+    lines = 'sign_in = "aws"', 'region = "eu-west-1"', """selector = 'site="a b+c"'"""
+    scenario.settings(settings(stand_in.url, "history_days = 0.125", *lines))
+    assert scenario.collect("metrics", moment(180)).rows_by_label.total() == 175
+    for got in stand_in.requests:
+        signature = got.headers["Authorization"].rpartition("=")[2]
+        assert signature_of(got, "secret-for-tests") == f"eu-west-1/aps/aws4_request {signature}"
+    stand_in.route(QUERY, Reply("wrong signature for session-s3cret", 403))
+    with pytest.raises(GpuledgerError, match=r"403: wrong signature for .*Check"):
+        scenario.collect("metrics", moment(200))
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    with pytest.raises(GpuledgerError, match=r"No AWS credentials.*aps:QueryMetrics"):
+        scenario.collect("metrics", moment(200))
 
 
 def test_spoilt_replies_are_refused_or_read(scenario):
