@@ -1,234 +1,217 @@
-"""Lists a cluster's pods and nodes through the official client."""
+"""Polls a cluster: lists what is there, and finds out what happened since the last poll.
+
+The API server replays recent changes to pods exactly. Once it has forgotten them, Events show
+which nodes had a pod that came and went. With neither, the time between the polls is not covered.
+"""
 
 import json
-import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import astuple
 from datetime import datetime, timedelta
-from functools import partial
 from typing import Any
 
-from gpuledger.collectors.clients.http import (
-    CONNECT_SECONDS,
-    BusyError,
-    RefusedError,
-    error_for_status,
-    paged,
-    public_url,
-    with_retries,
-)
+from gpuledger.collectors.clients.http import RefusedError
 from gpuledger.collectors.collector import Batch, Collector, Pull, Rows
-from gpuledger.collectors.parsing.documents import parse_json
+from gpuledger.collectors.runs.kubernetes_client import (
+    EXPIRED,
+    FORBIDDEN,
+    NOT_FOUND,
+    Api,
+    PodList,
+    plural_of,
+)
+from gpuledger.collectors.runs.kubernetes_events import is_telling
+from gpuledger.collectors.runs.kubernetes_gpus import GpuRequest
 from gpuledger.collectors.runs.kubernetes_listing import FORMAT, LABEL, Listing
-from gpuledger.collectors.runs.kubernetes_pods import Failure
+from gpuledger.collectors.runs.kubernetes_logs import Logs
+from gpuledger.collectors.runs.kubernetes_replay import Replay
 from gpuledger.collectors.runs.kubernetes_values import Object
-from gpuledger.models.errors import GpuledgerError, TransientError
+from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings.sources import KubernetesSource
-from gpuledger.models.stored.kubernetes import POD_SIGHTINGS
+from gpuledger.models.stored.clusters import UNREAD_REQUESTS
+from gpuledger.models.stored.kubernetes import POD_LISTINGS, POD_SIGHTINGS, POD_STOPS
 from gpuledger.models.stored.runs import SCHEDULER_WINDOWS
 
-PAGE_SIZE = 500
-LOG_TAIL_LINES = 500
-# A pod may come and go between two snapshots, so only close ones prove that GPUs were free.
-LONGEST_COVERED_GAP = timedelta(minutes=15)
+# Events prove nothing over a longer gap: they are kept for an hour, and on some clusters for less.
+LONGEST_CLOSE_GAP = timedelta(minutes=15)
 
-_READ_SECONDS = 120.0
-_FORBIDDEN, _EXPIRED = 403, 410
 # Most of a large cluster's pods need not be kept in memory.
-_MENTIONS_GPUS = re.compile("gpu|/mig-|resourceClaims")
+_MENTIONS_GPUS = re.compile(r"(?i)gpu|cuda|nvidia\.com/|resourceClaims")
+_COST_OF_REFUSAL = {
+    "Node": "a time-sliced GPU counts as a whole one and nodes are not matched to the bill",
+    "Event": "a pod that comes and goes between polls may be missed",
+    "Job": "a Job that passes its deadline shows as cancelled",
+    "Workload": "a Job that Kueue preempts may show as cancelled",
+}
 
 
-class _Api:
-    def __init__(self, source: KubernetesSource, pull: Pull) -> None:
+def _may_hold_gpus(pod: Object) -> bool:
+    return bool(_MENTIONS_GPUS.search(json.dumps(pod)))
+
+
+class _Poll:
+    def __init__(self, api: Api, source: KubernetesSource, pull: Pull) -> None:
+        self._api, self._source, self._pull = api, source, pull
+        self._before: dict[str, Any] = pull.cursor or {}
+        self._namespaces = source.namespaces or ("",)
+        self._cluster = source.cluster or pull.name
+        listed_at = self._before.get("listed_at")
+        self._since = datetime.fromisoformat(listed_at) if listed_at else None
+        self._unlisted_kinds: set[str] = set()
+
+    def batch(self) -> Batch:
+        lists = [self._api.pods(namespace, _may_hold_gpus) for namespace in self._namespaces]
+        listed_uids = set().union(*(each.uids for each in lists))
+        replay = self._replay(lists)
+        objects = self._objects_beside(replay.merged_with(lists), is_replayed=replay.is_whole)
+        # Logs are read only once every page is in, since a page's token soon expires.
+        readable_uids = listed_uids if self._source.read_logs else set()
+        logs = Logs(self._api, self._pull, self._before.get("logs_read", []), readable_uids)
+        claimed = {uid: GpuRequest(*each) for uid, each in self._before.get("claimed", {}).items()}
+        listing = Listing(self._cluster, logs.ends_in_gpu_oom, claimed, replay.deleted_uids)
+        listing.add_objects(objects, self._pull.now)
+        listing.add_earlier_states(replay.earlier_states(), self._pull.now)
+        holders = self._before.get("holders", {})
+        if self._since and not replay.is_whole:
+            known_uids = {*listed_uids, *replay.deleted_uids, *holders, *self._before["finished"]}
+            listing.add_pods_in_events(objects, known_uids, self._since, self._pull.now)
+        self._mark_vanished(listing, holders)
+        self._extend_downtime(listing)
+        self._mark_covered(listing, replay.is_whole)
+        cursor = {
+            "listed_at": self._pull.now.isoformat(),
+            "versions": {each.namespace: each.version for each in lists},
+            "holders": {uid: each for uid, each in listing.holders.items() if uid in listed_uids},
+            "claimed": {uid: astuple(each) for uid, each in listing.claims.requests.items()},
+            "finished": sorted(listing.finished_uids & listed_uids),
+            "logs_read": sorted(logs.done),
+            "node_states": sorted(listing.node_states),
+        }
+        return Batch(rows=self._new_rows(listing, logs, holders), cursor=cursor)
+
+    def _replay(self, lists: list[PodList]) -> Replay:
+        replay = Replay(is_whole=True)
+        for each in lists:
+            since = self._before.get("versions", {}).get(each.namespace)
+            if since is None:
+                return Replay(is_whole=False)
+            try:
+                for change, pod in self._api.pod_changes(since, each):
+                    if _may_hold_gpus(pod):
+                        replay.add(change, pod)
+            except GpuledgerError as error:
+                # The listing is still stored: a proxy may never let a watch through.
+                replay.is_whole = False
+                status = error.status if isinstance(error, RefusedError) else None
+                if status != EXPIRED:
+                    fix = "Allow `watch` on pods." if status == FORBIDDEN else error
+                    self._pull.warn(
+                        f"source {self._pull.name} could not watch pods, so a pod that comes and "
+                        f"goes between polls may be missed. {fix}"
+                    )
+                    break
+        return replay
+
+    def _objects_beside(self, pods: list[Object], is_replayed: bool) -> dict[str, list[Object]]:
+        """The pods, and the other kinds of object that this poll needs."""
+        # If time for logs runs out, those of failures have been read.
+        pods = sorted(pods, key=lambda pod: '"Succeeded"' in json.dumps(pod.get("status")))
+        objects = defaultdict(list, Pod=pods, Node=self._list("Node", ("",)))
+        objects["ResourceSlice"] = self._list("ResourceSlice", ("",))
+        text = json.dumps(pods)
+        has_gap = bool(self._since) and not is_replayed
+        needs_causes = has_gap or '"deletionTimestamp"' in text
+        is_needed = {
+            "ResourceClaim": has_gap or '"resourceClaims"' in text,
+            "ResourceClaimTemplate": has_gap or '"resourceClaims"' in text,
+            "Job": has_gap or '"Job"' in text,
+            "Event": needs_causes,
+        }
+        for kind in filter(is_needed.__getitem__, is_needed):
+            objects[kind] = self._list(kind, self._namespaces)
+        if needs_causes and "kueue.x-k8s.io/" in text + json.dumps(objects["Job"]):
+            objects["Workload"] = self._list("Workload", self._namespaces)
+        return objects
+
+    def _list(self, kind: str, namespaces: tuple[str, ...]) -> list[Object]:
         try:
-            from kubernetes import client
-        except ImportError:
-            raise GpuledgerError(
-                "it needs the Kubernetes client. Run: pip install 'gpuledger[kubernetes]'"
-            ) from None
-        configuration = client.Configuration()
-        _log_in(configuration, source, pull)
-        configuration.retries = False
-        self._server = public_url(configuration.host)
-        self.core = client.CoreV1Api(client.ApiClient(configuration))
-
-    def items(self, what: str, call: Callable[..., Any]) -> Iterator[Object]:
-        def page_after(token: str | None) -> tuple[list[Object], str | None]:
-            return with_retries(partial(self._page, f"list {what}", call, token))
-
-        return paged(self._server, page_after)
-
-    def body(self, action: str, call: Callable[..., Any], **arguments: Any) -> bytes:
-        """The raw reply: the client's models are slow, and reject newer servers' fields."""
-        from kubernetes.client.exceptions import ApiException
-        from urllib3.exceptions import HTTPError, SSLError
-
-        where = f"{self._server}, asked to {action},"
-        timeout = (CONNECT_SECONDS, _READ_SECONDS)
-        try:
-            reply = call(**arguments, _preload_content=False, _request_timeout=timeout)
-            status, headers, body = reply.status, reply.headers, reply.data
-        except ApiException as error:
-            status, headers, body = error.status, error.headers or {}, error.body
-        except SSLError:
-            status = 0
-        except HTTPError:
-            raise BusyError(
-                f"{where} gave no whole answer. Check that it can be reached."
-            ) from None
-        if not status:
-            raise GpuledgerError(
-                f"the TLS connection to {self._server} failed. Check its certificate."
-            )
-        if status >= 300:
-            raise error_for_status(where, status, _message_in(body), headers.get("Retry-After"))
-        return bytes(body)
-
-    def _page(
-        self, action: str, call: Callable[..., Any], token: str | None
-    ) -> tuple[list[Object], str | None]:
-        with suppress(ValueError, TypeError, KeyError, AttributeError):
-            page = parse_json(self.body(action, call, limit=PAGE_SIZE, _continue=token))
-            items = [] if page["items"] is None else page["items"]
-            token = (page.get("metadata") or {}).get("continue")
-            is_list = isinstance(items, list) and all(isinstance(item, dict) for item in items)
-            if is_list and isinstance(token, str | None):
-                return items, token
-        raise BusyError(f"{self._server}, asked to {action}, did not answer with a list.")
-
-
-def _message_in(body: Any) -> str:
-    """Only the API's own Status is quoted: a proxy's error page may echo the request."""
-    try:
-        status = parse_json(body)
-        return str(status["message"]) if status["kind"] == "Status" else ""
-    except (ValueError, TypeError, KeyError):
-        return ""
-
-
-def _log_in(configuration: Any, source: KubernetesSource, pull: Pull) -> None:
-    from kubernetes import config
-
-    path = str(pull.path(source.kubeconfig)) if source.kubeconfig else os.getenv("KUBECONFIG")
-    try:
-        if not (path or source.context) and os.getenv("KUBERNETES_SERVICE_HOST"):
-            config.load_incluster_config(configuration)
-        else:
-            config.load_kube_config(path, source.context, configuration, persist_config=False)
-    except Exception as error:  # a YAML error quotes the file, which holds secrets
-        is_context = isinstance(error, config.ConfigException) and "/contexts list" in str(error)
-        cause = "it has no such context" if is_context else "it is missing or cannot be used"
-        raise GpuledgerError(
-            f"cannot log in with {path or 'the default kubeconfig'}: {cause}. "
-            "Check `kubeconfig` and `context`."
-        ) from None
-
-
-class _Logs:
-    """Reads each failure's log once. Only the cause is kept, in the snapshot's rows."""
-
-    def __init__(self, api: _Api, pull: Pull, is_wanted: bool, done: list[str]) -> None:
-        self._api, self._pull, self._is_wanted, self._done_before = api, pull, is_wanted, set(done)
-        self._forbidden: set[str] = set()
-        self._unreachable: set[str] = set()
-        self.done: set[str] = set()
-        self.pods_read_now: set[str] = set()
-
-    def tail(self, failure: Failure) -> str:
-        if failure.key in self._done_before:
-            self.done.add(failure.key)
-            return ""
-        is_blocked = failure.namespace in self._forbidden or failure.host in self._unreachable
-        if is_blocked or not self._is_wanted:
-            return ""
-        ask = partial(
-            self._api.body,
-            f"read the log of {failure.namespace}/{failure.pod}",
-            self._api.core.read_namespaced_pod_log,
-            name=failure.pod,
-            namespace=failure.namespace,
-            container=failure.container,
-            previous=failure.is_previous,
-            tail_lines=LOG_TAIL_LINES,
-        )
-        log = b""
-        try:
-            # The API passes this on to the node, which may be gone. The next pull tries again.
-            log = ask()
-        except TransientError:
-            self._unreachable.add(failure.host)
-            return ""
+            found = (item for each in namespaces for item in self._api.objects(kind, each))
+            return [item for item in found if kind != "Event" or is_telling(item)]
         except RefusedError as error:
-            if error.status == _FORBIDDEN:
-                self._forbidden.add(failure.namespace)
+            if error.status != FORBIDDEN and (error.status != NOT_FOUND or kind == "Node"):
+                raise
+            self._unlisted_kinds.add(kind)
+            # A claim that cannot be listed is reported with the pod that makes it.
+            if error.status == FORBIDDEN and kind in _COST_OF_REFUSAL:
                 self._pull.warn(
-                    f"source {self._pull.name} may not read logs in {failure.namespace}, so a GPU "
-                    "OOM there shows as a crash. Allow `get` on pods/log, or set read_logs = false."
+                    f"source {self._pull.name} may not list {plural_of(kind)}, so "
+                    f"{_COST_OF_REFUSAL[kind]}. Allow `list` on {plural_of(kind)}."
                 )
-                return ""
-        self.done.add(failure.key)
-        self.pods_read_now.add(failure.pod_uid)
-        return log.decode(errors="replace")
+            return []
 
+    def _mark_vanished(self, listing: Listing, holders: dict[str, Any]) -> None:
+        """A pod that left no last state held its GPUs for an unknown part of the gap."""
+        for uid in sorted(holders.keys() - listing.holders.keys() - listing.finished_uids):
+            host, pod, *_ = holders[uid]
+            listing.add_unseen(host, pod, self._since, self._pull.now)
 
-def _list_cluster(api: _Api, source: KubernetesSource, pull: Pull, logs: _Logs) -> Listing:
-    listing = Listing(source.cluster or pull.name, logs.tail)
-    calls = [partial(api.core.list_namespaced_pod, name) for name in source.namespaces]
-    # Logs are read only once every page is in, since a page's token soon expires.
-    pods = [
-        pod
-        for call in calls or [api.core.list_pod_for_all_namespaces]
-        for pod in api.items("pods", call)
-        if _MENTIONS_GPUS.search(json.dumps(pod))
-    ]
-    try:
-        for node in api.items("nodes", api.core.list_node):
-            listing.add("Node", node, pull.now)
-    except RefusedError as error:
-        if error.status != _FORBIDDEN:
-            raise
-        pull.warn(
-            f"source {pull.name} may not list nodes, so a time-sliced GPU counts as a whole one "
-            "and nodes are not matched to the bill. Allow `list` on nodes."
-        )
-    for pod in pods:
-        listing.add("Pod", pod, pull.now)
-    return listing
+    def _extend_downtime(self, listing: Listing) -> None:
+        """A node that is ready again shows only since when, and a cordon may show no time."""
+        if not (since := self._since):
+            return
+        now = self._pull.now
+        for host, state in self._before.get("node_states", ()):
+            ready_at = listing.ready_since.get(host)
+            if state == "node_down" and ready_at and since < ready_at:
+                listing.add_node_state(host, state, since, min(ready_at, now))
+            elif (host, state) in listing.node_states and now - since <= LONGEST_CLOSE_GAP:
+                listing.add_node_state(host, state, since, now)
+
+    def _mark_covered(self, listing: Listing, is_replayed: bool) -> None:
+        since, now = self._since, self._pull.now
+        if not since or since >= now or self._source.namespaces or listing.faults:
+            return
+        has_events = "Event" not in self._unlisted_kinds
+        if is_replayed or (has_events and now - since <= LONGEST_CLOSE_GAP):
+            window = {"cluster": self._cluster, "started_at": since, "ended_at": now}
+            listing.tables[SCHEDULER_WINDOWS].append(window)
+        else:
+            self._pull.note(
+                f"source {self._pull.name}: pods may have come and gone unseen since "
+                f"{since:%Y-%m-%d %H:%M} UTC, so free GPUs in that time are unobserved, not idle."
+            )
+
+    def _new_rows(self, listing: Listing, logs: Logs, holders: dict[str, Any]) -> Rows:
+        tables = listing.tables
+        tables[POD_LISTINGS] = [
+            {"cluster": self._cluster, "namespace": each or None, "listed_at": self._pull.now}
+            for each in self._namespaces
+        ]
+        # A finished pod may be listed for weeks, and says nothing new.
+        stored = set(self._before.get("finished", ())) - logs.pods_read_now
+        for table, rows in tables.items():
+            tables[table] = [row for row in rows if row.get("pod_uid") not in stored]
+        # Most Events and Jobs are about pods with no GPU.
+        subjects = {each for uid, (_, _, *owners) in holders.items() for each in (uid, *owners)}
+        subjects.update(*((pod["pod_uid"], *pod["owners"]) for pod in tables[POD_SIGHTINGS]))
+        tables[POD_STOPS] = [stop for stop in tables[POD_STOPS] if stop["subject"] in subjects]
+        warnings = listing.warnings(tables[UNREAD_REQUESTS])
+        tables.update(logs.tables)
+        filled = {table: rows for table, rows in tables.items() if rows or table is POD_SIGHTINGS}
+        return Rows(FORMAT, LABEL, filled, len(listing.faults), warnings)
 
 
 def _pull(source: KubernetesSource, pull: Pull) -> Iterator[Batch]:
-    api, before = _Api(source, pull), pull.cursor or {}
-    logs = _Logs(api, pull, source.read_logs, before.get("logs_read", []))
+    api = Api(source, pull)
     try:
-        listing = _list_cluster(api, source, pull, logs)
+        batch = _Poll(api, source, pull).batch()
     except RefusedError as error:
-        if error.status != _EXPIRED:
+        if error.status != EXPIRED:  # a page's token
             raise
-        listing = _list_cluster(api, source, pull, logs)
-    pods = listing.tables[POD_SIGHTINGS]
-    is_whole = not (source.namespaces or listing.faults or listing.pods_unread)
-    # A pod that vanished held its GPUs for an unknown part of the gap.
-    none_vanished = {pod["pod_uid"] for pod in pods}.issuperset(before.get("running", ()))
-    if is_whole and none_vanished and before.get("whole_at"):
-        since = datetime.fromisoformat(before["whole_at"])
-        if since < pull.now <= since + LONGEST_COVERED_GAP:
-            window = {"cluster": listing.cluster, "started_at": since, "ended_at": pull.now}
-            listing.tables[SCHEDULER_WINDOWS].append(window)
-    cursor = {
-        "whole_at": pull.now.isoformat() if is_whole else None,
-        "running": sorted(pod["pod_uid"] for pod in pods if not pod["is_finished"]),
-        "finished": sorted(pod["pod_uid"] for pod in pods if pod["is_finished"]),
-        "logs_read": sorted(logs.done),
-    }
-    # A finished pod may be listed for weeks, and says nothing new.
-    stored = set(before.get("finished", ())) - logs.pods_read_now
-    tables = {
-        table: [row for row in rows if row.get("pod_uid") not in stored]
-        for table, rows in listing.tables.items()
-    }
-    rows = Rows(FORMAT, LABEL, tables, len(listing.faults), listing.warnings)
-    yield Batch(rows=rows, cursor=cursor)
+        batch = _Poll(api, source, pull).batch()
+    yield batch
 
 
 COLLECTORS = (Collector(KubernetesSource, _pull),)

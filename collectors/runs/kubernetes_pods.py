@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from gpuledger.collectors.node.failure_signatures import find_signature
-from gpuledger.collectors.parsing.gpu_shares import RESERVATION_NAMESPACES
-from gpuledger.collectors.runs.kubernetes_gpus import gpus_of_container, is_sidecar, request_of
+from gpuledger.collectors.runs.kubernetes_events import outcome_of_kueue_eviction
+from gpuledger.collectors.runs.kubernetes_gpus import gpus_of_container, is_sidecar
 from gpuledger.collectors.runs.kubernetes_values import (
     Object,
+    condition_of,
     container_statuses,
     latest_time,
     name_of,
@@ -18,6 +19,7 @@ from gpuledger.collectors.runs.kubernetes_values import (
 from gpuledger.models.database import Row
 
 _MAX_RESTARTS = 10**9
+_LAST_PHASES = ("Succeeded", "Failed")
 _STOP_REASONS = {
     "PreemptionByScheduler": "preempted",
     "PreemptionByKubeScheduler": "preempted",
@@ -39,28 +41,14 @@ _WORST_FIRST = (
     *_STOP_REASONS.values(),
     "cancelled",
     "failed",
+    "unknown",
     "running",
     "completed",
 )
-_KIND_LABELS = {
-    "interactive": (
-        "notebook-name",
-        "component=singleuser-server",
-        "workloadKind=InteractiveWorkload",
-    ),
-    "inference": ("serving.kserve.io/inferenceservice", "workloadKind=InferenceWorkload"),
-}
-_DETAIL_KEYS = {
-    "user": ("user", "hub.jupyter.org/username", "owner"),
-    "experiment": ("experiment",),
-    "sweep": ("sweep", "katib.kubeflow.org/experiment"),
-}
 
 
 @dataclass(frozen=True)
-class Failure:
-    """A container that failed with no cause in the pod's status. Its log may show one."""
-
+class EndedContainer:
     namespace: str
     pod: str
     pod_uid: str
@@ -74,7 +62,8 @@ class Failure:
         return f"{self.pod_uid}/{self.container}/{self.started_at}"
 
 
-LogReader = Callable[[Failure], str]
+LogReader = Callable[[EndedContainer], bool]
+"""Reads the container's log, and tells whether it ends in a GPU OOM."""
 
 
 @dataclass(frozen=True)
@@ -83,13 +72,17 @@ class PodSnapshot:
     containers: list[Row]
 
 
-def read_pod(pod: Object, listed_at: datetime, read_log: LogReader) -> PodSnapshot | None:
-    """None for a pod that holds no GPU."""
+def no_log(ended: EndedContainer) -> bool:
+    return False
+
+
+def read_pod(
+    pod: Object, listed_at: datetime, read_log: LogReader = no_log, is_deleted: bool = False
+) -> PodSnapshot:
+    """For a pod that has a node. `is_deleted` means that this state was its last."""
     metadata, status = part(pod, "metadata"), part(pod, "status")
     name, namespace = name_of(pod), str(metadata.get("namespace") or "default")
-    host, request = part(pod, "spec").get("nodeName"), request_of(pod)
-    if not (host and request) or namespace in RESERVATION_NAMESPACES:
-        return None
+    host = str(pod["spec"]["nodeName"])
     scheduled_at = _changed_at(pod, "PodScheduled") or parse_time(status.get("startTime"))
     created_at = parse_time(metadata.get("creationTimestamp"))
     if not (scheduled_at or created_at):
@@ -98,31 +91,31 @@ def read_pod(pod: Object, listed_at: datetime, read_log: LogReader) -> PodSnapsh
     stop = _stop_of(pod)
     containers, current = [], []
     for container, is_init in _working_containers(pod):
-        starts = list(_starts(container, (namespace, name, uid, host), stop, read_log))
+        has_set_up = is_init and part(container, "state", "terminated").get("exitCode") == 0
+        reader = no_log if has_set_up else read_log
+        starts = list(_starts(container, (namespace, name, uid, host), stop, reader))
         containers += [{**start, "pod_uid": uid} for start in starts if start["started_at"]]
         current += [
             start for start in starts[-1:] if not (is_init and start["outcome"] == "completed")
         ]
-    is_finished = status.get("phase") in ("Succeeded", "Failed")
-    ended_at = _finished_at(pod) if is_finished else None
+    is_finished, ended_at = is_deleted or status.get("phase") in _LAST_PHASES, finished_at(pod)
     if stop and stop.outcome == "node_failure" and not ended_at:
         # With its node gone, nothing reports its end, and it may be listed for ever.
         is_finished, ended_at = True, _changed_at(pod, "Ready", "False") or stop.at
+    seen_at = latest_time(pod) if is_finished else listed_at
+    if is_deleted and not ended_at:  # it was deleted by force, before its node could report
+        seen_at = max(filter(None, (seen_at, _deleted_at(metadata))))
+        stop = stop or _Stop("unknown")
     row = {
         "pod_uid": uid,
         "namespace": namespace,
         "pod": name,
-        "host": str(host),
-        "gpu_count": request.count,
-        "gpu_share": request.share,
-        "resource": request.resource,
         "created_at": created_at,
         "scheduled_at": scheduled_at or created_at,
-        "seen_at": latest_time(pod) if is_finished else listed_at,
+        "seen_at": seen_at,
         "ended_at": ended_at,
         "is_finished": is_finished,
         **_latest_outcome(current, stop, status.get("phase")),
-        **_details(metadata),
     }
     return PodSnapshot(row, containers)
 
@@ -137,11 +130,8 @@ class _Stop:
 
 
 def _condition(pod: Object, name: str, value: str) -> Object:
-    conditions = part(pod, "status").get("conditions") or ()
-    wanted = (
-        each for each in conditions if (each.get("type"), each.get("status")) == (name, value)
-    )
-    return next(wanted, {})
+    condition = condition_of(pod, name)
+    return condition if condition.get("status") == value else {}
 
 
 def _changed_at(pod: Object, name: str, value: str = "True") -> datetime | None:
@@ -159,10 +149,17 @@ def _stop_of(pod: Object) -> _Stop | None:
         # The kubelet may write its condition only after it has killed the containers.
         is_late = disruption.get("reason") == "TerminationByKubelet"
         return _Stop(outcome, None if is_late else _changed_at(pod, "DisruptionTarget"))
-    if deadline := parse_time(metadata.get("deletionTimestamp")):
-        grace = timedelta(seconds=int(metadata.get("deletionGracePeriodSeconds") or 0))
-        return _Stop("cancelled", deadline - grace)
-    return None
+    eviction = _condition(pod, "TerminationTarget", "True")
+    if outcome := outcome_of_kueue_eviction(eviction.get("reason")):
+        return _Stop(outcome, _changed_at(pod, "TerminationTarget"))
+    deleted_at = _deleted_at(metadata)
+    return _Stop("cancelled", deleted_at) if deleted_at else None
+
+
+def _deleted_at(metadata: Object) -> datetime | None:
+    deadline = parse_time(metadata.get("deletionTimestamp"))
+    grace = timedelta(seconds=int(metadata.get("deletionGracePeriodSeconds") or 0))
+    return deadline - grace if deadline else None
 
 
 def _working_containers(pod: Object) -> Iterator[tuple[Object, bool]]:
@@ -198,11 +195,11 @@ def _starts(
         started_at = parse_time(state.get("startedAt")) or ended_at
         outcome = None
         if state is previous or terminated:
-            failure = Failure(*pod, container["name"], started_at, state is previous)
+            ended = EndedContainer(*pod, container["name"], started_at, state is previous)
             is_stopped = (
                 state is current and stop and not (stop.at and ended_at and ended_at < stop.at)
             )
-            outcome = _outcome_of(state, stop if is_stopped else None, failure, read_log)
+            outcome = _outcome_of(state, stop if is_stopped else None, read_log(ended))
         yield {
             "container": str(container["name"]),
             "restart_number": max(number, 0),
@@ -213,14 +210,14 @@ def _starts(
         }
 
 
-def _outcome_of(state: Object, stop: _Stop | None, failure: Failure, read_log: LogReader) -> str:
+def _outcome_of(state: Object, stop: _Stop | None, has_oom_in_log: bool) -> str:
     if state.get("reason") == "OOMKilled":
         return "host_oom"
     if stop:
         return stop.outcome
     if state.get("exitCode") == 0:
         return "completed"
-    is_oom = _shows_gpu_oom(state.get("message") or "") or _shows_gpu_oom(read_log(failure))
+    is_oom = has_oom_in_log or _shows_gpu_oom(state.get("message") or "")
     return "gpu_oom" if is_oom else "failed"
 
 
@@ -229,8 +226,10 @@ def _shows_gpu_oom(text: str) -> bool:
     return signature is not None and signature[0] == "gpu_oom"
 
 
-def _finished_at(pod: Object) -> datetime | None:
+def finished_at(pod: Object) -> datetime | None:
     """None unless every container shows its end: an earlier restart's is not the pod's."""
+    if part(pod, "status").get("phase") not in _LAST_PHASES:
+        return None
     states = [part(each, "state") for each in container_statuses(pod)]
     started = [state for state in states if state and not state.get("waiting")]
     times = [parse_time(part(state, "terminated").get("finishedAt")) for state in started]
@@ -249,21 +248,3 @@ def _latest_outcome(current: list[Row], stop: _Stop | None, phase: object) -> Ro
         key=lambda end: _WORST_FIRST.index(end["outcome"]),
         default={"outcome": going_on},
     )
-
-
-def _details(metadata: Object) -> Row:
-    labels = part(metadata, "labels")
-    notes = {**labels, **part(metadata, "annotations")}
-    pairs = sorted(f"{key}={value}" for key, value in labels.items())
-    owner: Object = next(iter(metadata.get("ownerReferences") or ()), {})
-    workload = str(owner.get("name") or metadata["name"])
-    marks = {*labels, *pairs}
-    kind = next((kind for kind, signs in _KIND_LABELS.items() if marks.intersection(signs)), None)
-    if owner.get("kind") == "ReplicaSet":
-        workload = workload.removesuffix(f"-{labels.get('pod-template-hash')}")
-        kind = kind or "inference"
-    stated = {
-        column: next((str(notes[key]) for key in keys if notes.get(key)), None)
-        for column, keys in _DETAIL_KEYS.items()
-    }
-    return {"workload": workload, "kind": kind, "labels": pairs, **stated}

@@ -8,6 +8,8 @@ from typing import Any
 from gpuledger.collectors.parsing.saved_answers import as_utc
 
 Object = Mapping[str, Any]
+# The errors that a malformed object can raise while it is read.
+MALFORMED = (AttributeError, KeyError, TypeError, ValueError, ArithmeticError, RecursionError)
 
 _GPU_RESOURCE = re.compile(
     r"(nvidia\.com/(gpu|mig-[\w.+-]+?)(\.shared)?|amd\.com/gpu|volcano\.sh/vgpu-number)"
@@ -15,7 +17,7 @@ _GPU_RESOURCE = re.compile(
 _QUANTITY = re.compile(r"(\d{1,9}(?:\.\d+)?)([mk]?)")
 _SCALES = {"": 1, "m": 0.001, "k": 1000}
 # Well above the replicas of a time-sliced node.
-_MAX_UNITS = 10_000
+MAX_UNITS = 10_000
 # Kubernetes writes year 1 or 1970 for a time that it does not know.
 _FIRST_YEAR = 2014
 
@@ -31,6 +33,11 @@ def name_of(item: Object) -> str:
     if not (name and isinstance(name, str | int)):  # YAML reads a name of digits as a number
         raise ValueError("it has no name")
     return str(name)
+
+
+def condition_of(item: Object, name: str) -> Object:
+    conditions = part(item, "status").get("conditions") or ()
+    return next((each for each in conditions if each.get("type") == name), {})
 
 
 def parse_time(text: object) -> datetime | None:
@@ -54,8 +61,8 @@ def gpu_resources(quantities: Object) -> dict[str, int]:
         for name, quantity in quantities.items()
         if _GPU_RESOURCE.fullmatch(name)
     }
-    if max(counts.values(), default=0) > _MAX_UNITS:
-        raise ValueError(f"it counts more than {_MAX_UNITS:,} GPUs")
+    if max(counts.values(), default=0) > MAX_UNITS:
+        raise ValueError(f"it counts more than {MAX_UNITS:,} GPUs")
     return {name: count for name, count in counts.items() if count}
 
 

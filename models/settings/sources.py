@@ -125,6 +125,7 @@ class KubernetesSource(Source):
     cluster: Name | None = None
     namespaces: Patterns = ()
     read_logs: bool = True
+    timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = 120
 
 
 class FileSource(Source):

@@ -23,10 +23,15 @@ POD_SIGHTINGS = Table(
         Column("experiment", TEXT, "Experiment, likewise"),
         Column("sweep", TEXT, "Declared sweep, likewise"),
         Column("labels", "VARCHAR[]", "Its labels, as key=value"),
+        Column("owners", "VARCHAR[]", "Its Job, JobSet or other owners, as namespace/kind/name"),
+        Column("queue", TEXT, "Its queue in Kueue or another batch scheduler"),
+        Column("priority_class", TEXT, "Its priority class"),
+        Column("hostname", TEXT, "Its own host name, where that is not its name"),
         _HOST,
         Column("gpu_count", "INTEGER", "GPUs, replicas or slices that it asks for"),
         Column("gpu_share", "DOUBLE", "Fraction of a GPU that each one is, from the pod alone"),
         Column("resource", TEXT, "The GPU resource, to look up the share on its node"),
+        Column("gpu_memory_mib", "DOUBLE", "Memory of each GPU, where it asks for an amount"),
         Column("created_at", TIME, "When it was created, UTC"),
         Column("scheduled_at", TIME, "When it was given its node, UTC"),
         Column("seen_at", TIME, "Time of the listing; for a finished pod, its last change, UTC"),
@@ -67,4 +72,28 @@ NODE_SIGHTINGS = Table(
     ),
 )
 
-TABLES = (POD_SIGHTINGS, CONTAINER_SIGHTINGS, NODE_SIGHTINGS)
+POD_LISTINGS = Table(
+    "pod_listings",
+    "One row per snapshot and part of a cluster whose pods it lists in full",
+    (
+        SOURCE_ID,
+        _CLUSTER,
+        Column("namespace", TEXT, "The namespace; NULL for all"),
+        Column("host", TEXT, "The node; NULL for all"),
+        Column("listed_at", TIME, "Time of the listing, UTC"),
+    ),
+)
+
+POD_STOPS = Table(
+    "pod_stops",
+    "One row per report, by an Event, a Job or a Kueue Workload, that pods were stopped",
+    (
+        SOURCE_ID,
+        _CLUSTER,
+        Column("subject", TEXT, "A pod's uid, or its owner as namespace/kind/name"),
+        Column("stopped_at", TIME, "When, UTC"),
+        Column("outcome", TEXT, "The outcome that it implies; unknown if it gives no cause"),
+    ),
+)
+
+TABLES = (POD_SIGHTINGS, CONTAINER_SIGHTINGS, NODE_SIGHTINGS, POD_LISTINGS, POD_STOPS)

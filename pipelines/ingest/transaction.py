@@ -19,6 +19,7 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import Table
 from gpuledger.models.stored import STORED_TABLES
 from gpuledger.models.stored.bills import BILL_LINES
+from gpuledger.models.stored.kubernetes import POD_LISTINGS
 from gpuledger.models.stored.pruned import PRUNED_DAYS
 from gpuledger.models.stored.samples import SAMPLES
 from gpuledger.models.stored.sources import SOURCES
@@ -27,6 +28,7 @@ from gpuledger.pipelines.ingest.loaded_files import KnownSources
 from gpuledger.pipelines.ingest.samples import SampleDays
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.storage.store import Store, is_from, merge_small_files, write_parquet
+from gpuledger.pipelines.storage.thinning import thin_snapshots
 from gpuledger.reports.formats import counted
 
 
@@ -159,6 +161,8 @@ class Changes:
         for table, name in self.rows.tables().items():
             if fetch_value(self.connection, f"select count(*) from {name}"):
                 self._add_file(table, f"from {name}")
+        if POD_LISTINGS in self.rows.tables():
+            thin_snapshots(self._store, self.connection, self.scratch)
         mergeable = [table for table in _SMALL_TABLES if table is not BILL_LINES]
         merge_small_files(self._store, self.connection, mergeable, self.scratch)
         self._store.collected.update(collected)

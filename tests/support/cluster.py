@@ -89,6 +89,41 @@ def node(name="node", capacity=None, labels=None, provider_id=None):
     }
 
 
+def gpu_slice(host, *devices):
+    spec = {"driver": "gpu.nvidia.com", "nodeName": host, "pool": {"name": host}}
+    return {
+        "kind": "ResourceSlice",
+        "metadata": {"name": host},
+        "spec": {**spec, "devices": devices},
+    }
+
+
+def event(reason, minute, name, message="", kind="Pod"):
+    about = {"kind": kind, "namespace": "research", "name": name, "uid": f"uid-research-{name}"}
+    return {
+        "kind": "Event",
+        "metadata": {"name": f"{name}.1", "namespace": "research"},
+        "involvedObject": about,
+        "reason": reason,
+        "message": message,
+        "lastTimestamp": iso(minute),
+    }
+
+
+def with_condition(kind, name, condition, reason, minute, **metadata):
+    """A Job or one of Kueue's Workloads."""
+    state = {"type": condition, "status": "True", "reason": reason}
+    return {
+        "kind": kind,
+        "metadata": {"name": name, "namespace": "research", **metadata},
+        "status": {"conditions": [{**state, "lastTransitionTime": iso(minute)}]},
+    }
+
+
+def owned_by(name, kind="Job"):
+    return {"ownerReferences": [{"kind": kind, "name": name}]}
+
+
 def save_listing(scenario, minute, *items):
     listing = {"apiVersion": "v1", "items": items, "kind": "List"}
     return scenario.write(f"pods-{moment(minute):%Y%m%dT%H%M}Z.json", json.dumps(listing, indent=4))

@@ -16,7 +16,7 @@ from gpuledger.collectors.collector import Pull
 from gpuledger.collectors.registry import COLLECTORS
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings import load_settings
-from support.cluster import answer, epoch, node, pod, series, terminated
+from support.cluster import answer, epoch, gpu_slice, node, pod, series, terminated
 from support.loopback import Loopback
 from support.mutation import Document
 from support.scenario import iso, moment
@@ -124,6 +124,10 @@ def kubernetes(scenario, server):
         "pods": {"metadata": {"continue": ""}, "items": [failed, pod("running")]},
         "nodes": {"metadata": {"continue": ""}, "items": [machine]},
     }
+    done = {"type": "Complete", "status": "True", "lastTransitionTime": iso(30)}
+    job = {"metadata": {"name": "train", "namespace": "research"}, "status": {"conditions": [done]}}
+    trees["jobs"] = {"items": [job]}
+    trees["resourceslices"] = {"items": [gpu_slice("node", {"name": "gpu-0"})]}
     return _serve(server, trees, lambda got: got.path.rpartition("/")[2])
 
 

@@ -4,10 +4,12 @@ Slurm's daemons listen on every address, so they run where only loopback exists.
 namespace's first process ends, the kernel ends the others, even if the tests were killed.
 """
 
+import ctypes
 import os
 import shutil
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -72,6 +74,18 @@ class Namespace:
         self._holder.communicate()
         for daemon in self._daemons.values():
             daemon.wait()
+
+    @contextmanager
+    def network(self):
+        """Moves the calling thread into its network, and so all that the thread starts."""
+        setns = ctypes.CDLL(None).setns  # os.setns needs Python 3.12
+        inside = Path(f"/proc/{self._first.pid}/ns/net")
+        with Path("/proc/thread-self/ns/net").open() as outer, inside.open() as inner:
+            assert setns(inner.fileno(), 0) == 0
+            try:
+                yield
+            finally:
+                assert setns(outer.fileno(), 0) == 0
 
     def command(self, *arguments, user=None, cwd=None):
         """The command line that runs a program inside."""

@@ -2,7 +2,8 @@
 -- scheduler's job, or a recorded command that started a tracker run.
 with ranked as (
     select
-        attempt_id, run_id, raw_id, name, inside_id, "user", host, gpu_count, start_ms, end_ms,
+        attempt_id, run_id, raw_id, name, pod_hostname, inside_id, "user", host, gpu_count,
+        start_ms, end_ms,
         (start_ms + end_ms) // 2 as middle_ms,
         if(sample_host is null, gpu_indices, null) as gpu_indices,
         case when is_scheduler(origin) then 0 when origin = 'wandb' then 2
@@ -14,7 +15,9 @@ allocations as (
     select *, unnest(days_of(start_ms, end_ms)) as day
     from ranked where gpu_count > 0 and depth < (select max(depth) from ranked)
 ),
-named as (select *, unnest(list_distinct([run_id, raw_id, name])) as known_as from allocations),
+named as (
+    select *, unnest(list_distinct([run_id, raw_id, name, pod_hostname])) as known_as from allocations
+),
 candidates as (
     select run, allocation.attempt_id, false as is_named
     from inner_runs as run
@@ -38,7 +41,7 @@ candidates as (
     where allocation.depth < run.depth
         and run.middle_ms between allocation.start_ms and allocation.end_ms
     union all
-    -- A tracker in a pod reports the pod's name as its host name.
+    -- A tracker in a pod reports the pod's host name, which is its name unless `spec.hostname` is set.
     select run, allocation.attempt_id, true
     from inner_runs as run
     join named as allocation on run.middle_ms // day_ms() = day and known_as = run.host

@@ -15,7 +15,7 @@ attempts as (
         coalesce(allocation_id, attempt_id) as attempt_id, host, start_ms, end_ms,
         unnest(list_distinct([
             if(is_scheduler(origin), origin, 'run') || ' ' || id
-            for id in [run_id, raw_id, sluid, "partition" || '/' || run_id]
+            for id in [run_id, raw_id, sluid, namespace || '/' || run_id]
         ])) as known_as
     from stg_attempt_hosts left join core_nested_runs using (attempt_id)
     where host in (select host from uses)

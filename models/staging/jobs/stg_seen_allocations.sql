@@ -1,7 +1,7 @@
 -- Grain: one row per host and job or pod that telemetry saw on its GPUs, but no scheduler's record
 -- lists.
 with records as (
-    select origin, run_id, raw_id, sluid, "partition", short_name(host) as host_key,
+    select origin, run_id, raw_id, sluid, namespace, short_name(host) as host_key,
         epoch_ms(started_at) as start_ms, coalesce(epoch_ms(ended_at), never_ms()) as end_ms
     from (from stg_job_records union all by name from stg_pod_attempts)
     where origin in ('slurm', 'kubernetes') and gpu_count > 0
@@ -18,7 +18,7 @@ labelled_spans as (
 ),
 record_ids as (
     select origin, host_key, start_ms, end_ms, unnest(if(origin = 'slurm',
-        [run_id, raw_id, sluid], [raw_id, "partition" || '/' || run_id])) as id
+        [run_id, raw_id, sluid], [raw_id, namespace || '/' || run_id])) as id
     from records
 ),
 span_ids as (
@@ -89,7 +89,7 @@ select
     if(key.origin = 'slurm', key.id, coalesce(pod, key.id)) as run_id,
     if(key.origin = 'slurm', null, key.id) as raw_id,
     if(key.origin = 'slurm', null, pod) as name,
-    if(key.origin = 'slurm', null, namespace) as "partition",
+    if(key.origin = 'slurm', null, namespace) as namespace,
     coalesce(team, namespace) as team,
     epoch_ms(start_ms) as started_at,
     epoch_ms(end_ms) as ended_at,

@@ -196,7 +196,9 @@ def test_google_s_service_is_asked_for_one_metric_at_a_time(real_url, scenario, 
         lines = "history_days = 0.2", 'sign_in = "google"', "selector = 'Hostname=\"node\"'"
         scenario.settings(settings(server.url, *lines))
         scenario.collect("metrics", moment(END + 30))
-    assert query_stored(scenario, "select count(*), count(mem_used_mib) from samples") == [(180, 120)]
+    assert query_stored(scenario, "select count(*), count(mem_used_mib) from samples") == [
+        (180, 120)
+    ]
     asked = {got.query["query"].split('"')[1] for got in server.requests[3:]}
     assert asked == {"DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_FB_USED"}
 
