@@ -55,19 +55,22 @@ def _latest_time_or_none(item: Object) -> datetime | None:
         return None
 
 
-def _metadata_values(items: list[Object], key: str) -> set[str]:
+def _values(items: list[Object], section: str, key: str) -> set[str]:
     values = set()
     for item in items:
         with suppress(*MALFORMED):
-            values.add(str(item["metadata"][key]))
+            values.add(str(item[section][key]))
     return values
 
 
 def _scopes(objects: dict[str, list[Object]]) -> list[Row]:
     """Where a list shows every pod. It does not say which namespaces were asked for."""
-    namespaces = sorted(_metadata_values(objects["Pod"], "namespace"))
+    namespaces = sorted(_values(objects["Pod"], "metadata", "namespace"))
     # Pods of two namespaces mean --all-namespaces. Its nodes tell this cluster from another.
-    hosts = sorted(_metadata_values(objects["Node"], "name")) if len(namespaces) > 1 else []
+    nodes = _values(objects["Node"], "metadata", "name") | _values(
+        objects["Pod"], "spec", "nodeName"
+    )
+    hosts = sorted(nodes) if len(namespaces) > 1 else []
     return [*({"namespace": each} for each in namespaces), *({"host": each} for each in hosts)]
 
 
@@ -83,7 +86,7 @@ def _add_document(listing: Listing, document: Any, named_time: datetime | None) 
     listing.add_objects(objects, listed_at)
     if isinstance(document, dict) and "items" in document and objects["Pod"]:
         listing.add_pods_in_events(
-            objects, _metadata_values(objects["Pod"], "uid"), None, listed_at
+            objects, _values(objects["Pod"], "metadata", "uid"), None, listed_at
         )
         listing.tables[POD_LISTINGS] += [
             {**each, "listed_at": listed_at} for each in _scopes(objects)

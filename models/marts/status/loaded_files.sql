@@ -6,7 +6,7 @@ select
             'log_signatures': 'job logs', 'trainings': if(format in ('wandb', 'mlflow', 'agent'), null, 'job logs'),
             'host_records': 'hosts', 'instance_records': 'hosts',
             'price_records': 'prices', 'capacity_blocks': 'prices',
-            'pod_sightings': 'job records', 'node_sightings': 'hosts',
+            'pod_sightings': 'job records', 'pod_stops': 'job records', 'node_sightings': 'hosts',
             'node_states': 'node states'
         }[name] for name in tables
     ].list_distinct()) as gives,
