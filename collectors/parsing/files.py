@@ -24,6 +24,8 @@ _ZIP_MAGIC = b"PK\x03\x04"
 _NOT_ARCHIVES = {".docx", ".pptx", ".ods", ".pt", ".pth", ".ckpt", ".npz"}
 _MANY_MEMBERS = 100
 _JUNK_FOLDERS = {"__MACOSX", "__pycache__", "node_modules"}
+# What logrotate and its kin add after an extension: `.1`, `-20260302`, `.2026-03-02_13`, `.old`.
+_ROTATION = re.compile(r"(\.[a-z]{2,7})((?:[-_.]\d[\dT:_-]*Z?|\.old|\.bak|\.gz|~)+)$", re.I)
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class InputFile:
     """Why it cannot be read, where that is known already."""
     packed_bytes: int | None = None
     """Its compressed size in its archive."""
+    encoding: str | None = None
+    """The encoding that the user named."""
 
     @classmethod
     def at(cls, path: Path, known_as: str | None = None) -> "InputFile":
@@ -52,9 +56,27 @@ class InputFile:
             yield io.BufferedReader(_Gunzipped(self, raw)) if is_gzip else raw
 
     def __str__(self) -> str:
-        if self.path.is_relative_to(Path.cwd()):
-            return str(self.path.relative_to(Path.cwd()))
-        return re.sub(r"^(\w\w+):/", r"\1://", str(self.path))  # a path drops one slash of a URL
+        return shown(self.path)
+
+
+def shown(path: PurePath | str) -> str:
+    """A path as messages give it, on one line."""
+    path = PurePath(path)
+    if path.is_relative_to(Path.cwd()):
+        path = path.relative_to(Path.cwd())
+    text = re.sub(r"^(\w\w+):/", r"\1://", str(path))  # a path drops one slash of a URL
+    return storable(text).replace("\n", "\\n")
+
+
+def storable(text: str) -> str:
+    """Python lets a name's bytes that are not UTF-8 through as surrogates, which DuckDB refuses."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def before_rotation(path: PurePath) -> PurePath:
+    """`gpu.csv.1` and `gpu.csv-20260302.gz` were both `gpu.csv`."""
+    name = _ROTATION.sub(r"\1", path.name)
+    return path if name == path.name else path.with_name(name)
 
 
 class _Gunzipped(io.RawIOBase):

@@ -68,7 +68,7 @@ class Head:
         start = read_head(file, _HEAD_BYTES)
         if start.startswith(b"PAR1"):
             return cls(file, True, [], start)
-        return cls(file, False, decode_head(start).split("\n"), start)
+        return cls(file, False, decode_head(start, file.encoding).split("\n"), start)
 
     @property
     def first_line(self) -> str:

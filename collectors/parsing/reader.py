@@ -1,9 +1,10 @@
 """What a reader is given and what it gives back."""
 
+import codecs
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from gpuledger.collectors.parsing.files import InputFile
@@ -35,8 +36,17 @@ class ReadOptions:
     """Read every file as the log of this Slurm job: `ID` or `CLUSTER/ID`."""
     log_patterns: str = "[]"
     """The settings' own patterns, as JSON. A log that was read with others is read again."""
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
+        try:
+            codecs.getincrementaldecoder(self.encoding or "utf-8")("replace")
+            b"text".decode(self.encoding or "utf-8", "replace")
+        except (LookupError, ValueError, AssertionError):
+            raise GpuledgerError(
+                f"Unknown encoding {self.encoding!r}. Give a name such as utf-8, shift_jis, "
+                "cp1251 or utf-16-le."
+            ) from None
         try:
             ZoneInfo(self.timezone or "UTC")
         except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -47,7 +57,7 @@ class ReadOptions:
 
 @dataclass
 class Reading:
-    """One file being read. The reader fills in everything after `neighbours`."""
+    """One file being read. The reader fills in everything after `shared`."""
 
     head: Head
     layout: Layout
@@ -57,6 +67,8 @@ class Reading:
     """Has the macros of `models/macros/`."""
     neighbours: Mapping[PurePath, InputFile]
     """All the files of this ingest, for a format that spans several."""
+    shared: dict[str, Any] = field(default_factory=dict)
+    """What a reader has worked out from `neighbours`, kept for its next file."""
     queries: dict[Table, str] = field(default_factory=dict)
     """Rows as SQL, valid until the next file is read. Columns left out are NULL."""
     rows: dict[Table, list[Row]] = field(default_factory=dict)
@@ -120,6 +132,8 @@ class Reader:
     """Its snapshot is the file's bytes, and not text."""
     companions: Callable[[PurePath], Iterable[PurePath]] = lambda path: ()
     """The neighbours that it reads along with a file. They are not read by themselves."""
+    companion_folders: Callable[[PurePath], Iterable[PurePath]] = lambda path: ()
+    """Folders whose every file is a companion."""
     clean_samples: CleanSamples | None = None
     """A fast path to the same samples as `read`, each with its `source_id`, for files that share
     their layout and options. It may raise NotCleanError at any point."""
@@ -132,11 +146,11 @@ class Reader:
 
     @property
     def all_options(self) -> tuple[str, ...]:
-        """Its own options, plus the spreadsheet options that apply to any table."""
+        """Its own options, plus those that apply to any text or table."""
         if self.form != "table":
-            return self.options
+            return self.options if self.is_binary else (*self.options, "encoding")
         local = ("repeated_hour",) if "timezone" in self.options else ()
-        return (*self.options, "date_order", "decimal_mark", *local)
+        return (*self.options, "date_order", "decimal_mark", "encoding", *local)
 
     def missing_columns(self, layout: Layout) -> list[str]:
         return [spellings[0] for spellings in self.signature if not layout.has(*spellings)]

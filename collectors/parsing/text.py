@@ -3,10 +3,11 @@
 import codecs
 import hashlib
 import io
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +20,17 @@ SnapshotForm = Literal["bytes", "text", "table", "document"]
 
 _CHUNK_BYTES = 1 << 20
 _NOT_ASCII = bytes(range(128, 256))
+_WIDE_TEXT = re.compile(rb"(?:[ -~]\0){4}")
+
+
+@dataclass
+class Decoding:
+    """How a text was read."""
+
+    encoding: str | None = None
+    """None while it is plain ASCII."""
+    lost_characters: int = 0
+    is_unmarked_utf16: bool = False
 
 
 @dataclass(frozen=True)
@@ -32,6 +44,7 @@ class Snapshot:
     is_ascii: bool
     line_name: str = "line"
     """What messages call its lines. They are records if a JSON document was rewritten."""
+    decoding: Decoding = field(default_factory=Decoding)
 
     def unterminated_last_line(self) -> tuple[list[str], str] | None:
         """The last line and a few before it, if it has no line end."""
@@ -54,8 +67,8 @@ def read_head(file: InputFile, size_bytes: int) -> bytes:
     return bytes(head)
 
 
-def decode_head(head: bytes) -> str:
-    return "".join(decode_chunks([head]))
+def decode_head(head: bytes, encoding: str | None = None) -> str:
+    return "".join(decode_chunks([head], Decoding(encoding)))
 
 
 def take_snapshot(
@@ -71,10 +84,12 @@ def take_snapshot(
             for chunk in _chunks(companion, _CHUNK_BYTES):
                 digest.update(chunk)
     is_cut_short, is_ascii, line_bytes = False, form != "bytes", 0
-    chunks = _chunks(file, _CHUNK_BYTES)
+    chunks, decoding = _chunks(file, _CHUNK_BYTES), Decoding(file.encoding)
+    if form != "bytes":
+        chunks = map(str.encode, decode_chunks(chunks, decoding))
     with destination.open("wb") as copy:
         try:
-            for chunk in chunks if form == "bytes" else map(str.encode, decode_chunks(chunks)):
+            for chunk in chunks:
                 digest.update(chunk)
                 copy.write(chunk)
                 is_ascii = is_ascii and chunk.isascii()
@@ -94,18 +109,51 @@ def take_snapshot(
                     line_bytes = len(chunk) - last_end
         except EOFError:
             is_cut_short = True
-    return Snapshot(destination, digest.hexdigest(), is_cut_short, is_ascii)
+    return Snapshot(destination, digest.hexdigest(), is_cut_short, is_ascii, decoding=decoding)
 
 
-def decode_chunks(chunks: Iterable[bytes]) -> Iterator[str]:
-    """The first block that is not plain ASCII decides the encoding of the rest."""
-    decoder = None
+def decode_chunks(chunks: Iterable[bytes], decoding: Decoding | None = None) -> Iterator[str]:
+    """Unless the encoding is given, the first block that is not plain ASCII decides it."""
+    decoding, decoder, is_first = decoding or Decoding(), None, True
     line_ends = io.IncrementalNewlineDecoder(None, translate=True)
     for block, is_last in _blocks(chunks):
-        if decoder is None and not block.isascii():
-            decoder = codecs.getincrementaldecoder(encoding_of(block))("replace")
-        text = decoder.decode(block, is_last) if decoder else block.decode("ascii")
+        if is_first and block and not decoding.encoding:
+            is_marked = block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            decoding.is_unmarked_utf16 = not is_marked and bool(_WIDE_TEXT.search(block[:200]))
+            is_first = False
+        if decoder is None and (decoding.encoding or not block.isascii()):
+            decoding.encoding = decoding.encoding or encoding_of(block)
+            decoder = codecs.getincrementaldecoder(decoding.encoding)("replace")
+        try:
+            text = decoder.decode(block, is_last) if decoder else block.decode("ascii")
+        except UnicodeError:  # UTF-16 and UTF-32 refuse text that has no byte-order mark
+            raise GpuledgerError(
+                f"A file is not in {decoding.encoding}, or has no byte-order mark. Give --encoding "
+                "with the order, such as utf-16-le."
+            ) from None
+        decoding.lost_characters += text.count("\ufffd")
         yield line_ends.decode(_tidy(text), is_last)
+
+
+def doubt_about(decoding: Decoding, was_given: bool) -> str | None:
+    """A warning, if the text may have been read wrongly."""
+    name = {"cp1252": "Windows-1252", "utf_8": "UTF-8"}.get(decoding.encoding or "")
+    if decoding.is_unmarked_utf16:
+        return (
+            "it looks like UTF-16 with no byte-order mark, of which only plain letters are read "
+            "right. Load it again with --encoding utf-16-le or utf-16-be."
+        )
+    if decoding.lost_characters:
+        return (
+            f"it was read as {name or decoding.encoding}, which some of its bytes are not. They "
+            "became \ufffd. Load it again with another --encoding, or save it in one encoding."
+        )
+    if decoding.encoding == "cp1252" and not was_given:
+        return (
+            f"it is not UTF-8, and was read as {name}. If names look wrong, load it again with "
+            "--encoding, such as shift_jis, or utf-8 if only a few bytes are bad."
+        )
+    return None
 
 
 def _blocks(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:

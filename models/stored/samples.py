@@ -25,6 +25,13 @@ SAMPLES = Table(
     ),
 )
 
+SHARED_SAMPLES = Table(
+    "shared_samples",
+    "One row per source of a reading that several gave, in one file per UTC day. `samples` has "
+    "them merged, and these let one source be taken out again",
+    SAMPLES.columns,
+)
+
 SAMPLE_SERIES = Table(
     "sample_series",
     "One row per GPU or slice and day of samples, so that a build can plan without reading them",
@@ -70,4 +77,4 @@ GPU_USES = Table(
     ),
 )
 
-TABLES = (SAMPLES, SAMPLE_SERIES, GPU_USES)
+TABLES = (SAMPLES, SHARED_SAMPLES, SAMPLE_SERIES, GPU_USES)

@@ -14,7 +14,7 @@ from gpuledger.pipelines.cli.options import HomeOption
 from gpuledger.pipelines.cli.start_up import BATCH_COMMANDS, tune_for_batch_work
 
 _IN_ORDER_OF_NEED = (
-    *("analyze", "demo", "init", "ingest", "collect", "build"),
+    *("analyze", "demo", "init", "ingest", "forget", "collect", "build"),
     *("report", "status", "sql", "explain", "advise"),
 )
 _OWN_PROCESS = object()

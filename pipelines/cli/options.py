@@ -44,6 +44,13 @@ def require_utf8(text: str, what: str) -> str:
     return text
 
 
+def print_text(text: str) -> None:
+    """For text that holds names from the user's files."""
+    from gpuledger.reports.render.tables import printable
+
+    print(printable(text))
+
+
 def console_progress() -> "ConsoleProgress":
     from gpuledger.pipelines.cli.console import ConsoleProgress
 

@@ -10,7 +10,7 @@ import sys
 from typing import Any
 
 # These end soon, and start no program of the user's, which would inherit the environment.
-BATCH_COMMANDS = ("analyze", "demo", "ingest", "collect", "build", "report")
+BATCH_COMMANDS = ("analyze", "demo", "ingest", "forget", "collect", "build", "report")
 
 
 def tune_for_batch_work() -> None:

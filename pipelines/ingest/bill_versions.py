@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from pathlib import Path, PurePath
@@ -23,7 +24,13 @@ from gpuledger.pipelines.ingest.bill_overlap import (
     shared_corrections,
 )
 from gpuledger.pipelines.progress import Progress
-from gpuledger.pipelines.storage.store import Store, StoredFile, write_parquet
+from gpuledger.pipelines.storage.store import (
+    Store,
+    StoredFile,
+    is_whole,
+    replacers_of,
+    write_parquet,
+)
 
 
 class BillVersions:
@@ -31,6 +38,8 @@ class BillVersions:
         self._store, self._connection, self._scratch = store, connection, scratch
         self._new_files: defaultdict[str, list[StoredFile]] = defaultdict(list)
         self._unseen_sources: set[str] = set()
+        self.spared_ids: set[str] = set()
+        """Loads of other days that passed through the path of a file given with --replace."""
 
     def add(
         self,
@@ -69,37 +78,106 @@ class BillVersions:
                 )
             )
 
-    def settle(self, mode: LoadMode, progress: Progress) -> None:
-        """Stores the files that count, and removes those that they replace."""
+    def new_lines(self) -> str:
+        files = [file for files in self._new_files.values() for file in files]
+        return self._store.select(BILL_LINES, files)
+
+    def settle(self, mode: LoadMode, withdrawn_ids: Collection[str], progress: Progress) -> None:
+        """Stores the files that count, and sets aside those that they replace."""
+        withdrawn = set(withdrawn_ids)
+        for file in self._store.files(BILL_LINES):
+            if file.details["source_id"] in withdrawn:
+                self._store.remove(file)
         for month, files in sorted(self._new_files.items()):
-            stored = [self._describe(file, False) for file in self._store.files(BILL_LINES, month)]
-            new = [self._describe(file, True) for file in files]
-            kept = list(stored)
-            if mode == "replace":
-                is_whole = not all(map(_is_loose_correction, new))
-                old = [
-                    bill
-                    for bill in stored
-                    if any(map(bill.shares_accounts, new))
-                    and (is_whole or bill.is_only_corrections)
-                ]
-                kept = [bill for bill in stored if bill not in old]
-                if old:
-                    progress.note(f"{_names(old)} no longer counts for {month}: it was replaced.")
-            corrections = [bill for bill in kept + new if _is_loose_correction(bill)]
-            kept = [bill for bill in kept if bill not in corrections]
-            for delivery in self._deliveries([bill for bill in new if bill not in corrections]):
-                sources = {bill.file.details["source_id"] for bill in delivery}
-                if mode != "auto" or sources & self._unseen_sources:
-                    kept = self._admit(delivery, kept, mode, progress)
-            for bill in corrections:
-                kept = self._admit_corrections(bill, kept, mode, progress)
-            for bill in stored:
-                if bill not in kept:
-                    self._store.remove(bill.file)
-            for bill in kept:
-                if bill.is_new:
-                    self._store.add(bill.file)
+            self._settle_month(month, files, mode, progress)
+        if withdrawn:
+            self._bring_back(withdrawn, progress)
+        if withdrawn or self._new_files:
+            aside = self._store.set_aside
+            aside[:] = [file for file in aside if self._store.path(file).exists()]
+
+    def _settle_month(
+        self, month: str, files: list[StoredFile], mode: LoadMode, progress: Progress
+    ) -> None:
+        stored = [self._describe(file, False) for file in self._store.files(BILL_LINES, month)]
+        new = [self._describe(file, True) for file in files]
+        kept = list(stored)
+        if mode == "replace":
+            is_whole_bill = not all(map(_is_loose_correction, new))
+            old = [
+                bill
+                for bill in stored
+                if any(map(bill.shares_accounts, new))
+                and (is_whole_bill or bill.is_only_corrections)
+                and _id_of(bill.file) not in self.spared_ids
+            ]
+            kept = [bill for bill in stored if bill not in old]
+            if old:
+                progress.note(f"{_names(old)} no longer counts for {month}: it was replaced.")
+        corrections = [bill for bill in kept + new if _is_loose_correction(bill)]
+        kept = [bill for bill in kept if bill not in corrections]
+        for delivery in self._deliveries([bill for bill in new if bill not in corrections]):
+            if mode != "auto" or {_id_of(bill.file) for bill in delivery} & self._unseen_sources:
+                kept = self._admit(delivery, kept, mode, progress)
+        for bill in corrections:
+            kept = self._admit_corrections(bill, kept, mode, progress)
+        for bill in stored:
+            if bill not in kept:
+                self._store.remove(bill.file)
+        for bill in kept:
+            if bill.is_new:
+                self._store.add(bill.file)
+        unseen = [bill for bill in new if _id_of(bill.file) in self._unseen_sources]
+        self._set_aside(month, [bill for bill in stored + unseen if bill not in kept], kept)
+
+    def _set_aside(self, month: str, losers: list[BillFile], kept: list[BillFile]) -> None:
+        counting = {_id_of(bill.file) for bill in kept}
+        decided = {_id_of(bill.file) for bill in losers + kept if bill.is_new}
+        aside = self._store.set_aside
+        aside[:] = [f for f in aside if f.partition != month or _id_of(f) not in decided]
+        for bill in losers:
+            if _id_of(bill.file) not in counting:
+                rivals = [each for each in kept if each.is_new or bill.is_new] or kept
+                winners = [each for each in rivals if each.shares_accounts(bill)] or rivals
+                aside.append(_replaced_by(bill.file, {_id_of(each.file) for each in winners}))
+
+    def _bring_back(self, withdrawn: set[str], progress: Progress) -> None:
+        """Lets the versions that a withdrawn file had replaced compete again."""
+        aside = self._store.set_aside
+        gone = [file for file in aside if _id_of(file) in withdrawn]
+        aside[:] = [file for file in aside if file not in gone]
+        returning: defaultdict[str, list[StoredFile]] = defaultdict(list)
+        for position, file in enumerate(aside):
+            month, replacers = file.partition, replacers_of(file)
+            if not replacers & withdrawn:
+                continue
+            # What replaced a withdrawn version now stands in its place.
+            heirs = {_id_of(each) for each in self._new_files.get(month, ())}
+            for each in gone:
+                if each.partition == month and _id_of(each) in replacers:
+                    heirs |= replacers_of(each) - withdrawn
+            aside[position] = file = _replaced_by(file, (replacers - withdrawn) | heirs)
+            if not replacers_of(file):
+                returning[month].append(file)
+        for month, files in sorted(returning.items()):
+            self._offer(month, files, progress)
+
+    def _offer(self, month: str, files: list[StoredFile], progress: Progress) -> None:
+        stored = [file for file in files if is_whole(self._store.path(file))]
+        self._unseen_sources.update(map(_id_of, stored))
+        try:
+            self._settle_month(month, stored, "auto", progress)
+        except GpuledgerError as error:
+            progress.warn(f"No earlier version of the bill comes back. {error}")
+        for file in files:
+            if file in self._store.live:
+                bill = [self._describe(file, False)]
+                progress.note(f"{_names(bill)} ({_billed(bill)} billed) counts again for {month}.")
+            elif file not in stored:
+                progress.warn(
+                    f"{file.details['path']} is an earlier version of {month} that is no longer "
+                    "stored. To make it count, load it again with --replace."
+                )
 
     def _deliveries(self, bills: list[BillFile]) -> Iterator[list[BillFile]]:
         """A delivery is the files that one manifest lists, or one folder's if none overlap."""
@@ -245,6 +323,14 @@ class BillVersions:
     def _has_clash(self, bills: list[BillFile]) -> bool:
         each = [[bill] for bill in bills]
         return len(bills) > 1 and any(a != b for a, b in overlaps(self._connection, each, each))
+
+
+def _id_of(file: StoredFile) -> str:
+    return file.details["source_id"] or ""
+
+
+def _replaced_by(file: StoredFile, source_ids: Collection[str]) -> StoredFile:
+    return replace(file, details={**file.details, "replaced_by": " ".join(sorted(source_ids))})
 
 
 def _is_listed(bills: list[BillFile]) -> bool:

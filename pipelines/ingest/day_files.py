@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,18 +27,26 @@ class DayFile:
     day: str
     path: Path
     series_path: Path
+    shared_path: Path | None
+    """Each source's own form of the readings that several gave."""
 
 
 def write_day(day: str, groups: Iterable[pl.DataFrame], folder: Path) -> DayFile:
     """Each group has all readings of its hosts, whose names follow those of the group before."""
     path, series = folder / f"{uuid.uuid4().hex}.parquet", []
-    with _writer(path) as writer:
+    shared_path, shared_writer = path.with_suffix(".shared"), None
+    with _writer(path) as writer, ExitStack() as later:
         for group in groups:
-            samples = _without_repeats(in_order(group))
+            samples, shared = _without_repeats(in_order(group))
+            if len(shared):
+                shared_writer = shared_writer or later.enter_context(_writer(shared_path))
+                shared_writer.write_table(_as_arrow(shared.drop("series"), writer.schema))
             series.append(_series_of(samples))
             for band in _bands(samples.drop("series")):
                 writer.write_table(_as_arrow(band, writer.schema), _ROW_GROUP_ROWS)
-    written = DayFile(day, path, path.with_suffix(".series"))
+    written = DayFile(
+        day, path, path.with_suffix(".series"), shared_path if shared_writer else None
+    )
     pl.concat(series).write_parquet(written.series_path)
     return written
 
@@ -98,21 +107,26 @@ def _series_of(samples: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _without_repeats(samples: pl.DataFrame) -> pl.DataFrame:
-    """Keeps the better of two readings at one instant, whatever order they were loaded in."""
+def _without_repeats(samples: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Keeps the better of two readings at one instant, whatever order they were loaded in.
+
+    Also returns the readings that were merged across sources, as they were.
+    """
     series, ts = (samples[name].to_physical().to_numpy() for name in _READING)
     if not ((series[1:] == series[:-1]) & (ts[1:] == ts[:-1])).any():
-        return samples
+        return samples, samples[:0]
     is_repeat = pl.all_horizontal(pl.col(_READING).eq_missing(pl.col(_READING).shift()))
     preference: list[pl.Expr | str] = [pl.col("util_pct").is_null(), format_rank(), "format"]
     has_twin = is_repeat | is_repeat.shift(-1, fill_value=False)
     # Merge readings of the same format, since a saved query result has only one metric.
+    twins = samples.filter(has_twin)
+    source = pl.col("source_id").to_physical()
+    shared = twins.filter(source.min().over(_READING) != source.max().over(_READING))
     merged = (
-        samples.filter(has_twin)
-        .group_by(*_READING, "format")
+        twins.group_by(*_READING, "format")
         .agg(pl.all().max())
         .select(samples.columns)
         .sort(*_READING, *preference, nulls_last=True)
         .filter(~is_repeat)
     )
-    return pl.concat([samples.filter(~has_twin), merged]).sort(_READING)
+    return pl.concat([samples.filter(~has_twin), merged]).sort(_READING), shared

@@ -1,6 +1,7 @@
 """Loads files or pulled rows into the raw store. Either all are stored, or nothing changes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -54,34 +55,47 @@ def store_batch(
 ) -> IngestResult:
     """`collected` is the state of the source that the batch came from, under its name."""
     settings = load_settings(home.settings_file)
-    memory_limit_mb = settings.build.memory_limit_mb
     # A source that keeps no history loses data while it waits for a build.
     beside_builds = not (batch.files or (batch.rows and SAMPLES in batch.rows.tables))
+    is_real = bool(batch.rows) or any(
+        not file.path.is_relative_to(home.demo_exports) for file in batch.files
+    )
+    with changing(home, progress, beside_builds, is_real, mends=bool(batch.files)) as changes:
+        replaces_demo = is_real and changes.store.is_simulated
+        changes.store.is_simulated &= not is_real
+        options = replace(batch.options, log_patterns=patterns_as_text(settings.log_patterns))
+        files = FileIngest(changes, replace(batch, options=options), settings.mappings, progress)
+        files.read_all(may_find_nothing=collected is not None, scheduler=settings.build.scheduler)
+        if batch.rows:
+            take_rows(changes, batch.rows, f"source {', '.join(collected or ())}", progress)
+        if replaces_demo and not changes.result.files_by_label:
+            return changes.result
+        changes.settle(batch.mode, progress)
+        changes.commit(collected or {})
+        if replaces_demo:
+            home.demo_settings_file.unlink(missing_ok=True)
+            progress.note("Your files took the place of the demo's simulated data in this home.")
+    return changes.result
+
+
+@contextmanager
+def changing(
+    home: Home,
+    progress: Progress,
+    beside_builds: bool = False,
+    clears_demo: bool = False,
+    mends: bool = True,
+) -> Iterator[Changes]:
+    """Holds the home's locks. With `mends`, the changes start by dropping damaged files."""
+    memory_limit_mb = load_settings(home.settings_file).build.memory_limit_mb
     with home.loading(progress, beside_builds) as scratch, connect(scratch / "spill") as connection:
         _limit_memory(connection, memory_limit_mb)
         define_macros(connection)
         store = open_store(home, scratch)
-        is_real = batch.rows or any(
-            not file.path.is_relative_to(home.demo_exports) for file in batch.files
-        )
-        replaces_demo = store.is_simulated and is_real
-        if replaces_demo:
+        if clears_demo and store.is_simulated:
             store.clear()
-            store.is_simulated = False
         try:
-            changes = Changes(store, connection, scratch, memory_limit_mb)
-            options = replace(batch.options, log_patterns=patterns_as_text(settings.log_patterns))
-            files = FileIngest(
-                changes, replace(batch, options=options), settings.mappings, progress
-            )
-            files.read_all(
-                may_find_nothing=collected is not None, scheduler=settings.build.scheduler
-            )
-            if batch.rows:
-                take_rows(changes, batch.rows, f"source {', '.join(collected or ())}", progress)
-            if replaces_demo and not changes.result.files_by_label:
-                return changes.result
-            changes.commit(batch.mode, collected or {}, progress)
+            yield Changes(store, connection, scratch, memory_limit_mb, mends)
         except (GpuledgerError, duckdb.IOException, duckdb.InvalidInputException) as error:
             raise GpuledgerError(f"{error}\nNothing was changed.") from None
         except duckdb.OutOfMemoryException:
@@ -89,10 +103,6 @@ def store_batch(
                 f"These files need more than {memory_limit_mb:,} MB of memory. Raise "
                 "`memory_limit_mb` under [build], or load fewer at once.\nNothing was changed."
             ) from None
-        if replaces_demo:
-            home.demo_settings_file.unlink(missing_ok=True)
-            progress.note("Your files took the place of the demo's simulated data in this home.")
-        return changes.result
 
 
 def _limit_memory(connection: Connection, limit_mb: int) -> None:
@@ -103,4 +113,6 @@ def _limit_memory(connection: Connection, limit_mb: int) -> None:
 
 
 def _is_a_home(folder: Path) -> bool:
-    return Home(folder).index_file.exists() and (Home(folder).data / SOURCES.name).exists()
+    home = Home(folder)
+    signs = home.data / SOURCES.name, home.lock_file
+    return home.index_file.exists() and any(sign.exists() for sign in signs)

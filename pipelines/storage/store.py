@@ -5,6 +5,7 @@ import os
 import time
 import uuid
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from gpuledger.pipelines.storage.home import Home, move_into_place
 
 # An SQL client that opened an earlier warehouse may still be reading a replaced file.
 _GRACE_SECONDS = 24 * 3600
+_DAMAGED_FILES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class Store:
         self.live: list[StoredFile] = []
         self.collected: dict[str, dict[str, Any]] = {}
         """For each source in the settings: its `cursor`, `settings` digest and `collected_at`."""
+        self.copies: dict[str, str] = {}
+        """Paths at which a loaded file's content was found again, each with its `source_id`."""
+        self.set_aside: list[StoredFile] = []
+        """Versions of bills that do not count while those in their `replaced_by` do."""
         if home.index_file.exists():
             self._load_index()
         elif any(home.data.glob("*/*.parquet")):
@@ -52,6 +58,23 @@ class Store:
                 "a backup, or load your files into a new home."
             )
         self._committed = set(self.live)
+        self._committed_notes = self._notes()
+
+    @property
+    def has_changed(self) -> bool:
+        return set(self.live) != self._committed or self._notes() != self._committed_notes
+
+    def damaged_files(self) -> list[StoredFile]:
+        return [file for file in self.live if not is_whole(self.path(file))]
+
+    def describe_damage(self, files: list[StoredFile]) -> str:
+        names = [str(self.path(file)) for file in files[:_DAMAGED_FILES_SHOWN]]
+        more = f" and {len(files) - len(names):,} more" if len(files) > len(names) else ""
+        return (
+            f"Cannot read the stored data: {', '.join(names)}{more} "
+            f"{'are' if len(files) > 1 else 'is'} missing or cut short. Load the original files "
+            f"again, or restore {self._home.data} from a backup."
+        )
 
     def files(self, table: Table, partition: str | None = None) -> list[StoredFile]:
         return [
@@ -104,6 +127,8 @@ class Store:
     def clear(self) -> None:
         for file in list(self.live):
             self.remove(file)
+        self.copies.clear()
+        self.set_aside.clear()
 
     def commit(self, scratch: Path) -> None:
         """Keeps what a poll stored since this store was opened, but does not add it to `live`."""
@@ -112,14 +137,18 @@ class Store:
                 # Data with no index beside it then means a lost index, never a killed ingest.
                 self._write_index(scratch, [])
             files = self._merged_with(Store(self._home))
-            for file in self.live:
+            for file in (*self.live, *self.set_aside):
                 if file.name in self._staged:
                     move_into_place(self._staged.pop(file.name), self._home.data / file.name)
             for file in self._retired:
-                os.utime(self.path(file))  # the grace period starts now
+                with suppress(FileNotFoundError):
+                    os.utime(self.path(file))  # the grace period starts now
             self.ingests += 1
             self._write_index(scratch, files)
-            self._committed = set(self.live)
+            self._committed, self._committed_notes = set(self.live), self._notes()
+
+    def _notes(self) -> dict[str, Any]:
+        return {"copies": dict(self.copies), "set_aside": list(map(asdict, self.set_aside))}
 
     def _merged_with(self, latest: "Store") -> list[StoredFile]:
         removed = self._committed.difference(self.live)
@@ -135,7 +164,10 @@ class Store:
 
     def sweep(self) -> None:
         """Deletes replaced and abandoned files. Call it once the warehouse uses only live ones."""
-        live = {self.path(file) for file in (*self.live, *Store(self._home).live)}
+        counting = {file.details.get("source_id") for file in self.live}
+        # Of a bill's older versions, only the one that forgetting would bring back is kept.
+        spare = [file for file in self.set_aside if counting & replacers_of(file)]
+        live = {self.path(file) for file in (*self.live, *spare, *Store(self._home).live)}
         for path in self._home.data.glob("*/*.parquet"):
             if path not in live and time.time() - path.stat().st_mtime > _GRACE_SECONDS:
                 path.unlink()
@@ -147,6 +179,7 @@ class Store:
             "is_simulated": self.is_simulated,
             "collected": self.collected if files or self._home.index_file.exists() else {},
             "files": [asdict(file) for file in sorted(files, key=lambda file: file.name)],
+            **self._notes(),
         }
         (scratch / "index.json").write_text(json.dumps(index, indent=1), encoding="utf-8")
         move_into_place(scratch / "index.json", self._home.index_file)
@@ -164,11 +197,27 @@ class Store:
             self.is_simulated = index["is_simulated"]
             self.collected = index["collected"]
             self.live = [StoredFile(**file) for file in index["files"]]
+            self.copies = dict(index.get("copies", {}))
+            self.set_aside = [StoredFile(**file) for file in index.get("set_aside", [])]
         except (ValueError, KeyError, TypeError):
             raise GpuledgerError(
                 f"{self._home.index_file} is damaged. Restore it from a backup, or load your "
                 "files into a new home."
             ) from None
+
+
+def replacers_of(file: StoredFile) -> set[str]:
+    return set((file.details.get("replaced_by") or "").split())
+
+
+def is_whole(parquet: Path) -> bool:
+    """Whether the file is there, and ends as a Parquet file does."""
+    try:
+        with parquet.open("rb") as stream:
+            stream.seek(-4, os.SEEK_END)
+            return stream.tell() > 0 and stream.read() == b"PAR1"
+    except OSError:
+        return False
 
 
 def is_from(source_ids: Collection[str]) -> str:
@@ -188,7 +237,7 @@ _SMALL_BYTES = 1_000_000
 
 
 def is_small(store: Store, file: StoredFile) -> bool:
-    return store.path(file).stat().st_size < _SMALL_BYTES
+    return is_whole(store.path(file)) and store.path(file).stat().st_size < _SMALL_BYTES
 
 
 def merge_small_files(

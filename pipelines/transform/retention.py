@@ -19,7 +19,7 @@ from gpuledger.models.algorithms.readings import DAY_MS
 from gpuledger.models.database import Connection, create_table
 from gpuledger.models.settings import Settings
 from gpuledger.models.stored.pruned import PRUNED_DAYS, PRUNED_SLICES
-from gpuledger.models.stored.samples import SAMPLE_SERIES, SAMPLES
+from gpuledger.models.stored.samples import SAMPLE_SERIES, SAMPLES, SHARED_SAMPLES
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.storage.store import Store, write_parquet
 from gpuledger.pipelines.transform.facts import with_inputs
@@ -86,7 +86,7 @@ def prune_samples(
     if owners:
         _list_as_pruned(connection, store, settings, owners, now, scratch)
     for name in map(str, due):
-        for file in store.files(SAMPLES, name):
+        for file in (*store.files(SAMPLES, name), *store.files(SHARED_SAMPLES, name)):
             store.remove(file)
         for file in store.files(SAMPLE_SERIES, name):
             store.remove(file)

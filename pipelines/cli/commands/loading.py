@@ -8,7 +8,7 @@ import typer
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.pipelines.cli.commands.building import build_warehouse
 from gpuledger.pipelines.cli.commands.reporting import report_and_summarise
-from gpuledger.pipelines.cli.options import HomeOption, Month, Out, console_progress
+from gpuledger.pipelines.cli.options import HomeOption, Month, Out, console_progress, print_text
 from gpuledger.pipelines.storage.home import Home
 
 if TYPE_CHECKING:
@@ -20,12 +20,15 @@ app = typer.Typer()
 Paths = Annotated[
     list[Path], typer.Argument(metavar="PATH...", help="Files or folders, gzip and zip included.")
 ]
-Host = Annotated[str | None, typer.Option(metavar="NAME", help="The host of nvidia-smi logs.")]
+Host = Annotated[str | None, typer.Option(metavar="NAME", help="The host of GPU logs.")]
 Timezone = Annotated[
     str | None, typer.Option(metavar="ZONE", help="The zone of times that have none. Default: UTC.")
 ]
 Columns = Annotated[
-    str | None, typer.Option(metavar="A,B,...", help="The columns of files that have no header.")
+    str | None,
+    typer.Option(
+        metavar="A,B,...", help="A file's columns in order, or pairs such as ts=Time,util_pct=Load."
+    ),
 ]
 DateOrder = Annotated[
     Literal["dmy", "mdy"] | None, typer.Option(help="How to read a date such as 03/04/2026.")
@@ -36,6 +39,10 @@ DecimalMark = Annotated[
 RepeatedHour = Annotated[
     Literal["first", "second"] | None,
     typer.Option(help="How to read a local time that came twice, when clocks went back."),
+]
+Encoding = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The encoding of text files, such as shift_jis or cp1251."),
 ]
 Replace = Annotated[
     bool, typer.Option("--replace", help="These files take the place of their earlier versions.")
@@ -55,6 +62,7 @@ def analyze(
     date_order: DateOrder = None,
     decimal_mark: DecimalMark = None,
     repeated_hour: RepeatedHour = None,
+    encoding: Encoding = None,
     replace: Replace = False,
     add: Add = False,
     month: Month = None,
@@ -67,7 +75,9 @@ def analyze(
 
     check_month(month)
     place, progress = Home.at(home or context.obj), console_progress()
-    options = ReadOptions(host, timezone, columns, date_order, decimal_mark, repeated_hour)
+    options = ReadOptions(
+        host, timezone, columns, date_order, decimal_mark, repeated_hour, encoding=encoding
+    )
     progress.say(ingest_paths(place, paths, options, progress, replace, add))
     build_warehouse(place, progress)
     report_and_summarise(place, month, out, progress)
@@ -83,6 +93,7 @@ def ingest(
     date_order: DateOrder = None,
     decimal_mark: DecimalMark = None,
     repeated_hour: RepeatedHour = None,
+    encoding: Encoding = None,
     replace: Replace = False,
     add: Add = False,
     home: HomeOption = None,
@@ -91,9 +102,29 @@ def ingest(
     from gpuledger.collectors.parsing.reader import ReadOptions
 
     place = Home.at(home or context.obj)
-    options = ReadOptions(host, timezone, columns, date_order, decimal_mark, repeated_hour)
-    print(ingest_paths(place, paths, options, console_progress(), replace, add))
+    options = ReadOptions(
+        host, timezone, columns, date_order, decimal_mark, repeated_hour, encoding=encoding
+    )
+    print_text(ingest_paths(place, paths, options, console_progress(), replace, add))
     print("Next: gpuledger build")
+
+
+@app.command()
+def forget(
+    context: typer.Context,
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Files or folders that were loaded.")
+    ],
+    yes: Annotated[bool, typer.Option("--yes", help="Do it. Otherwise, only show it.")] = False,
+    home: HomeOption = None,
+) -> None:
+    """Take out what files gave."""
+    from gpuledger.pipelines.ingest.forget import forget as forget_paths
+
+    lines = forget_paths(Home.at(home or context.obj), paths, yes, console_progress())
+    print("Took out:" if yes else "This would take out:")
+    print_text("\n".join(f"  {line}" for line in lines))
+    print("Next: gpuledger build" if yes else "Nothing was changed. Add --yes to go ahead.")
 
 
 @app.command()
@@ -109,7 +140,7 @@ def collect(
 
     failures = []
     for outcome in collect_all(Home.at(home or context.obj), source, console_progress()):
-        print(outcome.describe())
+        print_text(outcome.describe())
         failures += [f"source `{outcome.name}`: {outcome.error}"] if outcome.error else []
     if failures:
         raise GpuledgerError("\n".join(failures))
