@@ -25,8 +25,14 @@ def _layout_of(head: Head) -> Layout | None:
     if head.is_parquet or not _TOTAL.search("".join(head.lines[:12])):
         return None
     for layout in head.layouts_with_header():
-        groups = layout.columns[1:]
-        if any(map(_TOTAL.fullmatch, groups)) and all(map(_WITH_UNIT.fullmatch, groups)):
+        groups = list(filter(None, layout.columns[1:]))
+        first_row = "".join(head.lines[layout.lines_before_rows :][:1])
+        # Other providers' tables may have a total column too, but not this row of totals.
+        has_totals = re.match(rf'"?({re.escape(layout.columns[0])} )?total\b', first_row, re.I)
+        is_grouped = header_key(layout.columns[0]) in _GROUPINGS
+        if any(map(_TOTAL.fullmatch, groups)) and (
+            has_totals or (is_grouped and all(map(_WITH_UNIT.fullmatch, groups)))
+        ):
             return layout
     return None
 
@@ -52,7 +58,7 @@ def _read(reading: Reading) -> None:
     ]
     # The first row holds each group's total.
     undated = RowRule("started_at is null and record > 1", "started_at", "needs a date")
-    Cells(reading, fields, [undated], "{0} ilike '% total'", is_utc=True).refuse_bad_rows()
+    Cells(reading, fields, [undated], "{0} ilike '%total'", is_utc=True).refuse_bad_rows()
     period = fetch_value(
         reading.connection,
         """

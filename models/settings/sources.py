@@ -86,6 +86,16 @@ class GcpBillSource(Source):
         return self
 
 
+class GcpInventorySource(Source):
+    type: Literal["gcp_inventory"]
+    projects: Annotated[
+        tuple[Annotated[str, written_as(r"[a-z0-9][a-z0-9.:-]*", "a project's id")], ...],
+        OneOrMore,
+        Field(min_length=1),
+    ]
+    endpoint_url: Url | None = None
+
+
 class GcpPriceSource(Source):
     type: Literal["gcp_prices"]
     regions: _Names = ()

@@ -22,8 +22,8 @@ _TYPE_NAMES = {kind: name for name, kind in SOURCE_TYPES.items()}
 
 
 def keeps_no_history(source: Source) -> bool:
-    """Kubernetes drops a deleted pod at once, and EC2 a terminated machine within the hour."""
-    return _TYPE_NAMES[type(source)] in ("kubernetes", "aws_inventory")
+    """Kubernetes and Google drop what is deleted at once, and EC2 within the hour."""
+    return _TYPE_NAMES[type(source)] in ("kubernetes", "aws_inventory", "gcp_inventory")
 
 
 def source_key(name: str) -> dg.AssetKey:

@@ -47,7 +47,7 @@ notices (kind, subject, message) as (
 
     union
     select 'no_list_price', instance_type,
-        'Its hours that are not billed yet have no price. Add an aws_prices source, or give its '
+        'Its hours that are not billed yet have no price. Add a source of list prices, or give its '
         || 'list_price_per_hour under [[catalogue.instances]] in gpuledger.toml.'
     from core_polled_spans semi join (from core_unbilled_usage where cost_basis = 'none')
         using (resource_id)

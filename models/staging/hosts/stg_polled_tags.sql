@@ -5,9 +5,11 @@
 with polls as (
     select lower(resource_id) as resource_key, epoch_ms(observed_at) as seen_ms,
         max(tags) as polled_tags, epoch_ms(max(launched_at)) as launched_ms
-    from instance_records
-    -- A terminated machine may be listed without its tags.
-    where is_running or tags <> '{}'
+    from (
+        select *, is_running or tags <> '{}' as shows_tags from instance_records
+        -- A terminated machine may be listed without its tags. That counts only if it is all there is.
+        qualify shows_tags or not bool_or(shows_tags) over (partition by lower(resource_id))
+    )
     group by all
 ),
 changes as (

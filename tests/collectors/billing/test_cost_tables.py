@@ -185,6 +185,13 @@ def test_cost_explorers_download_gives_a_line_per_day_and_group(scenario):
         scenario.ingest(scenario.write("bad.csv", COST_EXPLORER.replace('"16","",', '"x","",')))
 
 
+def test_cost_explorers_download_may_gain_columns_but_a_lookalike_is_not_aws(scenario):
+    scenario.ingest(scenario.write("costs.csv", COST_EXPLORER.replace("\n", ",note,\n")))
+    assert total(scenario) == 26
+    with pytest.raises(GpuledgerError, match=r"\[mappings.NAME\]"):
+        scenario.ingest(scenario.write("other.csv", "Date,GPU($),Total cost($)\n2026-03-02,1,1\n"))
+
+
 def test_cost_explorers_download_is_a_version_of_the_report(scenario):
     scenario.ingest(scenario.write("costs.csv", COST_EXPLORER))
     by_service = COST_EXPLORER.replace("Instance type", "Service").replace("p4d.24xlarge", "EC2")

@@ -8,6 +8,7 @@ from gpuledger.models.errors import GpuledgerError, TransientError
 from gpuledger.models.settings import load_settings
 from support.bigquery import BigQuery, google_error
 from support.cloud import stored_rows
+from support.cloud_bills import gcp_line, json_lines
 from support.loopback import Loopback, Reply, page_of, throttled
 from support.scenario import moment
 
@@ -248,3 +249,62 @@ def test_a_machines_list_price_is_the_sum_of_its_parts(server, scenario):
     server.next_replies(path, google_error(403, "accessNotConfigured"))
     with pytest.raises(GpuledgerError, match="Cloud Billing API to be enabled"):
         scenario.collect("gcp")
+
+
+def instance(number, name, **fields):
+    zone = "https://www.googleapis.com/compute/v1/projects/ml/zones/us-central1-a"
+    card = {"acceleratorType": f"{zone}/acceleratorTypes/nvidia-tesla-a100", "acceleratorCount": 2}
+    return {
+        "id": str(number),
+        "name": name,
+        "zone": zone,
+        "machineType": f"{zone}/machineTypes/a2-highgpu-2g",
+        "status": "RUNNING",
+        "guestAccelerators": [card],
+        "networkInterfaces": [{"networkIP": f"10.0.0.{number}"}],
+        "creationTimestamp": "2026-03-01T16:00:00.000-08:00",
+        **fields,
+    }
+
+
+def test_the_inventory_gives_a_billed_machine_its_labels_and_its_host(server, scenario):
+    pages = {
+        None: [instance(7, "node", labels={"team": "vision"}), {"id": "8", "name": "no-gpus"}],
+        "2": [instance(9, "off", status="TERMINATED", lastStopTimestamp="2026-03-02T00:30:00Z")],
+    }
+
+    def page(request):
+        token = request.query.get("pageToken")
+        zones = {"zones/us-central1-a": {"instances": pages[token]}, "zones/us-east1-b": {}}
+        return {"items": zones, **({} if token else {"nextPageToken": "2"})}
+
+    path = "/compute/v1/projects/ml/aggregated/instances"
+    server.route(path, page)
+    server.next_replies(path, throttled())
+    server.route(path.replace("ml", "secret"), google_error(403, "forbidden"))
+    source(scenario, server, 'type = "gcp_inventory"\nprojects = ["secret", "ml"]')
+    with pytest.raises(GpuledgerError, match=r"instances of secret.*compute.instances.list"):
+        scenario.collect("gcp", moment(120))
+
+    name = "//compute.googleapis.com/projects/1/zones/us-central1-a/instances/7"
+    line = gcp_line(project={"id": "ml"}, resource={"global_name": name})
+    scenario.write("bill.jsonl", json_lines([line]))
+    scenario.samples(0, 120, 0, gpus=(0, 1), host="10.0.0.7", every=5)
+    scenario.analyze()
+    assert scenario.totals("host, team, category, cost_basis", of="gpu_hours") == {
+        ("10.0.0.7", "vision", "idle", "bill"): 2,
+        ("10.0.0.7", "vision", "idle", "estimate"): 2,
+        (None, "unowned", "unobserved", "estimate"): 1,
+    }
+    assert scenario.totals("cost_basis", "host is not null") == {"bill": 6, "estimate": 6}
+
+
+def test_a_zone_that_does_not_answer_fails_the_poll_and_the_rest_is_kept(server, scenario):
+    zones = {"zones/us-central1-a": {"instances": [instance(7, "node")]}}
+    server.route("/compute/*", {"items": zones, "unreachables": ["zones/us-east1-b"]})
+    source(scenario, server, 'type = "gcp_inventory"\nprojects = "ml"')
+    with pytest.raises(TransientError, match="us-east1-b"):
+        scenario.collect("gcp", moment(60))
+    assert stored_rows(scenario, "select resource_id, region from instance_records") == [
+        ("7", "us-central1")
+    ]
