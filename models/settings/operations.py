@@ -14,6 +14,7 @@ class Advice(Section):
     commitment_discount_pct: Annotated[float, Field(gt=0, lt=100)] | None = None
     spot_lost_work_pct: Annotated[float, Field(ge=0, lt=100)] = 10
     overhead_pct: Annotated[float, Field(ge=0, le=1000)] = 15
+    fold_below_pct: Percent = 1
 
 
 class Build(Section):

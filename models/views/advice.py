@@ -43,6 +43,7 @@ RECOMMENDATIONS = Table(
         Column("example_run_id", TEXT, "A run that shows the fix: it fitted, or cost less"),
         Column("observed_days", "INTEGER", "Days of the month that the data covers"),
         Column("realised_saving", MONEY, "What spot has saved already, after lost work"),
+        Column("is_folded", "BOOLEAN", "It is small or unpriced, and summaries only count it"),
     ),
     key=(
         "month",

@@ -108,8 +108,8 @@ _LEDGER_KEY = (
     Column(
         "is_cash",
         "BOOLEAN",
-        "Not spending it would lower the bill. False for committed or owned capacity, and "
-        "NULL with no price",
+        "Not spending it would lower the bill. Waste is split where only part of it would. NULL "
+        "with no price",
     ),
     Column("is_provisional", "BOOLEAN", "The attempt still runs, or the bill is yet to come"),
     Column(

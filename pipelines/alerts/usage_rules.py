@@ -38,6 +38,10 @@ def _idle_alert(now: Situation, host: Row, unit: Unit, so_far: Decimal, per_day:
     runs = host["run_ids"] or []
     if runs:
         step = "End the run if it is forgotten or hung."
+    elif host["is_cash"] and host["is_advised_to_commit"]:
+        step = (
+            "Give it work. If there is none, stop it, and commit to one machine fewer than advised."
+        )
     else:
         step = "Stop the machine." if host["is_cash"] else "It is paid for: give it work."
     return Alert(

@@ -19,9 +19,10 @@ def write_advice(
         month = _latest_month(warehouse) if month is None else _chosen(warehouse, "month", month)
         team = None if team is None else _chosen(warehouse, "team", team)
         actions, earlier = (_actions(warehouse, month, back, team) for back in (0, 1))
+        rates = fetch_rows(warehouse, "from exchange_rates")
         label = "This is simulated data.\n" * is_simulated(warehouse)
     if output_format == "table":
-        out.write(f"{label}{advice.describe(month, actions, earlier)}\n")
+        out.write(f"{label}{advice.describe(month, actions, earlier, rates)}\n")
     else:
         write = tables.write_csv if output_format == "csv" else tables.write_json
         write(RECOMMENDATIONS.column_names, (list(action.values()) for action in actions), out)

@@ -16,7 +16,7 @@ _ACTIONS_SHOWN = 10
 
 
 def section(figures: Figures) -> Section:
-    shown = figures.actions[:_ACTIONS_SHOWN]
+    shown = leading(figures.actions)[:_ACTIONS_SHOWN]
     blocks: list[Block] = [why_none(figures)]
     if shown:
         month, rest = shown[0]["month"], len(figures.actions) - len(shown)
@@ -31,26 +31,21 @@ def section(figures: Figures) -> Section:
         ]
     blocks += _spot(figures.spot_results)
     blocks += _follow_up(figures.earlier_actions[:_ACTIONS_SHOWN])
-    return Section("Actions", finding(shown), blocks)
+    return Section("Actions", finding(figures.actions, figures.rates), blocks)
 
 
-def finding(actions: Sequence[Row]) -> str:
+def finding(actions: Sequence[Row], rates: Sequence[Row] = ()) -> str:
+    """Takes all the actions, not only those shown, so that every page has the same total."""
     if not actions:
         return "There is no action to propose yet"
-    opening, currency = formats.counted(len(actions), "action"), actions[0]["currency"]
-    unit = Unit(True, currency)
-    comparable = in_unit(list(actions), unit)
-    cash = total_of([row for row in comparable if row["is_cash"]], "monthly_saving")
-    capacity = total_of(comparable, "monthly_saving") - cash
-    gains = [f"save {unit.phrase(cash)} in cash"] if cash else []
-    gains += [f"free {unit.phrase(capacity)} of capacity"] if capacity else []
-    if not gains:
-        return f"{opening} would cut waste, by an amount not yet known"
-    has_others = any(row["monthly_saving"] and row["currency"] != currency for row in actions)
-    period = advice.period([row for row in comparable if row["monthly_saving"]])
-    return f"{opening} would {' and '.join(gains)} {period}" + (
-        ", and more in other currencies" if has_others else ""
-    )
+    if not any(row["monthly_saving"] for row in actions):
+        count = formats.counted(len(actions), "action")
+        return f"{count} would cut waste, by an amount not yet known"
+    return advice.headline(actions, rates)
+
+
+def leading(actions: Sequence[Row]) -> list[Row]:
+    return [row for row in actions if not row["is_folded"]] or list(actions)
 
 
 def why_none(figures: Figures) -> Text:

@@ -28,8 +28,8 @@ def section(figures: Figures, part: Part, books: Books) -> Section:
     if part.whole.by_category:
         blocks.append(Tiles(list(_tiles(figures, part, books, is_first))))
     blocks += _charts(part)
-    if is_first and (best := figures.actions[:_ACTIONS_SHOWN]):
-        blocks += [Heading(actions.finding(best)), actions.table(best)]
+    if is_first and (best := actions.leading(figures.actions)[:_ACTIONS_SHOWN]):
+        blocks += [Heading(actions.finding(figures.actions, figures.rates)), actions.table(best)]
         if not figures.month:
             blocks.append(Text(f"Based on {formats.month(best[0]['month'])}.", "note"))
     if is_first and (points := _cautions(figures, books)):

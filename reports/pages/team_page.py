@@ -104,10 +104,11 @@ def _actions(figures: Figures, team: TeamPart) -> Iterator[Block]:
         row
         for row in figures.actions
         if row["team"] == team.whole.label and row["currency"] == team.unit.currency
-    ][:_ACTIONS_SHOWN]
+    ]
     if not own:
         return
     yield Heading(actions.finding(own))
+    own = own[:_ACTIONS_SHOWN]
     lines = []
     for row in own:
         subject = row["run_id"] or row["host"] or row["resource_id"]

@@ -110,6 +110,8 @@ class Figures:
     """What spot machines saved in that month. It is in the bill already."""
     earlier_actions: list[Row]
     """Those of the month before that."""
+    rates: list[Row]
+    """All of `exchange_rates`."""
 
     def coverage(self, column: str) -> float:
         return float(sum(day[column] for day in self.coverage_by_day))
@@ -176,6 +178,7 @@ def read_figures(connection: Connection, month: str | None = None) -> Figures:
         actions=[row for row in advice if row["realised_saving"] is None],
         spot_results=[row for row in advice if row["realised_saving"] is not None],
         earlier_actions=earlier,
+        rates=fetch_rows(connection, "from exchange_rates"),
     )
 
 

@@ -1,13 +1,14 @@
 """A month's recommended actions, for the terminal."""
 
 import textwrap
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
 
 from gpuledger.models.database import Row
 from gpuledger.models.views.advice import TELLING_DAYS
 from gpuledger.reports import formats
+from gpuledger.reports.queries.savings import total_savings
 from gpuledger.reports.render.tables import printable
 
 A_MONTH = "a month"
@@ -16,24 +17,21 @@ _WIDTH = 100
 _SHOWN_IN_FULL = 10
 
 
-def describe(month: str, actions: Sequence[Row], earlier: Sequence[Row]) -> str:
+def describe(
+    month: str, actions: Sequence[Row], earlier: Sequence[Row], rates: Sequence[Row]
+) -> str:
     """`actions` are ranked. `earlier` are the month before's."""
     worth = [action for action in actions if action["monthly_saving"]]
-    sections = [_headline(month, worth)]
-    sections += [
-        _in_full(f"{rank}.", action) for rank, action in enumerate(worth[:_SHOWN_IN_FULL], start=1)
-    ]
-    if rest := worth[_SHOWN_IN_FULL:]:
-        sections.append(_smaller(rest))
+    # A small team's actions may all be folded, beside those of the company.
+    shown = ([action for action in worth if not action["is_folded"]] or worth)[:_SHOWN_IN_FULL]
+    sections = [f"{formats.month(month)}: {headline(actions, rates)}."]
+    sections += [_in_full(f"{rank}.", action) for rank, action in enumerate(shown, start=1)]
+    if rest := [action for action in worth if action not in shown]:
+        sections.append(_smaller(rest, rates))
     if spot := [action for action in actions if action["realised_saving"] is not None]:
         sections.append(_spot_results(spot))
     if unknown := [action for action in actions if action["monthly_saving"] is None]:
-        sections += [
-            "No figure yet, for want of an input",
-            *(_in_full("-", action) for action in unknown[:_SHOWN_IN_FULL]),
-        ]
-        if more := unknown[_SHOWN_IN_FULL:]:
-            sections.append(f"  {len(more):,} more are in `gpuledger advise --format csv`.")
+        sections.append(_unpriced(unknown))
     if followed := [action for action in earlier if action["next_month_waste_cost"] is not None]:
         sections.append(_results(followed[:_SHOWN_IN_FULL]))
     return printable("\n\n".join(sections))
@@ -57,18 +55,24 @@ def is_about_the_same(before: Decimal, after: Decimal) -> bool:
     return abs(after - before) <= before / 20
 
 
-def _headline(month: str, worth: Sequence[Row]) -> str:
-    if not worth:
-        return f"{formats.month(month)}: no action with a known saving was found."
-    totals: dict[tuple[bool, str | None], Decimal] = defaultdict(Decimal)
-    for action in worth:
-        totals[bool(action["is_cash"]), action["currency"]] += action["monthly_saving"]
-    sums = " and ".join(
-        f"{formats.Unit(True, currency).phrase(total)} {_gain(is_cash)}"
-        for (is_cash, currency), total in sorted(totals.items(), key=lambda item: not item[0][0])
+def headline(actions: Sequence[Row], rates: Sequence[Row] = ()) -> str:
+    """The total of all these actions, in the same words in the terminal and the report."""
+    totals = total_savings(actions, rates)
+    if not totals:
+        return "No action with a known saving was found"
+    cash, capacity = (
+        " and ".join(
+            formats.Unit(True, total.currency).phrase(getattr(total, kind))
+            for total in totals
+            if getattr(total, kind)
+        )
+        for kind in ("cash", "capacity")
     )
-    count = formats.counted(len(worth), "action")
-    return f"{formats.month(month)}: {count}, worth {sums} {period(worth)}."
+    gains = [f"save {cash} in cash"] * bool(cash) + [f"free {capacity} of capacity"] * bool(
+        capacity
+    )
+    worth = [action for total in totals for action in total.actions]
+    return f"{formats.counted(len(worth), 'action')} would {' and '.join(gains)} {period(worth)}"
 
 
 def _in_full(marker: str, action: Row) -> str:
@@ -103,16 +107,25 @@ def _in_full(marker: str, action: Row) -> str:
     return "\n".join(lines)
 
 
-def _smaller(actions: Sequence[Row]) -> str:
-    shown = actions[: 2 * _SHOWN_IN_FULL]
-    lines = ["Smaller actions. `--team NAME` or `--format csv` gives their details."]
+def _smaller(actions: Sequence[Row], rates: Sequence[Row]) -> str:
+    lines = [
+        f"Of that total, the other {headline(actions, rates)}.",
+        "`--team NAME` or `--format csv` gives their details.",
+    ]
     lines += [
         f"{_money(action, 'monthly_saving'):>12} {'cash' if action['is_cash'] else 'capacity':8}  "
         f"{action['title']} ({action['team']})"
-        for action in shown
+        for action in actions
+        if not action["is_folded"]
     ]
-    more = len(actions) - len(shown)
-    return "\n".join(lines + [f"{'':12} and {more:,} more"] * bool(more))
+    return "\n".join(lines)
+
+
+def _unpriced(actions: Sequence[Row]) -> str:
+    needs = Counter(action["missing_input"] for action in actions)
+    lines = [f"No figure yet for {formats.counted(len(actions), 'action')}, in `--format csv`"]
+    lines += [f"{count:>12,}  Needs: {need}" for need, count in needs.most_common()]
+    return "\n".join(lines)
 
 
 def _spot_results(actions: Sequence[Row]) -> str:

@@ -229,7 +229,7 @@ def test_no_team_is_promised_more_than_it_spends_and_nobody_is_named(fleet):
 def test_the_command_ranks_actions_and_reports_on_last_months(fleet):
     march = advise(fleet, "table")
     assert march.index(" 1. Trim the storage") < march.index("Move work from p4d.24xlarge")
-    assert "in cash and $51.67 of freed capacity a month" in march
+    assert "in cash and free $51.67 of capacity a month" in march
     assert "$120.00 in cash over the 1 day seen" in march
     assert "Needs: regional prices" in march
     april = advise(fleet, "table", "2026-04", "FIXED")

@@ -3,6 +3,7 @@
 with lines as (
     select
         month, provider, account, resource_id, tag_set_id, currency, role, names_a_gpu,
+        if(role = 'non_gpu' and line_kind in ('tax', 'support'), line_kind, null) as levy,
         if(role = 'unused', coalesce(commitment_id, all_plans_of(provider, commitment_kind)), null)
             as commitment_key,
         -- Lines within one day are pooled. Longer ones are spread over their days.
@@ -32,22 +33,22 @@ with_gpu_share as (
 ),
 charges as (
     select month, provider, account, resource_id, tag_set_id, currency, start_ms, end_ms,
-        'unused_commitment' as category, unused_gpu_units as cost_units
+        'unused_commitment' as category, unused_gpu_units as cost_units, levy
     from with_gpu_share where unused_gpu_units <> 0
     union all
     select month, provider, account, resource_id, tag_set_id, currency, start_ms, end_ms,
         case when role = 'overhead' then 'overhead'
             when role = 'adjustment' and cost_units <> 0 then 'unobserved' else 'non_gpu' end,
-        cost_units - unused_gpu_units
+        cost_units - unused_gpu_units, levy
     from with_gpu_share where unused_gpu_units = 0 or cost_units <> unused_gpu_units
     union all
     select month, provider, account, resource_id, tag_set_id, currency, start_ms,
         greatest(end_ms, start_ms + 1), if(is_dedicated_host, 'unused_commitment', 'unobserved'),
-        cost_units
+        cost_units, null
     from core_adjustments where period_id is null and is_in_month(start_ms)
 )
 select
-    month, day, provider, account, resource_id, tag_set_id, currency, category,
+    month, day, provider, account, resource_id, tag_set_id, currency, category, levy,
     if(category = 'unobserved', 'no_telemetry', category) as reason,
     prorate(
         cost_units, ms_in_day(start_ms, end_ms, day),

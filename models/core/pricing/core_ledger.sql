@@ -99,6 +99,39 @@ overridden as (
         ),
         if(override_number is null, null, category) as found_category
     from owned left join matched_overrides using (row_id)
+),
+-- `cash_ppm` is the part of a row, in millionths, by which the bill would fall without it.
+with_cash as (
+    select
+        entry.*, on_demand_ratio,
+        round(1000000 * case
+            when cost_basis = 'none' then null
+            when coalesce(found_category, category) = 'unused_commitment' then 0
+            when purchase_option in ('committed', 'owned') then coalesce(movable_share, 0)
+            -- A bill that names no purchase option is taken as on demand.
+            else 1
+        end * coalesce(if(attempt_id is null, free_share, held_share), 1))::bigint as cash_ppm
+    from (
+        select *, if(is_waste(coalesce(found_category, category)), day, null) as waste_day
+        from overridden
+    ) as entry
+    left join core_shared_host_cash as shared on shared.host = entry.host and shared.day = waste_day
+    left join core_commitment_cash as covered on covered.day = waste_day
+        and covered.provider = if(purchase_option = 'committed', entry.provider, null)
+        and covered.resource_id is not distinct from entry.resource_id
+        and covered.instance_type is not distinct from entry.instance_type
+),
+split as (
+    select * replace (
+        if(is_cash, gpu_us * cash_ppm // 1000000, gpu_us - gpu_us * coalesce(cash_ppm, 0) // 1000000)
+            as gpu_us,
+        if(is_cash, cost_units * cash_ppm // 1000000, cost_units - cost_units * cash_ppm // 1000000)
+            as cost_units
+    )
+    from (
+        select *, unnest(if(cash_ppm between 1 and 999999, [true, false], [cash_ppm > 0])) as is_cash
+        from with_cash
+    )
 )
 select
     month, date_of(day) as day, provider, account, resource_id, host, attempt_id, attempt_key,
@@ -106,13 +139,14 @@ select
     if(is_estimated, 'estimated', 'measured') as confidence, cost_basis, currency,
     coalesce(outcome = 'running', false) or cost_basis = 'estimate' as is_provisional,
     override_number, found_category, instance_type, gpu_model, purchase_option,
-    -- A bill that names no purchase option is taken as on demand.
-    if(cost_basis = 'none', null, coalesce(found_category, category) <> 'unused_commitment'
-        and coalesce(purchase_option not in ('committed', 'owned'), true)) as is_cash,
+    is_cash,
     min(team_rule) as team_rule,
     min(tag_set_id) as tag_set_id,
     sum(gpu_us) as gpu_us,
     sum(gpu_us) / hour_us() as gpu_hours,
-    from_units(sum(cost_units)) as cost
-from overridden
+    from_units(sum(cost_units)) as cost,
+    coalesce(sum(cost_units) filter (levy = 'tax'), 0) as tax_units,
+    coalesce(sum(cost_units) filter (levy = 'support'), 0) as support_units,
+    max(on_demand_ratio) filter (is_cash) as on_demand_ratio
+from split
 group by all

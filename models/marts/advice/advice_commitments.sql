@@ -2,7 +2,7 @@
 -- A commitment is paid for every hour, so its saving is reduced by what other actions would have
 -- saved on the same machines.
 with against_list as (
-    select spend.provider, is_cash,
+    select spend.provider, spend.purchase_option is not distinct from 'committed' as is_committed,
         sum(cost) / sum((per_hour / machine_gpus * gpu_us / hour_us())::decimal(38, 6)) as ratio
     from advice_spend as spend
     join stg_list_prices as price using (provider, instance_type, region, currency)
@@ -12,7 +12,8 @@ with against_list as (
 ),
 discounts as (
     select provider,
-        1 - max(ratio) filter (not is_cash) / least(1, max(ratio) filter (is_cash)) as seen_discount
+        1 - max(ratio) filter (is_committed) / least(1, max(ratio) filter (not is_committed))
+            as seen_discount
     from against_list group by provider
     having seen_discount between 0.05 and 0.9
 ),
@@ -22,15 +23,17 @@ on_demand as (
         coalesce(getvariable('commitment_discount_pct') / 100, seen_discount) as discount,
         arg_max(team, (cost, team)) as team,
         sum(cost) as cost, coalesce(sum(cost) filter (not stays), 0) as leaving_cost,
-        bool_or(is_measured) as is_measured
+        bool_or(is_measured) as is_measured,
+        max(last_day) > max(last_day) filter (category <> 'idle') as has_fallen_idle
     from advice_on_demand_spend left join discounts using (provider)
     where cost_basis = 'bill'
     group by month, provider, currency, resource_id, instance_type, machine_type, region, discount
 ),
--- Do not advise committing to wasteful machines, nor to unmeasured ones if others are measured.
+-- Do not advise committing to wasteful machines, to those that an alert would have stopped, nor to
+-- unmeasured ones if others are measured.
 machines as (
     select * from on_demand
-    qualify leaving_cost < coalesce(discount, 0.3) / 2 * cost
+    qualify leaving_cost < coalesce(discount, 0.3) / 2 * cost and has_fallen_idle is not true
         and (is_measured or not bool_or(is_measured) over (partition by month, provider))
 ),
 periods as (
@@ -98,7 +101,8 @@ select
     concat('If the work will last the term, and no commitment of yours is going unused, cover that ',
         'level with a savings plan or reservation.', if(getvariable('commitment_discount_pct') is null,
             ' The saving takes the ' || percent(discount) || ' off that your commitments get now.',
-            ' The saving takes ' || percent(discount) || ' off.')) as fix,
+            ' The saving takes ' || percent(discount) || ' off.'),
+        if(region_share > 0, ' Move to the cheaper region first, and commit there.', '')) as fix,
     if(discount is null or not is_measured or hours < 24 * 28, 'low', 'medium') as confidence,
     if(discount is null, 'the discount on offer (`commitment_discount_pct`)', null) as missing_input,
     times(

@@ -42,11 +42,11 @@ judged as (
     left join spot_prices as price on price.provider = spend.provider
         and price.instance_type = spend.instance_type and price.currency = spend.currency
         and price.region is not distinct from spend.region
-    where is_cash and purchase_option is distinct from 'spot' and gpu_us > 0 and cost > 0
+    where coalesce(purchase_option, 'on_demand') = 'on_demand' and gpu_us > 0 and cost > 0
 )
 select
     month, provider, resource_id, host, attempt_id, run_id, team, currency, instance_type,
-    machine_type, region, cost_basis, gpu_us, cost, spot_lost_share, spot_saving_share,
+    machine_type, region, cost_basis, category, last_day, gpu_us, cost, spot_lost_share, spot_saving_share,
     category <> 'unobserved' or attempt_id is not null as is_measured,
     suits_spot and coalesce(spot_saving_share > 0, true) as suits_spot,
     has_no_other_action and not (judged.suits_spot

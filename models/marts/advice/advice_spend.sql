@@ -1,15 +1,44 @@
 -- Grain: the ledger's GPU spend by month, with the one action, if any, that may claim each row.
 -- Promise: a row has one `kind` at most, and that is why savings never overlap.
-with spend as (
+with booked as (
     select
         -- Advice follows the month of use, whichever invoice the money is on.
         coalesce(build_month(), month) as month,
         provider, resource_id, host, attempt_id, run_id, team, category, reason, cost_basis,
         currency, is_cash, purchase_option, instance_type, gpu_model,
         min(day) as first_day, max(day) as last_day,
-        sum(gpu_us) as gpu_us, sum(cost) as cost
+        sum(gpu_us) as gpu_us, sum(cost) as cost,
+        -- What the bill would fall by, where on-demand work would take a discount over.
+        sum(if(on_demand_ratio is null, cost, times(cost, on_demand_ratio))) as avoidable_cost
     from core_ledger where category <> 'non_gpu'
     group by all
+),
+-- A line that crosses a month's end is booked whole in the month that it starts in. Five weekly lines
+-- are not one month's spend, so they are scaled to the machine's hours within the month.
+month_shares as (
+    select month, provider, resource_id,
+        sum(billed_ms * (ms_in_month(start_ms, end_ms, month) / (end_ms - start_ms)))
+            / nullif(sum(billed_ms) filter (month_of(start_ms) = month), 0) as month_share
+    from core_billed_periods, (select distinct month from booked)
+    where end_ms > start_ms and ms_in_month(start_ms, end_ms, month) > 0
+    group by all
+    having bool_or(ms_in_month(start_ms, end_ms, month) < end_ms - start_ms) and month_share > 0
+),
+spend as (
+    select booked.* replace (
+        coalesce(round(gpu_us * month_share)::hugeint, gpu_us) as gpu_us,
+        coalesce(times(cost, month_share), cost) as cost,
+        coalesce(times(avoidable_cost, month_share), avoidable_cost) as avoidable_cost
+    )
+    from booked
+    left join month_shares as share on share.month = booked.month
+        and share.provider = if(cost_basis = 'bill' and gpu_us > 0, booked.provider, null)
+        and share.resource_id is not distinct from booked.resource_id
+),
+schedulers as (
+    select host, min(origin) as scheduler
+    from booked join core_attempts using (attempt_id) where is_scheduler(origin)
+    group by host
 ),
 lifetimes as (
     select (provider, coalesce(host, resource_id)) as same_machine,
@@ -30,7 +59,7 @@ host_sizes as (
 described as (
     select
         spend.*, attempt.kind as run_kind, place.region,
-        coalesce(is_scheduled, false) as is_scheduled,
+        coalesce(is_scheduled, false) as is_scheduled, scheduler,
         coalesce(spend.host, spend.resource_id) as machine,
         coalesce(spend.instance_type, spend.gpu_model, 'GPU') as machine_type,
         place.gpu_count as machine_gpus,
@@ -40,6 +69,7 @@ described as (
     left join core_attempts as attempt using (attempt_id)
     left join advice_oom_chains using (attempt_id)
     left join core_hosts using (host)
+    left join schedulers using (host)
     left join sizes on sizes.workload_id = spend.attempt_id
     left join host_sizes on host_sizes.host = spend.host
     left join core_machine_regions as place on place.provider = spend.provider

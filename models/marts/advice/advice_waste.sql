@@ -3,7 +3,7 @@ with wasted as (
     select
         * replace (if(is_stuck_with_machine, false, is_cash) as is_cash),
         -- The machine to move to may have GPUs to spare as well.
-        times(cost, if(kind = 'right_size' and size.is_moved and size.has_machine_to_itself,
+        times(if(is_stuck_with_machine, cost, avoidable_cost), if(kind = 'right_size' and size.is_moved and size.has_machine_to_itself,
             least(1, (size.held_gpus - size.cost_in_gpus)
                 / (size.held_gpus - size.working_gpus * (1 - size.saved_share))), 1)) as saving
     from (
@@ -23,7 +23,7 @@ by_workload as (
             'machine_type': machine_type, 'is_scheduled': is_scheduled, 'oom': last_failure,
             'is_owned': provider is null, 'is_service': run_kind = 'inference'
         }, (gpu_us, machine, resource_id, reason)) as example,
-        max(failures) as failures,
+        max(failures) as failures, min(scheduler) as scheduler,
         sum(gpu_us) as gpu_us, sum(cost) as cost, sum(saving) as saving
     from wasted group by all
 ),
@@ -33,6 +33,7 @@ actions as (
         arg_max(example, (gpu_us, attempt_id, workload_machine)) as worst,
         count(attempt_id) as runs, count(*) - count(attempt_id) as machines,
         count(distinct example.oom.chain) as chains, sum(failures) as failures,
+        min(scheduler) as cluster_scheduler,
         sum(gpu_us) as gpu_us, sum(cost) as cost, sum(saving) as saving
     from by_workload group by all
 ),
@@ -41,6 +42,9 @@ phrases as (
         *,
         worst.size as size, worst.oom.failed as failed, worst.oom.fitted as fitted,
         spend_text(cost, currency, gpu_us) as spent,
+        -- One action must not say to fill the machines that another says to stop.
+        coalesce(bool_or(is_cash) over (partition by month, kind, provider, worst.machine_type), false)
+            as has_machines_to_stop,
         concat_ws(' and ', if(runs > 0, counted(runs, 'run'), null),
             if(machines > 0, counted(machines, worst.machine_type || ' machine'), null)) as who
     from actions
@@ -82,6 +86,8 @@ worded as (
             case
                 when worst.is_scheduled and is_cash
                     then concat('Scale down idle ', worst.machine_type, ' nodes')
+                when not is_cash and has_machines_to_stop
+                    then concat('Fill the ', worst.machine_type, ' capacity that must stay paid for')
                 when not coalesce(is_cash, false)
                     then concat('Put idle ', worst.machine_type, ' capacity to work')
                 when machines = 1 then concat('Stop an idle ', worst.machine_type, ' machine')
@@ -89,10 +95,16 @@ worded as (
             end,
             concat(who, ' stood idle for ', spent, ', held by no run.'),
             case
+                when not is_cash and has_machines_to_stop then 'Stopping idle machines does not '
+                    || 'save this part, which is prepaid or lies beside running jobs. Open it to '
+                    || 'low-priority jobs.'
                 when not coalesce(is_cash, false) then 'It is paid for anyway. Open it to '
                     || 'low-priority jobs, and move on-demand work onto it.'
-                when worst.is_scheduled then 'Pack jobs onto fewer nodes, and let the scheduler '
-                    || 'power off the empty ones (`SuspendTime` in Slurm, or an autoscaler).'
+                when worst.is_scheduled then 'Pack jobs onto fewer nodes, and ' || case cluster_scheduler
+                    when 'slurm' then 'let Slurm power off the empty ones (`SuspendTime`).'
+                    when 'kubernetes' then 'let the node autoscaler remove the empty ones.'
+                    else 'power off the empty ones.'
+                end
                 else 'Shut it down when its job exits, or after 30 idle minutes. If nobody needs '
                     || 'it, delete it.'
             end,
@@ -152,7 +164,9 @@ select
     month, kind, subject, team, provider, currency, is_cash,
     worst.run_id, worst.resource_id, worst.host,
     if(kind = 'repeated_oom', fitted.run_id, null) as example_run_id,
-    words[1] as title, words[2] as evidence, words[4] as confidence,
+    words[1] as title, words[2] || if(saving > cost, ' On-demand work would take their discount over, '
+        || 'so the saving is at on-demand prices.', '') as evidence,
+    words[4] as confidence,
     words[3] || if(worst.is_scheduled and is_cash and kind <> 'idle_machine',
         ' The cash comes once emptied nodes are powered off.', '') as fix,
     saving, cost as waste_cost, true as is_worth_saying

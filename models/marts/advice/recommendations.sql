@@ -64,6 +64,11 @@ select
             as missing_input,
         greatest(1, observed_days) as observed_days
     ),
-    times(saving, scale) as monthly_saving
+    times(saving, scale) as monthly_saving,
+    coalesce(monthly_saving, 0) = 0
+        or rank() over (same_month order by monthly_saving desc nulls last) > 3
+        and monthly_saving * 100 < getvariable('fold_below_pct') * sum(monthly_saving) over same_month
+        as is_folded
 from followed
+window same_month as (partition by month, currency)
 order by month, currency, monthly_saving desc nulls last, kind, team, provider, subject, is_cash

@@ -14,7 +14,7 @@ select
     purchase_option,
     kind,
     map {}::map(varchar, varchar) as dimensions,
-    0 as tax_units,
-    0 as support_units
+    sum(tax_units) as tax_units,
+    sum(support_units) as support_units
 from core_ledger left join (select attempt_id, kind from core_attempts) using (attempt_id)
 group by all

@@ -36,7 +36,9 @@ terms as (
     select host, arg_max(team, (category = 'idle', attempt_key is null, gpu_hours, team))
             as team,
         max(resource_id) as resource_id, max(currency) as currency,
-        bool_or(is_cash) as is_cash, sum(gpu_hours) as day_gpu_hours,
+        bool_or(is_cash) filter (is_waste) as is_cash,
+        max(provider) as provider, max(coalesce(instance_type, gpu_model)) as machine_type,
+        sum(gpu_hours) as day_gpu_hours,
         sum(cost) as cost, sum(gpu_hours) filter (cost is not null) as priced_hours
     from last_day group by host
     -- An exemption takes the idle time out of the ledger's waste.
@@ -44,7 +46,13 @@ terms as (
         and not coalesce(bool_or(found_category = 'idle' and not is_waste), false)
 ),
 sizes as (select resource_id, max(gpu_count) as billed_gpus from billing_lines group by all)
-select * exclude (team), coalesce(holding_team, team) as team
+select * exclude (team), coalesce(holding_team, team) as team,
+    exists (
+        from recommendations as action
+        where kind = 'commit' and action.provider = terms.provider
+            and contains(title, ' ' || machine_type || ' ')
+            and month >= strftime(last_seen - interval 1 month, '%Y-%m')
+    ) as is_advised_to_commit
 from idle join terms using (host) left join holders using (host)
 left join sizes using (resource_id)
 where gpus >= coalesce(billed_gpus, day_gpu_hours / 24.01)
