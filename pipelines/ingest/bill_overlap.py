@@ -13,7 +13,11 @@ from gpuledger.models.database import Connection, Row, fetch_rows, fetch_value, 
 from gpuledger.pipelines.storage.store import StoredFile
 
 _IS_USAGE = "charge_type like '%Usage'"
-_IS_CORRECTION = "(is_correction or charge_type in ('Refund', 'Credit', 'Adjustment'))"
+_IS_CORRECTION = """(
+    is_correction or charge_type in ('Refund', 'Credit', 'Adjustment')
+    or charge_type in ('Usage', 'Purchase', 'Fee', 'Tax')
+        and coalesce(billed_cost, effective_cost) < 0
+)"""
 _PLACES = ("resource_id", "account")
 _METERS = ("usage_type", "sku", "description")
 # Two formats may give one id whole, or as the end of a path or an ARN.

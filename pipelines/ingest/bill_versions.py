@@ -184,7 +184,9 @@ class BillVersions:
         groups = defaultdict(list)
         for bill in bills:
             place = bill.file.details["manifest"] or bill.origin.parent
-            groups[bill.provider, bill.billing_account, bill.cost_type, place].append(bill)
+            groups[bill.provider, bill.billing_account, bill.cost_type, bill.format, place].append(
+                bill
+            )
         deliveries = []
         for group in groups.values():
             if group[0].file.details["manifest"] or not self._has_clash(group):

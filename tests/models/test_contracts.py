@@ -134,3 +134,16 @@ def test_an_unclear_contract_is_refused(scenario, old, new, complaint):
     scenario.settings(SETTINGS.replace(old, new))
     with pytest.raises(GpuledgerError, match=complaint):
         load_settings(scenario.home.settings_file)
+
+
+def test_a_contract_costs_its_price_over_its_term_even_in_a_month_with_no_data(scenario):
+    scenario.settings(
+        '[[contracts]]\nname = "year"\nprovider = "x"\ngpus = 3\ntotal = 1000\nhosts = "node"\n'
+        "gpus_per_host = 2\nvalid_from = 2026-03-20\nvalid_to = 2026-05-10"
+    )
+    for day in (20, 80):
+        scenario.samples(day * DAY, day * DAY + 10, 90)
+    scenario.analyze()
+    assert scenario.totals("provider", "cost is not null") == {"x": 1000}
+    query = "select month, round(bought_cost * 51 / 1000) from commitments order by month"
+    assert scenario.rows(query) == [("2026-03", 12), ("2026-04", 30), ("2026-05", 9)]

@@ -249,3 +249,17 @@ def test_an_edited_file_of_refunds_is_refused_until_the_user_says(scenario):
     with pytest.raises(GpuledgerError, match=r"--replace.*--add"):
         scenario.ingest()
     assert billed(scenario) == 950
+
+
+def test_a_negative_usage_line_in_a_file_of_its_own_is_a_refund(scenario):
+    scenario.ingest(scenario.write("bill.csv", [focus_line(BilledCost="8", EffectiveCost="8")]))
+    scenario.ingest(scenario.write("back.csv", [focus_line(BilledCost="-3", EffectiveCost="-3")]))
+    assert billed(scenario) == 5
+
+
+def test_a_report_in_parts_is_one_version_beside_its_focus_export(scenario):
+    for resource in ("i-1", "i-2"):
+        scenario.write(f"cur-{resource}.csv", hours(8, resource=resource))
+    scenario.write("focus.csv", [focus_line(0, DAY, ResourceId=r, **PAYER) for r in ("i-1", "i-2")])
+    scenario.ingest()
+    assert stored(scenario, BILL_LINES, "sum(billed_cost), count(*)") == [(16, 16)]

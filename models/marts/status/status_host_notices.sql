@@ -24,7 +24,7 @@ notices (kind, subject, message) as (
     select 'no_resource_ids', provider,
         'Its GPU lines have no resource ids, so no run can be tied to them. '
         || 'Turn on resource ids in the export.'
-    from unmatched_periods where resource_id is null
+    from unmatched_periods where resource_id is null and lacks_gpu_hours is not true
 
     union
     select 'unmatched_host', host, if(
