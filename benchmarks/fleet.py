@@ -18,7 +18,6 @@ import polars as pl
 FIRST_DAY = date(2025, 3, 1)
 _START_S = (FIRST_DAY - date(1970, 1, 1)).days * 86_400
 _DAY_S = 86_400
-_TICK_S = 30
 _GPUS_PER_HOST = 8
 # How a host is divided between the runs that follow each other on it.
 _LAYOUTS = ((8,), (4, 4), (4, 2, 1, 1), (2, 2, 1, 1, 1, 1), (1,) * 8)
@@ -31,10 +30,11 @@ class Fleet:
     gpus: int = 1024
     days: int = 30
     seed: int = 1
+    tick_s: int = 30
 
     @property
     def name(self) -> str:
-        return f"{self.gpus}-gpus-{self.days}-days-seed-{self.seed}"
+        return f"{self.gpus}-gpus-{self.days}-days-seed-{self.seed}-every-{self.tick_s}s"
 
     @property
     def hosts(self) -> list[str]:
@@ -82,8 +82,8 @@ class Fleet:
     def samples(self, day: int) -> pl.DataFrame:
         """In order of host, GPU and time."""
         rng = np.random.default_rng([self.seed, day])
-        hosts, ticks = len(self.hosts), _DAY_S // _TICK_S
-        tick_ms = (day * _DAY_S + np.arange(ticks) * _TICK_S) * 1000
+        hosts, ticks = len(self.hosts), _DAY_S // self.tick_s
+        tick_ms = (day * _DAY_S + np.arange(ticks) * self.tick_s) * 1000
         host_ms = tick_ms + rng.integers(0, 2000, (hosts, ticks))
         is_heard = rng.random((hosts, ticks)) > 0.001
         for host in np.flatnonzero(rng.random(hosts) < 0.05):

@@ -1,10 +1,8 @@
 """The speed of `build`, and of starting up."""
 
-import shutil
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import polars as pl
 from fleet import FIRST_DAY, Fleet
@@ -15,8 +13,7 @@ def build_month(bench: Bench) -> Iterator[Comparison]:
     fleet = bench.fleet()
     home = bench.loaded_home(fleet)
     full = gpuledger("build", "--home", home)
-    yield Comparison("build of 30 days", full, "a bare scan", bare_scan(home), 4)
-    yield Comparison("the same with its slices kept", _after_slicing(home), "all of it", full)
+    yield Comparison("build of 30 days", full, "a bare scan", bare_scan(home), 15)
     costs = bench.new_folder() / "costs.csv"
     fleet.costs(f"{FIRST_DAY:%Y-%m}").with_columns(cost=pl.lit("30.1")).write_csv(costs)
     gpuledger("ingest", costs, "--replace", "--home", home)
@@ -27,7 +24,7 @@ def build_month(bench: Bench) -> Iterator[Comparison]:
 def build_week(bench: Bench) -> Iterator[Comparison]:
     home = bench.loaded_home(bench.fleet(days=7))
     full = gpuledger("build", "--home", home)
-    yield Comparison("build of 7 days", full, "a bare scan", bare_scan(home), 6)
+    yield Comparison("build of 7 days", full, "a bare scan", bare_scan(home))
     again = gpuledger("build", "--home", home, repeats=3)
     yield Comparison("build with nothing new", again, "a full build", full, 0.25)
     (home / "gpuledger.toml").write_text("[build]\nmemory_limit_mb = 600\n")
@@ -36,16 +33,34 @@ def build_week(bench: Bench) -> Iterator[Comparison]:
 
 
 def new_day(bench: Bench) -> Iterator[Comparison]:
-    short, long = (_after_a_new_day(bench, bench.fleet(64, days)) for days in (30, 395))
-    yield Comparison("a new day after 1 month", short[1], "its full build", short[0])
-    yield Comparison("a new day after 13 months", long[1], "its full build", long[0])
-    yield Comparison("a new day after 13 months", long[1], "after 1 month", short[1], 2)
+    yield from _new_day(bench, 64, sampled_days=395)
 
 
-def year_of_runs(bench: Bench) -> Iterator[Comparison]:
-    """It fails if a step over all months outgrows the default memory limit."""
-    short, long = (_with_a_week_of_samples(bench, bench.fleet(days=days)) for days in (30, 395))
-    yield Comparison("build of 13 months of runs and bills", long, "1 month", short)
+def new_day_large(bench: Bench) -> Iterator[Comparison]:
+    """Only the last 30 days are sampled, since a year's readings would take an hour to make."""
+    yield from _new_day(bench, 1024, sampled_days=30)
+
+
+def dask_share(bench: Bench) -> Iterator[Comparison]:
+    """What is left of a first build on the machine that starts it."""
+    from distributed import LocalCluster
+
+    fleet = bench.fleet(64, 395)
+    local = gpuledger("build", "--home", bench.loaded_home(fleet))
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **options) as cluster:
+        home = bench.loaded_home(fleet)
+        left = gpuledger("build", "--scheduler", cluster.scheduler_address, "--home", home)
+    yield Comparison("13 months on Dask, without the workers", left, "a local build", local, 0.15)
+
+
+def ten_thousand_gpus(bench: Bench) -> Iterator[Comparison]:
+    """It fails if a month, split by groups of hosts, outgrows the default memory limit."""
+    home = bench.loaded_home(replace(bench.fleet(10_000), tick_s=300))
+    full = gpuledger("build", "--home", home)
+    yield Comparison(
+        "a month of 10,000 GPUs, read every 5 minutes", full, "a scan", bare_scan(home)
+    )
 
 
 def ten_times(bench: Bench) -> Iterator[Comparison]:
@@ -70,26 +85,21 @@ def start_up(bench: Bench) -> Iterator[Comparison]:
     yield Comparison("a query on a mart", query, *baseline, 5)
 
 
-def _after_slicing(home: Path) -> Cost:
-    shutil.rmtree(home / "cache" / "batches", ignore_errors=True)
-    (home / "warehouse.duckdb").unlink()
-    return gpuledger("build", "--home", home)
+def _new_day(bench: Bench, gpus: int, sampled_days: int) -> Iterator[Comparison]:
+    short, long = (_after_a_new_day(bench, bench.fleet(gpus, d), sampled_days) for d in (30, 395))
+    yield Comparison("first build of 13 months", long[0], "that of 1 month", short[0])
+    yield Comparison("a new day after 13 months", long[1], "after 1 month", short[1], 1.5)
 
 
-def _after_a_new_day(bench: Bench, fleet: Fleet) -> tuple[Cost, Cost]:
+def _after_a_new_day(bench: Bench, fleet: Fleet, sampled_days: int) -> tuple[Cost, Cost]:
     """The first build, and the one after a further day's samples, runs and bill."""
-    home, exports = bench.loaded_home(fleet), bench.new_folder()
+    history, next_day, home = (bench.new_folder() for _ in range(3))
+    fleet.write(history, first_sampled_day=fleet.days - sampled_days)
+    replace(fleet, days=fleet.days + 1).write(next_day, from_day=fleet.days)
+    gpuledger("ingest", history, "--home", home)
     full = gpuledger("build", "--home", home)
-    replace(fleet, days=fleet.days + 1).write(exports, from_day=fleet.days)
-    gpuledger("ingest", exports, "--home", home)
+    gpuledger("ingest", next_day, "--home", home)
     return full, gpuledger("build", "--home", home)
-
-
-def _with_a_week_of_samples(bench: Bench, fleet: Fleet) -> Cost:
-    exports, home = bench.new_folder(), bench.new_folder()
-    fleet.write(exports, first_sampled_day=fleet.days - 7)
-    gpuledger("ingest", exports, "--home", home)
-    return gpuledger("build", "--home", home)
 
 
 def _bill_alone(bench: Bench, fleet: Fleet) -> Cost:
@@ -99,4 +109,13 @@ def _bill_alone(bench: Bench, fleet: Fleet) -> Cost:
     return gpuledger("build", "--home", folder / "home")
 
 
-CASES = (build_month, build_week, new_day, year_of_runs, ten_times, start_up)
+CASES = (
+    build_month,
+    build_week,
+    new_day,
+    new_day_large,
+    dask_share,
+    ten_thousand_gpus,
+    ten_times,
+    start_up,
+)

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from harness import Bench, Comparison, Cost, bare_scan, measure
 
 _SLICE = """
-import sys
+import datetime, sys
 from gpuledger.pipelines.transform.build import slice_days
 from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.progress import Progress
-slice_days(Home.at(sys.argv[1]), None, Progress())
+days = [datetime.date(2025, 3, day) for day in range(1, 31)]
+slice_days(Home.at(sys.argv[1]), days, Progress())
 """
 
 
