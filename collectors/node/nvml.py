@@ -123,6 +123,7 @@ class Gpus:
             rates = self._ask("utilisation", pynvml.nvmlDeviceGetUtilizationRates, handle)
             reading = self._read_memory(parent, [handle])._replace(
                 util_pct=rates.gpu if rates and rates.gpu <= 100 else None,
+                mem_bandwidth_pct=rates.memory if rates and rates.memory <= 100 else None,
                 sm_active_pct=self._activity.since_last(parent, handle).get(_SM_ACTIVITY),
             )
             readings = [reading]

@@ -51,6 +51,7 @@ class GpuReading(NamedTuple):
     mem_used_mib: float | None = None
     power_w: float | None = None
     energy_j: float | None = None
+    mem_bandwidth_pct: float | None = None
     holds: tuple[Hold, ...] = ()
 
 

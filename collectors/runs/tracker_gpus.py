@@ -87,10 +87,10 @@ class _Shape:
         )
 
 
-def held_gpus(gpus: Mapping[GpuKey, GpuSeries], at_most: int | None = None) -> list[GpuKey]:
+def held_gpus(gpus: Mapping[GpuKey, GpuSeries], allocated: int | None = None) -> list[GpuKey]:
     """Those that its process touched, and those whose memory rises and falls with them.
 
-    `at_most` is the number that a scheduler gave it on each node.
+    Where a scheduler is known to have `allocated` it a number on each node, it holds that many.
     """
     held = []
     for node in {node for node, _ in gpus}:
@@ -108,5 +108,8 @@ def held_gpus(gpus: Mapping[GpuKey, GpuSeries], at_most: int | None = None) -> l
                 or (not touched and shape.is_twin_of(shapes[anchors[0]]))
             )
         ]
-        held += [*anchors, *companions][:at_most]
+        used = [*anchors, *companions]
+        # It must not take a GPU that somebody else fills, so the emptiest make up the number.
+        spare = sorted(shapes.keys() - set(used), key=lambda key: (shapes[key].peak_mib, key))
+        held += [*used, *spare][: allocated or len(used)]
     return sorted(held)

@@ -36,6 +36,7 @@ Listed = TypeVar("Listed")
 MIB = 1 << 20
 _LIMITS = {
     "util_pct": (0, 100),
+    "mem_bandwidth_pct": (0, 100),
     "mem_used_mib": MEMORY_LIMITS_MIB,
     "mem_total_mib": MEMORY_LIMITS_MIB,
     "power_w": POWER_LIMITS_W,

@@ -17,9 +17,9 @@ from gpuledger.models.database import Row
 # In shared mode, a key ends with the label of the node that wrote it.
 _GPU_KEY = re.compile(
     r"(?:system[./])?gpu\.(process\.)?(\d{1,4})\."
-    r"(gpu|memoryAllocated|memoryAllocatedBytes|powerWatts)(?:/l:(.*))?"
+    r"(gpu|memory|memoryAllocated|memoryAllocatedBytes|powerWatts)(?:/l:(.*))?"
 )
-_COLUMNS = {"gpu": "util_pct", "powerWatts": "power_w"}
+_COLUMNS = {"gpu": "util_pct", "memory": "mem_bandwidth_pct", "powerWatts": "power_w"}
 _NO_PROJECT = "uncategorized"
 _LONGEST_RUN_SECONDS = 10**8
 

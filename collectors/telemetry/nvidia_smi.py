@@ -30,6 +30,7 @@ _TIME_HEADERS = ("timestamp", "time", "datetime", "date", "ts")
 _FIELDS = (
     Field("ts", "time", _TIME_HEADERS, required=True),
     Field("util_pct", "number", ("utilization.gpu",), limits=(0, 100), unit="%"),
+    Field("mem_bandwidth_pct", "number", ("utilization.memory",), limits=(0, 100), unit="%"),
     Field("host", headers=("host", "hostname", "node")),
     Field("gpu_index", "count", ("index", "gpu_index", "gpu"), limits=(0, MAX_GPU_INDEX)),
     Field("gpu_uuid", headers=("uuid", "gpu_uuid")),

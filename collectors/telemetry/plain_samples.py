@@ -23,6 +23,7 @@ _FIELDS = (
     Field("mem_used_mib", "number", limits=MEMORY_LIMITS_MIB),
     Field("mem_total_mib", "number", limits=MEMORY_LIMITS_MIB),
     Field("power_w", "number", limits=POWER_LIMITS_W),
+    Field("mem_bandwidth_pct", "number", limits=(0, 100), unit="%"),
     Field("gpu_uuid"),
     Field("gpu_model"),
 )

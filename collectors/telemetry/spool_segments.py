@@ -186,7 +186,8 @@ _SAMPLES = f"""
         {_within("cells[2]", (0, 100))} as sm_active_pct,
         {_within("cells[3]", MEMORY_LIMITS_MIB)} as mem_used_mib,
         {_within("cells[4]", POWER_LIMITS_W)} as power_w,
-        {_within("cells[5]", (0, 1e18))} as energy_j
+        {_within("cells[5]", (0, 1e18))} as energy_j,
+        {_within("cells[6]", (0, 100))} as mem_bandwidth_pct
     from (
         select segment, at_ms, unnest(gpus) as cells, generate_subscripts(gpus, 1) as position
         from spool_ticks

@@ -24,6 +24,7 @@ from gpuledger.models.stored.pruned import PRUNED_SLICES
 SLICING_THRESHOLDS = {
     *("idle_util_pct", "idle_minutes", "work_gap_minutes"),
     *("hung_util_pct", "hung_power_pct", "hung_minutes", "stalled_util_pct"),
+    *("idle_readings", "hung_bandwidth_pct", "no_traffic_minutes"),
 }
 _TIMES = {"start_ms": "started_at", "end_ms": "ended_at", "read_at_ms": "read_at"}
 
@@ -53,7 +54,7 @@ def as_stored(slices: pl.DataFrame, gpus: pl.DataFrame, pruned_at: datetime) -> 
         .rename(_TIMES)
         .with_columns(
             (pl.col(_TIMES.values()) * 1000).cast(pl.Datetime("us")),
-            pl.col("peak_memory_mib").replace(0, None),
+            pl.col("peak_memory_mib", "power_w").replace(0, None),
             pruned_at=pl.lit(pruned_at, pl.Datetime("us")),
             host="name",
             gpu_index=(pl.col("gpu_index") % MIG_INDEX_STRIDE).cast(pl.Int16),
@@ -75,7 +76,8 @@ def restore(
     stored = (
         stored.rename({"host": "name", "near_idle_w": "near_idle_w_then"})
         .with_columns(
-            pl.col("peak_memory_mib").fill_null(0),
+            pl.col("peak_memory_mib", "power_w").fill_null(0),
+            pl.col("has_traffic").fill_null(False),
             gpu_index=pl.col("gpu_index").cast(pl.Int32) + mig_number * MIG_INDEX_STRIDE,
             **{name: pl.col(column).dt.epoch("ms") for name, column in _TIMES.items()},
         )

@@ -27,12 +27,19 @@ MAX_VALID_MS = 65 * MINUTE_MS
 # An isolated reading covers only the second that NVML averaged it over.
 LONE_INTERVAL_MS = 1000
 NEIGHBOUR_GAPS = 4
+# Trackers that start together read a GPU in bursts, whose gap recurs among this many on each side.
+TRACKER_NEIGHBOUR_GAPS = 32
+TRACKER_RECURRENCES = 3
+MAX_TRACKER_INTERVAL_MS = 6 * MINUTE_MS
+# Real RTX A6000s wait in a collective at up to 1.65 times their near-idle limit.
+COOL_POWER_RATIO = 1.75
 
 FORMATS_BEST_FIRST = ("agent", "dcgm", "nvidia_smi", "samples")
-BLANK, QUIET, SPINNING, WORKING = map(np.int8, range(4))
+BLANK, QUIET, NO_TRAFFIC, SPINNING, COOL, WORKING = map(np.int8, range(6))
 
 _DCGM = FORMATS_BEST_FIRST.index("dcgm")
-_RANKS = len(FORMATS_BEST_FIRST) + 1
+_TRACKER = len(FORMATS_BEST_FIRST)
+_RANKS = _TRACKER + 1
 _NO_GAP = MAX_VALID_MS + 1
 
 
@@ -45,7 +52,7 @@ class Track(NamedTuple):
     near_idle_w: float
     rows: slice
     columns: Sequence[Array]
-    """`ts` in microseconds, `util_pct`, `mem_used_mib` and `power_w`. Unknown is NaN."""
+    """`ts` in µs, `util_pct`, `mem_used_mib`, `power_w`, `mem_bandwidth_pct`. Unknown is NaN."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,9 @@ class Readings:
     key: Array
     util_bp: Array
     memory_mib: Array
+    power_w: Array
+    """In whole watts, and 0 where unknown."""
+    has_traffic: Array
     state: Array
     rank: Array
 
@@ -77,12 +87,16 @@ def rank_of(sample_format: str | None) -> int:
 
 
 def readings_of(
-    tracks: Sequence[Track], origin_ms: int, idle_util_bp: int, hung_util_bp: int
+    tracks: Sequence[Track],
+    origin_ms: int,
+    idle_util_bp: int,
+    hung_util_bp: int,
+    hung_bandwidth_pct: float,
 ) -> Readings:
     """Sorted by key. Keys count from `origin_ms`."""
     series, _, ranks, near_idle_w, spans, tables = zip(*tracks, strict=True)
     lengths = np.array([rows.stop - rows.start for rows in spans])
-    key, util, memory, power_w = (
+    key, util, memory, power_w, bandwidth = (
         np.concatenate(list(map(getitem, columns, spans))) for columns in zip(*tables, strict=True)
     )
     key //= 1000
@@ -90,14 +104,19 @@ def readings_of(
     is_read = ~np.isnan(util)
     util *= 100
     util_bp = np.fmax(np.rint(util, out=util), 0, out=util).astype(np.int32)
-    is_cool = power_w <= np.repeat(np.array(near_idle_w, np.float32), lengths)
-    is_spinning = (util_bp >= hung_util_bp) & is_cool
+    limit_w = np.repeat(np.array(near_idle_w, np.float32), lengths)
+    has_traffic, lacks_traffic = bandwidth >= hung_bandwidth_pct, bandwidth < hung_bandwidth_pct
     # Arithmetic on flags is several times faster than `np.where`.
-    state = (QUIET + (util_bp >= idle_util_bp) * (WORKING - QUIET - is_spinning)) * is_read
+    by_power = (power_w <= limit_w).view(np.int8) + (power_w <= limit_w * COOL_POWER_RATIO)
+    waiting = np.maximum(lacks_traffic * (WORKING - NO_TRAFFIC), by_power * ~has_traffic)
+    waiting *= util_bp >= hung_util_bp
+    state = (QUIET + (util_bp >= idle_util_bp) * (WORKING - QUIET - waiting)) * is_read
     readings = Readings(
         key,
         util_bp,
         np.fmax(memory, 0, out=memory).astype(np.int32),
+        np.fmax(power_w, 0, out=power_w).astype(np.int16),
+        has_traffic,
         state,
         np.repeat(np.array(ranks, np.int8), lengths),
     )
@@ -118,10 +137,12 @@ def _one_per_key(readings: Readings) -> Readings:
     """The best format wins, then the busiest reading. So a GPU reads as its busiest MIG slice."""
     order = np.argsort(readings.key, kind="stable")
     demerit = (
-        (_tiers(readings).astype(np.int64) << 56)
-        - (readings.util_bp.astype(np.int64) << 38)
-        + (readings.state.astype(np.int64) << 36)
-        + readings.memory_mib
+        (_tiers(readings).astype(np.int64) << 57)
+        - (readings.util_bp.astype(np.int64) << 42)
+        + (readings.state.astype(np.int64) << 39)
+        + (readings.memory_mib.astype(np.int64) << 15)
+        + (readings.power_w.astype(np.int64) << 1)
+        + readings.has_traffic
     )[order]
     firsts = np.flatnonzero(changes(readings.key[order]))
     least = np.repeat(np.minimum.reduceat(demerit, firsts), np.diff(firsts, append=len(order)))
@@ -145,13 +166,15 @@ def _from_best_source(readings: Readings) -> Readings:
             is_covered &= readings.rank[kept[before]] != tier % _RANKS
         uncertain = np.flatnonzero(is_covered & _may_expire(_gaps(keys))[before])
         previous = before[uncertain]
-        valid_until = keys[previous] + _max_valid_ms(_usual_interval(keys, previous))
+        valid_until = keys[previous] + _max_valid_ms(
+            _usual_interval(keys, readings.rank[kept], previous)
+        )
         is_covered[uncertain] = readings.key[rows[uncertain]] < valid_until
         is_kept[rows[~is_covered]] = True
     return readings[np.flatnonzero(is_kept)]
 
 
-def spans_of(keys: Array, edge_keys: Array) -> ReadingSpans:
+def spans_of(keys: Array, ranks: Array, edge_keys: Array) -> ReadingSpans:
     """A reading is valid until the next, up to a limit.
 
     The first reading after an edge is extended back to that edge.
@@ -163,7 +186,7 @@ def spans_of(keys: Array, edge_keys: Array) -> ReadingSpans:
     rows, back_ms = rows[is_last_edge], keys[rows[is_last_edge]] - edge_keys[is_last_edge]
     # A reading extends back no further than it may extend forward. Only long gaps need checking.
     far = np.flatnonzero(may_expire[rows] | (back_ms > gaps[rows]))
-    back_ms[far] *= back_ms[far] <= _max_valid_ms(_usual_interval(keys, rows[far]))
+    back_ms[far] *= back_ms[far] <= _max_valid_ms(_usual_interval(keys, ranks, rows[far]))
     start, length_ms = keys.copy(), gaps
     start[rows] -= back_ms
     length_ms[rows] += back_ms
@@ -171,7 +194,7 @@ def spans_of(keys: Array, edge_keys: Array) -> ReadingSpans:
     starts_after_edges = start[rows[back_ms == 0]]
 
     rows = np.flatnonzero(may_expire)
-    interval = _usual_interval(keys, rows)
+    interval = _usual_interval(keys, ranks, rows)
     valid_ms = keys[rows] + _max_valid_ms(interval) - start[rows]
     expires = valid_ms < length_ms[rows]
     rows, interval = rows[expires], interval[expires]
@@ -214,19 +237,28 @@ def _may_expire(gaps: Array) -> Array:
     return may_expire
 
 
-def _usual_interval(keys: Array, rows: Array) -> Array:
-    """The lower median of the gaps around each of these rows.
+def _usual_interval(keys: Array, ranks: Array, rows: Array) -> Array:
+    """The lower median of the gaps around each of these rows, or a tracker's gap between bursts.
 
     It is local, so that a logger whose interval changes is not taken for one that drops out.
     """
-    around = keys.take(rows[:, None] + np.arange(-NEIGHBOUR_GAPS, NEIGHBOUR_GAPS + 2), mode="clip")
-    gaps = np.diff(around)
-    # Ignore samples beyond the day's margin. That also leaves out other series.
+    gaps = _gaps_around(keys, rows, NEIGHBOUR_GAPS)
+    middle = (np.count_nonzero(gaps, axis=1) - 1) // 2
+    median = np.sort(np.where(gaps, gaps, _NO_GAP))[np.arange(len(rows)), middle]
+    usual = np.where(median == _NO_GAP, LONE_INTERVAL_MS, median)
+    tracked = np.flatnonzero(ranks[rows] == _TRACKER)
+    gaps = _gaps_around(keys, rows[tracked], TRACKER_NEIGHBOUR_GAPS)
+    recurring = np.sort(gaps * (gaps <= MAX_TRACKER_INTERVAL_MS))[:, -TRACKER_RECURRENCES]
+    usual[tracked] = np.maximum(usual[tracked], recurring)
+    return usual
+
+
+def _gaps_around(keys: Array, rows: Array, reach: int) -> Array:
+    """0 for a gap beyond the day's margin. That also leaves out other series."""
+    around = keys.take(rows[:, None] + np.arange(-reach, reach + 2), mode="clip")
     is_near = np.abs(around - keys[rows, None]) <= MAX_VALID_MS
-    counts = is_near[:, :-1] & is_near[:, 1:] & (gaps > 0)
-    gaps = np.sort(np.where(counts, gaps, _NO_GAP))
-    median = gaps[np.arange(len(rows)), (counts.sum(axis=1) - 1) // 2]
-    return np.where(median == _NO_GAP, LONE_INTERVAL_MS, median)
+    gaps: Array = np.diff(around) * (is_near[:, :-1] & is_near[:, 1:])
+    return gaps
 
 
 def _max_valid_ms(interval_ms: Array) -> Array:

@@ -2,11 +2,13 @@
 
 A slice never crosses an hour or a run's edge, and has one `signal`:
 
-    blank     the GPU was read, but gave no utilisation
-    quiet     in a streak under the idle threshold that is long, or borders on missing data
-    spinning  in a long streak of full utilisation at near-idle power
-    low       the 15-minute mean, leaving out quiet time, is under the stall threshold
-    busy      anything else
+    blank       the GPU was read, but gave no utilisation
+    quiet       in a streak under the idle threshold that is long, or borders on missing data
+    no_traffic  in a long streak of full utilisation with no memory traffic
+    spinning    the same with no reading of memory traffic, at near-idle power
+    cool        the same at a little more power, which the run's working power must tell from work
+    low         the 15-minute mean, leaving out quiet time, is under the stall threshold
+    busy        anything else
 
 A signal is not yet a verdict: the SQL models check how long it lasted for one workload, across
 days.
@@ -25,16 +27,19 @@ import polars as pl
 
 from gpuledger.models.algorithms.readings import (
     BLANK,
+    COOL,
     DAY_MS,
     FORMATS_BEST_FIRST,
     HOUR_MS,
     KEYS_PER_SERIES,
     MAX_VALID_MS,
     MINUTE_MS,
+    NO_TRAFFIC,
     QUIET,
     SPINNING,
     WORKING,
     Array,
+    Readings,
     ReadingSpans,
     Track,
     changes,
@@ -46,7 +51,11 @@ from gpuledger.models.settings.thresholds import Thresholds
 # A MIG slice is an extra series of its host. The macro `mig_series_index` numbers it the same way.
 MIG_INDEX_STRIDE = 1024
 
-_SIGNALS = pl.Series(["blank", "quiet", "spinning", "busy", "low"])
+_SIGNALS = pl.Series(["blank", "quiet", "no_traffic", "spinning", "cool", "busy", "low"])
+# Power fell with utilisation if it went down to this share of the readings beside the streak.
+FALLEN_POWER_SHARE = 0.8
+# A day's margins hold few readings of a very slow logger, so this many over this long are enough.
+SLOW_READINGS, SLOW_STREAK_MS = 3, 2 * HOUR_MS
 _GRID = np.arange(DAY_MS, 2 * DAY_MS + 1, 5 * MINUTE_MS)
 # Few enough to stay in the processor's cache, and enough to spread the cost of each NumPy call.
 _READINGS_PER_BATCH = 250_000
@@ -65,6 +74,9 @@ SLICE_SCHEMA = pl.Schema(
         "peak_5min_bp": pl.Int64(),
         # 0 where no reading gave it.
         "peak_memory_mib": pl.Int64(),
+        # The mean, or 0 where no reading gave it.
+        "power_w": pl.Int64(),
+        "has_traffic": pl.Boolean(),
         # Set where the reading was taken before the edge that starts the slice. It then counts only
         # if the GPU did not change hands at that edge.
         "read_at_ms": pl.Int64(),
@@ -84,6 +96,9 @@ class SliceRules:
     hung_util_bp: int
     hung_streak_ms: int
     stalled_util_bp: int
+    quiet_readings: int
+    hung_bandwidth_pct: float
+    no_traffic_streak_ms: int
 
     @classmethod
     def of(cls, thresholds: Thresholds) -> Self:
@@ -93,6 +108,9 @@ class SliceRules:
             round(thresholds.hung_util_pct * 100),
             round(thresholds.hung_minutes * MINUTE_MS),
             round(thresholds.stalled_util_pct * 100),
+            thresholds.idle_readings,
+            thresholds.hung_bandwidth_pct,
+            round(thresholds.no_traffic_minutes * MINUTE_MS),
         )
 
     @property
@@ -102,7 +120,8 @@ class SliceRules:
         The extra covers the reading that is valid at that point, and the ones that give its
         interval.
         """
-        return max(self.quiet_streak_ms, self.hung_streak_ms) + 2 * MAX_VALID_MS
+        streak_ms = max(self.quiet_streak_ms, self.hung_streak_ms, self.no_traffic_streak_ms)
+        return streak_ms + 2 * MAX_VALID_MS
 
     def window_ms(self, day_start_ms: int) -> tuple[int, int]:
         return day_start_ms - self.margin_ms, day_start_ms + DAY_MS + self.margin_ms
@@ -183,9 +202,9 @@ def _slice_batch(
     bases = np.array(sorted({track.series for track in tracks})) * KEYS_PER_SERIES
     first, last = np.searchsorted(edge_keys, [bases[0], bases[-1] + KEYS_PER_SERIES])
     edge_keys = edge_keys[first:last]
-    readings = readings_of(tracks, origin_ms, rules.idle_util_bp, rules.hung_util_bp)
-    spans = spans_of(readings.key, edge_keys)
-    starts, ends, states = _streaks(spans, readings.state, rules)
+    readings = readings_of(tracks, origin_ms, rules.idle_util_bp, rules.hung_util_bp, rules.hung_bandwidth_pct)
+    spans = spans_of(readings.key, readings.rank, edge_keys)
+    starts, ends, states = _streaks(spans, readings, rules)
     cuts = np.concatenate([edge_keys, starts, ends, spans.starts_after_edges, spans.tails])
     is_in_day = cuts % KEYS_PER_SERIES // DAY_MS == 1
     cuts = sorted_set((bases[:, None] + _GRID).ravel(), np.sort(cuts[is_in_day]))
@@ -210,6 +229,9 @@ def _slice_batch(
     # Each slice's start and end cut, alternating, so every second span between them is a slice.
     bounds = np.column_stack([interval[firsts], interval[lasts] + 1]).ravel()
     row, into_ms, memory_mib = row[bounds], into_ms[bounds], readings.memory_mib
+    powered_ms = end[lasts] - start[firsts]
+    if not readings.power_w.all():
+        powered_ms = np.maximum(_between(readings.power_w > 0, spans, row, into_ms)[::2], 1)
     return {
         "start": start[firsts],
         "end": end[lasts],
@@ -220,11 +242,18 @@ def _slice_batch(
         "quiet_ms": _between(readings.state == QUIET, spans, row, into_ms)[::2],
         "memory_mib_ms": _between(memory_mib, spans, row, into_ms)[::2],
         "peak_5min_bp": np.maximum.reduceat(mean_5min_bp, firsts),
-        # The reading at a slice's end counts if it became valid before that end.
-        "peak_memory_mib": np.maximum(
-            np.maximum.reduceat(memory_mib, row)[::2], (memory_mib[row] * (into_ms > 0))[1::2]
-        ),
+        "peak_memory_mib": _peak(memory_mib, row, into_ms),
+        "power_w": _between(readings.power_w, spans, row, into_ms)[::2] // powered_ms,
+        "has_traffic": _peak(readings.has_traffic, row, into_ms),
     }
+
+
+def _peak(values: Array, row: Array, into_ms: Array) -> Array:
+    """For each slice. The reading at its end counts if it became valid before that end."""
+    peak: Array = np.maximum(
+        np.maximum.reduceat(values, row)[::2], (values[row] * (into_ms > 0))[1::2]
+    )
+    return peak
 
 
 def sorted_set(*keys: Array) -> Array:
@@ -240,26 +269,40 @@ def _latest(marks: Array, keys: Array) -> Array:
     return np.cumsum(passed[:-1])
 
 
-def _streaks(spans: ReadingSpans, state: Array, rules: SliceRules) -> tuple[Array, Array, Array]:
-    """Unbroken spans of one state. Those too short to matter are merged into `WORKING`."""
-    is_first = changes(state)
+def _streaks(
+    spans: ReadingSpans, readings: Readings, rules: SliceRules
+) -> tuple[Array, Array, Array]:
+    """Unbroken spans of one state. Those too short or too little read are merged into `WORKING`."""
+    is_first = changes(readings.state)
     is_first[spans.rows_before_gaps[:-1] + 1] = True
     firsts = np.flatnonzero(is_first)
-    lasts = np.append(firsts[1:], len(state)) - 1
-    start, state = spans.start[firsts], state[firsts]
+    lasts = np.append(firsts[1:], len(is_first)) - 1
+    start, state = spans.start[firsts], readings.state[firsts]
     end = spans.start[lasts] + spans.length_ms[lasts]
-    touches_next = end[:-1] == start[1:]
-    is_enclosed = np.zeros(len(start), bool)
-    is_enclosed[1:-1] = (touches_next & (state[:-1] != BLANK))[:-1]
-    is_enclosed[:-1] &= touches_next & (state[1:] != BLANK)
-    matters = (
-        (state == BLANK)
-        | ((state == QUIET) & ((end - start >= rules.quiet_streak_ms) | ~is_enclosed))
-        | ((state == SPINNING) & (end - start >= rules.hung_streak_ms))
+    length_ms, touches_next = end - start, end[:-1] == start[1:]
+    follows = np.append(False, touches_next & (state[:-1] != BLANK))
+    is_followed = np.append(touches_next & (state[1:] != BLANK), False)
+
+    # A reading covers about a second, so a few quiet ones may have fallen between batches.
+    power_w, count = readings.power_w, lasts - firsts + 1
+    beside_w = np.maximum(
+        power_w[firsts - 1] * follows, power_w.take(lasts + 1, mode="clip") * is_followed
     )
-    state = np.where(matters, state, WORKING)
-    firsts, lasts = unbroken(start, end, state)
-    return start[firsts], end[lasts], state[firsts]
+    last_w = power_w[lasts]
+    is_proven = (
+        (count >= rules.quiet_readings)
+        | ((last_w > 0) & (last_w <= FALLEN_POWER_SHARE * beside_w))
+        | ((count >= SLOW_READINGS) & (length_ms >= SLOW_STREAK_MS))
+        | ~(follows | is_followed)
+    )
+    is_quiet = np.where(length_ms >= rules.quiet_streak_ms, is_proven, ~(follows & is_followed))
+    state[(state == QUIET) & ~is_quiet] = WORKING
+    state[(state == NO_TRAFFIC) & (length_ms < rules.no_traffic_streak_ms)] = WORKING
+    for waiting, otherwise in ((SPINNING, COOL), (COOL, WORKING)):
+        state[(state == waiting) & (end - start < rules.hung_streak_ms)] = otherwise
+        firsts, lasts = unbroken(start, end, state)
+        start, end, state = start[firsts], end[lasts], state[firsts]
+    return start, end, state
 
 
 def unbroken(start: Array, end: Array, *alike: Array) -> tuple[Array, Array]:
@@ -284,7 +327,7 @@ def _judge(
     length_ms = end - start
     starts_cell, starts_quarter = (changes(start // (n * MINUTE_MS)) for n in (5, 15))
     starts_segment = changes(segment)
-    shortfall = (busy - length_ms * rules.stalled_util_bp) * (state >= SPINNING)
+    shortfall = (busy - length_ms * rules.stalled_util_bp) * (state > QUIET)
     # A run's edge leaves a short, noisy stub of a window. So an interval is low if the mean of
     # either the whole window or its own side of the edge is low.
     is_low = _totals(shortfall, starts_quarter) < 0

@@ -7,6 +7,9 @@ from gpuledger.models.settings.base import Minutes, Percent, Section, StreakMinu
 
 class Thresholds(Section):
     idle_util_pct: Percent = Field(5, description="A GPU under this utilisation is doing no work")
+    idle_readings: int = Field(
+        10, ge=1, le=100, description="An idle streak needs this many readings, unless power fell"
+    )
     idle_minutes: StreakMinutes = Field(
         15, description="A held GPU is idle after this long without work"
     )
@@ -14,7 +17,7 @@ class Thresholds(Section):
         15, description="On a host with no run records, a pause this long ends a stretch of work"
     )
     unused_gpu_minutes: Minutes = Field(
-        30, description="A run must last this long for a GPU that never works to count as unused"
+        30, description="A run must last this long for GPUs to count as unused or too many"
     )
     hung_util_pct: Percent = Field(95, description="A hung GPU reads at least this utilisation")
     hung_power_pct: Percent = Field(
@@ -22,6 +25,15 @@ class Thresholds(Section):
     )
     hung_minutes: StreakMinutes = Field(
         30, description="A GPU is hung after this long fully busy at near-idle power"
+    )
+    hung_working_power_pct: Percent = Field(
+        55, description="Power is also near idle at this share of the run's own working power"
+    )
+    hung_bandwidth_pct: Percent = Field(
+        1, description="Memory bandwidth under this is no memory traffic"
+    )
+    no_traffic_minutes: StreakMinutes = Field(
+        10, description="A GPU is hung after this long fully busy with no memory traffic"
     )
     stalled_util_pct: Percent = Field(30, description="A 15-minute mean under this is low")
     stalled_minutes: Minutes = Field(
@@ -36,11 +48,17 @@ class Thresholds(Section):
     trial_follow_up_hours: Minutes = Field(
         24, description="A discarded trial's experiment ran again within this time"
     )
+    restart_minutes: Minutes = Field(
+        60, description="A long stopped run with no save is discarded if begun afresh this soon"
+    )
     launch_minutes: Minutes = Field(
         30, description="A run that starts this soon after its machine's launch owns the wait"
     )
     dormant_service_hours: Minutes = Field(
         24, description="An inference service with no work for this long is idle, not headroom"
+    )
+    too_many_gpus_util_pct: Percent = Field(
+        50, description="A run under this mean utilisation may have had too many GPUs"
     )
     oversized_minutes: Minutes = Field(
         60, description="A run must last this long for its GPU to count as oversized"

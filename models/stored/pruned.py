@@ -16,7 +16,7 @@ PRUNED_SLICES = Table(
         *SAMPLES.pick("gpu_index", "mig_slice"),
         Column("started_at", TIME, "Start of the span, UTC"),
         Column("ended_at", TIME, "End of the span, UTC"),
-        Column("signal", TEXT, "blank, quiet, spinning, low or busy"),
+        Column("signal", TEXT, "blank, quiet, no_traffic, spinning, cool, low or busy"),
         Column("busy_bp_ms", "BIGINT", "Utilisation in hundredths of a percent, times ms"),
         Column("quiet_ms", "BIGINT", "Time under the idle threshold, ms"),
         Column("memory_mib_ms", "BIGINT", "GPU memory in use, MiB times ms"),
@@ -25,6 +25,8 @@ PRUNED_SLICES = Table(
         Column("read_at", TIME, "Time of the reading, if it came before the edge of a run"),
         Column("is_tail", "BOOLEAN", "The next sample is overdue, but the last one still counts"),
         Column("near_idle_w", "DOUBLE", "Power under which full utilisation counted as spinning"),
+        Column("power_w", "BIGINT", "Mean board power, watts"),
+        Column("has_traffic", "BOOLEAN", "Some reading showed memory traffic"),
     ),
 )
 

@@ -20,6 +20,7 @@ SAMPLES = Table(
         Column("mem_total_mib", "FLOAT", "GPU memory installed, MiB"),
         Column("power_w", "FLOAT", "Board power, watts"),
         Column("energy_j", "DOUBLE", "Energy used since the driver was loaded, joules"),
+        Column("mem_bandwidth_pct", "FLOAT", "Share of time with memory traffic, 0 to 100"),
         Column("format", TEXT, "The reader that it came through"),
         SOURCE_ID,
     ),

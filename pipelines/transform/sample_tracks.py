@@ -15,7 +15,7 @@ from gpuledger.models.algorithms.readings import Array, Track, changes, rank_of
 from gpuledger.models.algorithms.slicing import MIG_INDEX_STRIDE
 
 _TEXTS = ["host", "mig_slice", "format"]
-_MEASURES = ["util_pct", "mem_used_mib", "power_w"]
+_MEASURES = ["util_pct", "mem_used_mib", "power_w", "mem_bandwidth_pct"]
 _MIG_SLICES = 256
 
 Wanted = Mapping[tuple[str, int], tuple[int, float]]
@@ -43,8 +43,9 @@ def read_tracks(path: Path, wanted: Wanted, window_ms: tuple[int, int]) -> list[
                 continue
             constants = _constants(metadata, number)
             varying = [name for name in _TEXTS if name not in constants]
+            measures = [name for name in _MEASURES if name in metadata.schema.names]
             table = file.read_row_group(
-                number, ["ts", "gpu_index", *_MEASURES, *varying], use_threads=False
+                number, ["ts", "gpu_index", *measures, *varying], use_threads=False
             )
             for batch in table.to_batches():
                 tracks += _tracks(batch, constants, wanted, first_us, last_us)
@@ -107,7 +108,12 @@ def _tracks(
         spellings = [*batch[name].dictionary.to_pylist(), None]
         return [spellings[code] for code in codes[name][firsts].tolist()]
 
-    columns = [ts_us, *(_values(batch[name], np.float32, np.nan) for name in _MEASURES)]
+    def measure(name: str) -> Array:
+        if name in batch.schema.names and batch[name].null_count < len(batch):
+            return _values(batch[name], np.float32, np.nan)
+        return np.broadcast_to(np.float32(np.nan), len(batch))
+
+    columns = [ts_us, *map(measure, _MEASURES)]
     tracks = [
         Track(found[0], ts, rank, found[1], rows, columns)
         for host, mig_slice, rank, gpu, ts, rows in zip(

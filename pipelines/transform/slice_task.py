@@ -70,6 +70,10 @@ def slice_part(part: DayPart) -> Sliced:
     for path in part.pruned_files:
         with reading_stored(path):
             rows = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+            if "power_w" not in rows.collect_schema():  # pruned by version 0.1
+                rows = rows.with_columns(
+                    power_w=pl.lit(None, pl.Int64), has_traffic=pl.lit(None, pl.Boolean)
+                )
             stored.append(rows.filter(pl.col("host").is_in(gpus["name"].to_list())).collect())
     return restore(pl.concat(stored), slices, gpus, edge_keys, part.start_ms)
 

@@ -27,6 +27,7 @@ COLUMNS = {
     "ms": pl.Int64,
     **dict.fromkeys(["util_pct", "mem_used_mib", "power_w"], pl.Float32),
     "format": pl.String,
+    "mem_bandwidth_pct": pl.Float32,
 }
 
 
@@ -34,16 +35,18 @@ def random_readings(random, sample_format="samples", hours=4):
     at = MIDNIGHT_MS - random.randint(0, hours * 60) * MINUTE_MS
     readings = []
     while at < MIDNIGHT_MS + hours * HOUR_MS:
-        interval = random.choice([10_000, 30_000, 60_000, 60_000])
+        interval = random.choice([10_000, 30_000, 60_000, 60_000, 200_000])
         utils = random.choice(
-            [[0], [0, 0, 3], [100], [80, 95, 0], [2, 4, 45], [None], [5, 29, 31], [None, 60, 60]]
+            [[0], [0, 3], [100], [100], [80, 95, 0], [2, 4, 45], [None], [5, 29, 31], [None, 60, 60]]
         )
-        power_w = random.choice([70.0, 70.0, 300.0, None])
+        powers_w = random.choice([[70.0], [70.0, 150.0], [150.0], [300.0], [None], [None, 300.0]])
+        bandwidth_pct = random.choice([None, None, 0, 40])
         until = at + random.randint(2, 50) * MINUTE_MS
         jitter = random.choice([0, 900])
         while at < until:
             memory_mib = random.randint(0, 80_000)
-            readings.append(Reading(at, random.choice(utils), memory_mib, power_w, sample_format))
+            measures = random.choice(utils), memory_mib, random.choice(powers_w)
+            readings.append(Reading(at, *measures, sample_format, bandwidth_pct))
             at += interval + random.choice([0, 0, random.randint(-jitter, jitter)])
         at += random.choice([0, 0, 0, 2 * interval, 5 * MINUTE_MS, 80 * MINUTE_MS])
     return readings

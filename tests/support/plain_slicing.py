@@ -9,8 +9,9 @@ from statistics import median_low
 MINUTE, HOUR = 60_000, 3_600_000
 LONGEST_HOLD = 65 * MINUTE
 FORMATS = ["agent", "dcgm", "nvidia_smi", "samples", "wandb"]
+STATES = ["blank", "quiet", "no_traffic", "spinning", "cool", "working"]
 
-Reading = namedtuple("Reading", "at util_pct memory_mib power_w format")
+Reading = namedtuple("Reading", "at util_pct memory_mib power_w format bandwidth_pct", defaults=[None])
 
 
 @dataclass
@@ -22,6 +23,8 @@ class Hold:
     util_bp: int
     memory: int
     state: str
+    power_w: int
+    has_traffic: bool
 
 
 def plain_slices(readings, edges, rules, near_idle_w):
@@ -36,13 +39,13 @@ def plain_slices(readings, edges, rules, near_idle_w):
         alike = ("hour", "segment", "signal", "read_at_ms", "is_tail")
         if last and last["end_ms"] == piece["start_ms"] and all(last[k] == piece[k] for k in alike):
             last["end_ms"] = piece["end_ms"]
-            for peak in ("peak_5min_bp", "peak_memory_mib"):
+            for peak in ("peak_5min_bp", "peak_memory_mib", "has_traffic"):
                 last[peak] = max(last[peak], piece[peak])
-            for measure in ("busy_bp_ms", "quiet_ms", "memory_mib_ms"):
+            for measure in ("busy_bp_ms", "quiet_ms", "memory_mib_ms", "w_ms", "powered_ms"):
                 last[measure] += piece[measure]
         else:
             slices.append(piece)
-    return slices
+    return [{**each, "power_w": each["w_ms"] // max(1, each["powered_ms"])} for each in slices]
 
 
 def _from_best_source(readings, rules, near_idle_w):
@@ -50,8 +53,9 @@ def _from_best_source(readings, rules, near_idle_w):
         return reading.util_pct is None, FORMATS.index(reading.format)
 
     def demerit(reading):
-        is_working = _state(reading, rules, near_idle_w) == "working"
-        return tier(reading), -_util_bp(reading), is_working, reading.memory_mib
+        state = STATES.index(_state(reading, rules, near_idle_w))
+        rest = reading.memory_mib, reading.power_w or 0, _has_traffic(reading, rules)
+        return tier(reading), -_util_bp(reading), state, rest
 
     def at(reading):
         return reading.at
@@ -60,7 +64,7 @@ def _from_best_source(readings, rules, near_idle_w):
     kept = []
     for _, lesser in groupby(sorted(single, key=tier), tier):
         times = [reading.at for reading in kept]
-        limits = [min(3 * interval, LONGEST_HOLD) for interval in _usual_intervals(times)]
+        limits = [min(3 * interval, LONGEST_HOLD) for interval in _usual_intervals(kept)]
         for reading in lesser:
             i = bisect(times, reading.at) - 1
             is_held = i >= 0 and reading.at < times[i] + limits[i]
@@ -70,12 +74,24 @@ def _from_best_source(readings, rules, near_idle_w):
     return kept
 
 
-def _usual_intervals(times):
+def _usual_intervals(readings):
+    times = [reading.at for reading in readings]
+
+    def gaps(i, reach):
+        around = times[max(0, i - reach) : i + reach + 2]
+        near = [at for at in around if abs(at - times[i]) <= LONGEST_HOLD]
+        return [later - earlier for earlier, later in pairwise(near)]
+
     def usual(i):
-        near = [at for at in times[max(0, i - 4) : i + 6] if abs(at - times[i]) <= LONGEST_HOLD]
-        return median_low([later - earlier for earlier, later in pairwise(near)] or [1000])
+        bursts = gaps(i, 32) if readings[i].format == "wandb" else []
+        recurring = sorted([0, 0, 0, *(gap for gap in bursts if gap <= 6 * MINUTE)])[-3]
+        return max(median_low(gaps(i, 4) or [1000]), recurring)
 
     return [usual(i) for i in range(len(times))]
+
+
+def _has_traffic(reading, rules):
+    return (reading.bandwidth_pct or 0) >= rules.hung_bandwidth_pct
 
 
 def _util_bp(reading):
@@ -87,13 +103,18 @@ def _state(reading, rules, near_idle_w):
         return "blank"
     if _util_bp(reading) < rules.idle_util_bp:
         return "quiet"
-    is_cool = None not in (reading.power_w, near_idle_w) and reading.power_w <= near_idle_w
-    return "spinning" if is_cool and _util_bp(reading) >= rules.hung_util_bp else "working"
+    if _util_bp(reading) < rules.hung_util_bp or _has_traffic(reading, rules):
+        return "working"
+    if reading.bandwidth_pct is not None:
+        return "no_traffic"
+    if None in (reading.power_w, near_idle_w) or reading.power_w > 1.75 * near_idle_w:
+        return "working"
+    return "spinning" if reading.power_w <= near_idle_w else "cool"
 
 
 def _holds(readings, edges, rules, near_idle_w):
     times = [reading.at for reading in readings]
-    usual = _usual_intervals(times)
+    usual = _usual_intervals(readings)
     limits = [min(3 * interval, LONGEST_HOLD) for interval in usual]
     starts = []
     for i, at in enumerate(times):
@@ -106,33 +127,45 @@ def _holds(readings, edges, rules, near_idle_w):
             end = at + limits[i]
             tail = min(at + usual[i], at + -at % HOUR, *(e for e in edges if e >= at))
         state = _state(reading, rules, near_idle_w)
-        holds.append(Hold(at, starts[i], end, tail, _util_bp(reading), reading.memory_mib, state))
+        rest = reading.memory_mib, state, int(reading.power_w or 0), _has_traffic(reading, rules)
+        holds.append(Hold(at, starts[i], end, tail, _util_bp(reading), *rest))
     return holds
 
 
-def _forget_short_streaks(holds, rules):
+def _streaks(holds, name):
     streaks = []
     for hold in holds:
         previous = streaks[-1][-1] if streaks else None
-        if previous and previous.state == hold.state and previous.end == hold.start:
+        if previous and name(previous) == name(hold) and previous.end == hold.start:
             streaks[-1].append(hold)
         else:
             streaks.append([hold])
+    return streaks
+
+
+def _forget_short_streaks(holds, rules):
+    streaks = _streaks(holds, lambda hold: hold.state)
     for i, streak in enumerate(streaks):
         state, start, end = streak[0].state, streak[0].start, streak[-1].end
-        before = streaks[i - 1][-1] if i else None
-        after = streaks[i + 1][0] if i + 1 < len(streaks) else None
-        is_enclosed = (before and before.end == start and before.state != "blank") and (
-            after and after.start == end and after.state != "blank"
+        beside = [each[-1] for each in streaks[max(0, i - 1) : i] if each[-1].end == start]
+        beside += [each[0] for each in streaks[i + 1 : i + 2] if each[0].start == end]
+        beside_w = [hold.power_w for hold in beside if hold.state != "blank"]
+        is_proven = (
+            len(streak) >= rules.quiet_readings
+            or not beside_w
+            or 0 < streak[-1].power_w <= 0.8 * max(beside_w)
+            or (len(streak) >= 3 and end - start >= 2 * HOUR)
         )
-        counts = {
-            "blank": True,
-            "quiet": end - start >= rules.quiet_streak_ms or not is_enclosed,
-            "spinning": end - start >= rules.hung_streak_ms,
-            "working": False,
-        }[state]
+        is_quiet = is_proven if end - start >= rules.quiet_streak_ms else len(beside_w) < 2
+        counts = {"quiet": is_quiet, "no_traffic": end - start >= rules.no_traffic_streak_ms}
         for hold in streak:
-            hold.signal = state if counts else "working"
+            hold.signal = state if counts.get(state, True) else "working"
+    for waiting, otherwise in (("spinning", "cool"), ("cool", "working")):
+        for streak in _streaks(holds, lambda hold: hold.signal):
+            is_short = streak[-1].end - streak[0].start < rules.hung_streak_ms
+            for hold in streak:
+                if hold.signal == waiting and is_short:
+                    hold.signal = otherwise
 
 
 def _cut(hold, edges):
@@ -152,6 +185,9 @@ def _cut(hold, edges):
             "quiet_ms": (end - start) * (hold.state == "quiet"),
             "memory_mib_ms": hold.memory * (end - start),
             "peak_memory_mib": hold.memory,
+            "w_ms": hold.power_w * (end - start),
+            "powered_ms": (end - start) * (hold.power_w > 0),
+            "has_traffic": hold.has_traffic,
             "read_at_ms": hold.at if hold.at < segment else None,
             "is_tail": start >= hold.tail,
         }

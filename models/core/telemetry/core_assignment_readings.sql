@@ -7,7 +7,7 @@ with matched as (
         greatest(series.start_ms, reading.start_ms) as start_ms,
         least(series.end_ms, reading.end_ms) as end_ms,
         nullif(signal, 'blank') as signal,
-        busy_share, quiet_share, peak_5min_pct, peak_memory_mib
+        busy_share, quiet_share, peak_5min_pct, peak_memory_mib, power_w, has_traffic
     from (select *, unnest(days_of(start_ms, end_ms)) as day from core_workload_series) as series
     join core_readings as reading on reading.host = series.host
         and reading.gpu_index = series.gpu_index

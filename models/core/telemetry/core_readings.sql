@@ -6,5 +6,6 @@ select
     quiet_ms / (end_ms - start_ms) as quiet_share,
     memory_mib_ms / (end_ms - start_ms) as memory_mib,
     nullif(peak_memory_mib, 0) as peak_memory_mib,
+    nullif(power_w, 0) as power_w, has_traffic,
     peak_5min_bp / 100 as peak_5min_pct
 from slices
