@@ -90,7 +90,7 @@ _CATEGORIES = (
     Category(
         "interrupted",
         "Interrupted",
-        "Work lost to a crash, preemption, node failure or time limit",
+        "Work lost to a crash, preemption, node failure, time limit or divergence",
         colour="#d95f92",
         hatch="|",
         is_waste=True,
@@ -101,7 +101,7 @@ _CATEGORIES = (
     Category(
         "ablation_tax",
         "Ablation tax",
-        "Short trials that were thrown away and run again",
+        "Trials that were thrown away with nothing kept",
         colour="#6a42a3",
         hatch="\\",
         is_waste=True,
@@ -163,12 +163,12 @@ _CATEGORIES = (
 )
 
 _LOST_WORK = (
-    "Its work since the last checkpoint is lost; with no checkpoint time, its last "
-    "{lost_work_minutes:g} minutes (lost_work_minutes)."
+    "Its work since the last checkpoint is lost; where nothing shows that, its last "
+    "{lost_work_minutes:g} minutes of work (lost_work_minutes)."
 )
 _DISCARDED = (
-    "within {trial_minutes:g} minutes (trial_minutes), saved no checkpoint, and its experiment "
-    "ran again within {trial_follow_up_hours:g} hours (trial_follow_up_hours)."
+    "within {trial_minutes:g} minutes (trial_minutes), kept nothing, and its experiment ran again "
+    "within {trial_follow_up_hours:g} hours (trial_follow_up_hours)."
 )
 _REASONS = (
     Reason("override", 1, None, "set by an override", "An entry under [[overrides]] covers it."),
@@ -218,9 +218,18 @@ _REASONS = (
         f"It failed, and its record or log shows that host memory ran out. {_LOST_WORK}",
     ),
     Reason(
-        "cancelled_trial", 4, "ablation_tax", "trial cancelled", f"It was cancelled {_DISCARDED}"
+        "cancelled_trial",
+        4,
+        "ablation_tax",
+        "trial cancelled",
+        f"It was cancelled or killed {_DISCARDED} Or, at any length, it was stopped before its "
+        "first save, or with no save and begun afresh within {restart_minutes:g} minutes "
+        "(restart_minutes).",
+        is_estimated=True,
     ),
-    Reason("failed_trial", 4, "ablation_tax", "trial failed", f"It failed {_DISCARDED}"),
+    Reason(
+        "failed_trial", 4, "ablation_tax", "trial failed", f"It failed {_DISCARDED}", is_estimated=True
+    ),
     Reason(
         "preemption",
         5,
@@ -244,6 +253,9 @@ _REASONS = (
         "interrupted",
         "timed out",
         "It timed out. Its work since the last checkpoint is lost.",
+    ),
+    Reason(
+        "diverged", 5, "interrupted", "diverged", "It trained on after its loss became NaN for good."
     ),
     Reason(
         "no_telemetry",
@@ -274,8 +286,10 @@ _REASONS = (
         8,
         "idle",
         "hung",
-        "At least {hung_util_pct:g}% (hung_util_pct) at near-idle power (hung_power_pct) for "
-        "{hung_minutes:g} minutes or more (hung_minutes).",
+        "At least {hung_util_pct:g}% (hung_util_pct) with no memory traffic for "
+        "{no_traffic_minutes:g} minutes (no_traffic_minutes). Without that reading, at near-idle "
+        "power (hung_power_pct, hung_working_power_pct) or after its steps stopped, for "
+        "{hung_minutes:g} minutes (hung_minutes).",
         advice_kind="hung_run",
         is_estimated=True,
     ),
@@ -289,6 +303,16 @@ _REASONS = (
         "its time counts; under {stalled_util_pct:g}% (stalled_util_pct), the share with no "
         "kernel running; and so does what a smaller GPU would have saved.",
         advice_kind="starved_input",
+        is_estimated=True,
+    ),
+    Reason(
+        "too_many_gpus",
+        9,
+        "over_provisioning",
+        "fewer GPUs would do",
+        "Its GPUs averaged under {too_many_gpus_util_pct:g}% (too_many_gpus_util_pct), and their "
+        "summed peak memory and utilisation, plus {memory_margin_pct:g}% (memory_margin_pct), "
+        "would have fitted on fewer. The share of the rest counts.",
         is_estimated=True,
     ),
     Reason(

@@ -61,3 +61,8 @@ create macro machine_of_disk(resource_key) as
 
 -- The components of a heterogeneous Slurm job are 800+0, 800+1 and so on.
 create macro whole_job_id(origin, run_id) as if(origin = 'slurm', split_part(run_id, '+', 1), run_id);
+
+-- A job's name without what people add when they launch it again: `Llama-ft_v2-fix` is `llama ft`.
+create macro name_stem(name) as nullif(regexp_replace(words(name),
+    '(\s(v|try|run|take|retry|rerun|fix|fixed|new|again|final|debug|test)\d*[a-z]?|\s\d+[a-z]?|\d+)+$',
+    ''), '');

@@ -32,7 +32,7 @@ create macro crosses_handover(read_at_ms, handover_ms) as coalesce(read_at_ms < 
 -- results of its earlier days.
 create macro capped_length(length_ms) as least(length_ms, greatest(
     2 * getvariable('idle_ms'), getvariable('hung_ms'), getvariable('stalled_ms'),
-    getvariable('dormant_service_ms')
+    getvariable('no_traffic_ms'), getvariable('dormant_service_ms')
 ))::bigint;
 
 create macro is_valid_on(day, valid_from, valid_to) as
@@ -63,3 +63,16 @@ create macro round_up(at_ms, unit_ms) as ceil(at_ms / unit_ms)::bigint * unit_ms
 
 -- The furthest that a time with no zone can be from UTC.
 create macro widest_zone_ms() as 14 * hour_ms();
+
+-- When a step was reached, on the line between the nearest of some sorted {step, at_ms} points.
+create macro time_between(wanted, below, above) as coalesce(
+    below.at_ms + ((above.at_ms - below.at_ms)::double * (wanted - below.step)
+        / nullif(above.step - below.step, 0))::bigint,
+    below.at_ms, above.at_ms);
+create macro time_of_step(points, wanted) as time_between(wanted,
+    list_last([point for point in points if point.step <= wanted]),
+    list_first([point for point in points if point.step > wanted]));
+
+-- Over the rows that are wanted and have a reading. Whole numbers, so that order does not matter.
+create macro mean_power_w(is_wanted, power_w, length_ms) as
+    sum(power_w * length_ms) filter (is_wanted) / sum(length_ms) filter (is_wanted and power_w > 0);

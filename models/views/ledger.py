@@ -5,6 +5,8 @@ from gpuledger.models.schema import MONEY, TEXT, TIME, Column, Table
 from gpuledger.models.stored.bills import BILL_LINES
 from gpuledger.models.stored.runs import OUTCOMES
 
+_LOST_WORK_BASES = ("resume", "finished", "checkpoint", "nothing_saved", "assumed")
+
 RUNS = Table(
     "runs",
     "One row per attempt of a job or run that asked for GPUs",
@@ -34,7 +36,7 @@ RUNS = Table(
             TEXT,
             "For a run inside a job or pod: that one, which bears its GPU-hours and cost",
         ),
-        Column("is_lost_work_assumed", "BOOLEAN", "It lost work and gave no checkpoint time"),
+        Column("is_lost_work_assumed", "BOOLEAN", "It lost work, and nothing shows how much"),
         Column("gpu_count", "INTEGER", "GPUs or MIG slices held, over all hosts", at_least=0),
         Column("gpu_model", TEXT, "Their model"),
         Column(
@@ -57,6 +59,23 @@ RUNS = Table(
         Column("currency", TEXT, "Currency code"),
         Column("partition", TEXT, "Slurm's partition, or the queue elsewhere"),
         Column("qos", TEXT, "Slurm's quality of service, or the priority class elsewhere"),
+        Column("last_step", "BIGINT", "The last step that its log or tracker shows"),
+        Column("total_steps", "BIGINT", "The steps that it planned"),
+        Column("resumed_from_step", "BIGINT", "The step of the checkpoint that it went on from"),
+        Column(
+            "last_checkpoint_step",
+            "BIGINT",
+            "The step of its last save: one that was seen, else one that follows from its interval",
+        ),
+        Column("step_unit", TEXT, "What those four count: step or epoch", values=("step", "epoch")),
+        Column(
+            "lost_work_basis",
+            TEXT,
+            "How its lost work was found: " + ", ".join(_LOST_WORK_BASES),
+            values=_LOST_WORK_BASES,
+        ),
+        Column("lost_work_evidence", TEXT, "What shows that, in words"),
+        Column("lost_work_from", TIME, "When the work that it lost began, UTC"),
     ),
     key=("attempt_key",),
 )

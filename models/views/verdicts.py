@@ -17,8 +17,8 @@ WASTE_RANGE = Table(
         Column(
             "high_cost",
             MONEY,
-            "Waste on a loose reading: also every short pause, and all of a failed attempt that "
-            "gave no checkpoint time",
+            "Waste on a loose reading: also every short pause, and all that a failed, cancelled or "
+            "timed-out attempt is not known to have saved",
         ),
         Column("low_gpu_hours", "DOUBLE", "The strict reading, in GPU-hours", at_least=0),
         Column("waste_gpu_hours", "DOUBLE", "Waste, in GPU-hours", at_least=0),
@@ -43,8 +43,8 @@ GPU_TIMELINE = Table(
         Column(
             "signal",
             TEXT,
-            "What samples showed: busy, low, quiet, or spinning at near-idle power. job_mean where "
-            "only the job's mean is known, NULL where nothing is",
+            "What samples showed: busy, low, quiet, or spinning with no sign of work. job_mean "
+            "where only the job's mean is known, NULL where nothing is",
         ),
         LEDGER.column("category", description="As in `ledger`, before right-sizing and overrides"),
         LEDGER.column(
@@ -55,6 +55,19 @@ GPU_TIMELINE = Table(
         Column("peak_memory_mib", "DOUBLE", "Most memory in use, MiB", at_least=0),
     ),
     key=("host", "gpu_index", "attempt_key", "started_at"),
+)
+
+RUN_EVENTS = Table(
+    "run_events",
+    "One row per step, save, resume and divergence of an attempt's last training whose time is "
+    "known. Steps are thinned to about 200, and saves to about 100",
+    (
+        *LEDGER.pick("attempt_key"),
+        Column("kind", TEXT, "step, save, resume, or diverged where the loss became NaN for good"),
+        Column("step", "BIGINT", "The step, in `runs.step_unit`"),
+        Column("logged_at", TIME, "When, UTC"),
+    ),
+    key=("attempt_key", "kind", "step", "logged_at"),
 )
 
 OVERRIDES = Table(
@@ -78,4 +91,4 @@ OVERRIDES = Table(
     key=("override_number", "month", "currency"),
 )
 
-MARTS = (WASTE_RANGE, GPU_TIMELINE, OVERRIDES)
+MARTS = (WASTE_RANGE, GPU_TIMELINE, RUN_EVENTS, OVERRIDES)

@@ -26,6 +26,9 @@ all_cuts as (
     select day, gpu_id, unnest([greatest(lost.start_ms, assignment.start_ms), lost.end_ms]) as at_ms
     from core_daily_assignments as assignment join core_daily_lost_work
         as lost using (day, workload_id)
+    union all by name
+    select day, gpu_id, unnest([phase.start_ms, phase.end_ms]) as at_ms
+    from core_daily_assignments join core_run_phases as phase using (day, workload_id)
 ),
 cuts as (
     select day, gpu_id, at_ms, max(span_id) as span_id, max(slice_ms) as slice_ms,

@@ -12,3 +12,4 @@ select gpu_interval.* exclude (is_known_gpu), is_watched is not null as is_watch
 from core_intervals as gpu_interval left join watched using (gpu_id, start_ms)
 left join (select span_id, state from core_host_spans where state is not null) using (span_id)
 where is_known_gpu and coalesce(held_share, 0) < 0.999
+    and gpu_id // gpu_id_of(1, 0) not in (select host_id from core_borrowed_hosts)

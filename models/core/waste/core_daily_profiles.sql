@@ -7,6 +7,10 @@ select
     -- In whole millionths, so that the sum does not depend on its order.
     sum(if(signal is null, null, round(busy_share * 1e6)::bigint * (end_ms - start_ms)))::bigint
         as busy_ppm_ms,
+    sum(end_ms - start_ms) filter (signal = 'low')::bigint as low_ms,
+    sum(round(busy_share * 1e6)::bigint * (end_ms - start_ms)) filter (signal = 'low')::bigint
+        as low_ppm_ms,
+    sum(end_ms - start_ms) filter (signal = 'quiet')::bigint as quiet_ms,
     max(if(signal is null, null, peak_5min_pct)) as peak_5min_pct,
     max(peak_memory_mib) as peak_memory_mib
 from core_assigned_intervals group by all

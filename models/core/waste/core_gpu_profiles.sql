@@ -5,6 +5,12 @@ with sampled as (
         workload_id, gpu_id,
         sum(columns('^(held|sampled)_ms$'))::bigint,
         sum(busy_ppm_ms) / sum(sampled_ms) / 1e4 as sampled_mean_pct,
+        sum(sampled_ms) - coalesce(sum(quiet_ms), 0) as active_ms,
+        active_ms - coalesce(sum(low_ms), 0) as fast_ms,
+        -- A run that is fast for a tenth of its time needs GPUs for that phase.
+        if(10 * fast_ms >= active_ms,
+            (sum(busy_ppm_ms) - coalesce(sum(low_ppm_ms), 0)) / nullif(fast_ms, 0),
+            sum(busy_ppm_ms) / active_ms) / 1e4 as sampled_working_pct,
         max(peak_5min_pct) as peak_5min_pct,
         max(peak_memory_mib) as sampled_peak_mib
     from core_daily_profiles group by workload_id, gpu_id
@@ -35,6 +41,7 @@ select
     workload_id, gpu_id, host_id, gpu_index, share, held_ms, is_job_mean, peak_5min_pct,
     if(is_job_mean, held_ms, sampled_ms) as observed_ms,
     if(is_job_mean, job_mean_pct, sampled_mean_pct) as mean_util_pct,
+    if(is_job_mean, coalesce(own_mean_pct, job_mean_pct), sampled_working_pct) as working_util_pct,
     coalesce(sampled_peak_mib, peak_gpu_mem_mib)::double as peak_memory_mib,
     coalesce(not does_work and bool_or(does_work) over (partition by workload_id)
         and length_ms >= getvariable('unused_gpu_ms'), false) as is_unused

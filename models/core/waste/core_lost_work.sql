@@ -1,36 +1,10 @@
--- Grain: one row per span of an allocation whose work was lost, or was a discarded trial.
+-- Grain: one row per span of an allocation whose work was lost, was a discarded trial, or had diverged.
 -- Promise: the spans of one allocation never overlap.
-with followed as (
-    select
-        attempt.*,
-        attempt.end_ms - attempt.start_ms as length_ms,
-        next.start_ms - attempt.end_ms as wait_ms
-    from core_attempts as attempt
-    asof left join (select distinct experiment, start_ms from core_attempts) as next
-        on next.experiment = attempt.experiment
-        and next.start_ms > greatest((attempt.start_ms + attempt.end_ms) // 2,
-            attempt.end_ms - clock_skew_ms())
-),
-judged as (
-    select
-        *,
-        case
-            when outcome in ('gpu_oom', 'host_oom') then ['oom_retry', outcome]
-            when outcome in ('cancelled', 'failed')
-                and length_ms <= getvariable('trial_ms')
-                and coalesce(checkpoint_ms <= start_ms, true)
-                and kind <> 'interactive' and sweep is null
-                and wait_ms <= getvariable('trial_follow_up_ms')
-                then ['ablation_tax', outcome || '_trial']
-            when outcome = 'preempted' then ['interrupted', 'preemption']
-            when outcome = 'node_failure' then ['interrupted', 'node_failure']
-            when outcome = 'failed' then ['interrupted', 'crash']
-            when outcome = 'timeout' and checkpoint_ms is not null then ['interrupted', 'timeout']
-        end as verdict,
-        verdict[1] <> 'ablation_tax' and checkpoint_ms is null as is_assumed,
-        greatest(start_ms, if(verdict[1] = 'ablation_tax', start_ms,
-            coalesce(checkpoint_ms, end_ms - getvariable('lost_work_ms')))) as lost_from_ms
-    from followed
+-- `spares_dead_time`: idle and hung time after the attempt's last work keeps its own verdict.
+with judged as (
+    select attempt.*, verdict, lost_from_ms, lost_work_basis = 'assumed' as is_assumed,
+        not is_idle_time_lost as spares_dead_time
+    from core_attempts as attempt left join core_losses using (attempt_id)
 ),
 -- Where runs overlap inside an allocation, it is unknown whose GPU time a failure wasted.
 nested as (
@@ -50,7 +24,7 @@ finished_inside as (
 ),
 own as (
     select
-        attempt_id, verdict, is_assumed, end_ms,
+        attempt_id, verdict, is_assumed, spares_dead_time, end_ms,
         case
             when kept_until_ms is not null then greatest(lost_from_ms, kept_until_ms)
             -- The whole attempt is lost, including any wait between the machine's launch and its
@@ -65,11 +39,34 @@ spans as (
     from own
     union all by name
     select
-        allocation_id as attempt_id, nested.verdict, nested.is_assumed,
+        allocation_id as attempt_id, nested.verdict, nested.is_assumed, nested.spares_dead_time,
         lost_from_ms as start_ms, least(nested.end_ms, own.start_ms) as end_ms
     from nested left join own on own.attempt_id = allocation_id
     where nested.verdict is not null and not overlaps_another
+),
+diverging as (
+    select
+        coalesce(allocation_id, attempt_id) as key,
+        coalesce(diverged_ms, start_ms + ((end_ms - start_ms)::double * (diverged_step - first_step)
+            / nullif(last_step - first_step, 0))::bigint) as start_ms,
+        end_ms
+    from core_progress join judged using (attempt_id)
+    where diverged_step is not null and attempt_id = logged_id
+        and attempt_id not in (select attempt_id from nested where overlaps_another)
+),
+-- Lost work comes first, so a divergence ends where the next span of it begins.
+all_spans as (
+    from spans where end_ms > start_ms
+    union all by name
+    select
+        key as attempt_id, ['interrupted', 'diverged'] as verdict, false as is_assumed,
+        true as spares_dead_time, diverged.start_ms,
+        least(diverged.end_ms, min(spans.start_ms)) as end_ms
+    from (from join_spans(diverging, 0) where start_ms is not null) as diverged
+    left join spans on attempt_id = key and spans.end_ms > greatest(spans.start_ms, diverged.start_ms)
+    group by key, diverged.start_ms, diverged.end_ms
 )
-select attempt_id, start_ms, end_ms, verdict[1] as category, verdict[2] as reason, is_assumed
-from spans
+select attempt_id, start_ms, end_ms, verdict[1] as category, verdict[2] as reason, is_assumed,
+    spares_dead_time
+from all_spans
 where end_ms > start_ms

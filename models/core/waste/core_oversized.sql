@@ -28,12 +28,16 @@ usage as (
         if(count(distinct gpu_model) = 1, min(gpu_model), null) as seen_gpu_model,
         bool_and(is_rented and (has_one_tenant or not has_runs)) as has_machine_to_itself,
         sum(held_gpus)::integer as held_gpus,
-        sum(working_gpus)::integer as working_gpus,
-        max(on_hosts.working_gpus) as gpus_per_machine,
+        sum(on_hosts.working_gpus)::integer as used_gpus,
+        -- Where it had too many, the work is judged as it would run on those that it needed.
+        coalesce(max(needed_gpus), sum(on_hosts.working_gpus))::integer as working_gpus,
+        least(max(needed_gpus), max(on_hosts.working_gpus)) as gpus_per_machine,
         bool_or(columns('^(shares_a_gpu|is_job_mean)$')),
-        if(bool_and(is_peak_known), max(peak_mib), null) as peak_memory_mib,
+        if(bool_and(is_peak_known), greatest(max(peak_mib), max(summed_peak_mib / needed_gpus)), null)
+            as peak_memory_mib,
         sum(columns('^(observed|busy)_ms$'))
-    from on_hosts join core_hosts using (host_id) group by workload_id
+    from on_hosts join core_hosts using (host_id) left join core_gpu_needs using (workload_id)
+    group by workload_id
 ),
 runs as (
     select
@@ -44,7 +48,8 @@ runs as (
             as gpu_model,
         peak_memory_mib * (1 + getvariable('memory_margin_pct') / 100) as needed_mib,
         -- Leave out time that earlier rules booked as idle. The rest is busier than the run's mean.
-        least(1, coalesce(busy_ms / nullif(greatest(0, observed_ms - idle_ms), 0), 1)) as busy_share
+        least(1, coalesce(busy_ms / nullif(greatest(0, observed_ms - idle_ms), 0), 1)
+            * used_gpus / nullif(working_gpus, 0)) as busy_share
     from usage
     join core_workloads using (workload_id)
     left join booked using (workload_id)
@@ -125,8 +130,8 @@ best as (
     ) = 1
 )
 select
-    workload_id, host, provider, instance_type, gpu_model, held_gpus, working_gpus, peak_memory_mib,
-    needed_mib, busy_share, is_job_mean, is_service, has_machine_to_itself, price_region, currency,
+    workload_id, host, provider, instance_type, gpu_model, held_gpus, used_gpus, working_gpus,
+    peak_memory_mib, needed_mib, busy_share, is_job_mean, is_service, has_machine_to_itself, price_region, currency,
     case
         when fires then 'oversized'
         when length_ms < getvariable('oversized_ms') then 'too_short'

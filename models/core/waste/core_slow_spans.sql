@@ -6,7 +6,7 @@ with marked as (
         end_ms - sum(end_ms - start_ms)
             over (partition by workload_id, gpu_id, signal order by start_ms) as streak
     from core_assigned_intervals
-    where signal in ('quiet', 'low', 'spinning')
+    where signal <> 'busy'
 )
 select day, workload_id, gpu_id, signal, min(start_ms) as start_ms, max(end_ms) as end_ms
 from marked group by day, workload_id, gpu_id, signal, streak

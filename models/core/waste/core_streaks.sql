@@ -7,7 +7,7 @@ with marked as (
         end_ms - sum(length_ms) over (partition by workload_id, gpu_id, signal order by start_ms)
             as streak,
         end_ms - sum(length_ms)
-            over (partition by workload_id, gpu_id, signal = 'spinning' order by start_ms)
+            over (partition by workload_id, gpu_id, signal in ('quiet', 'low') order by start_ms)
             as slow_streak
     from core_slow_spans
 )
@@ -16,5 +16,5 @@ select
     capped_length(sum(length_ms)
         over (partition by workload_id, gpu_id, signal, streak)) as streak_ms,
     capped_length(sum(length_ms)
-        over (partition by workload_id, gpu_id, signal = 'spinning', slow_streak)) as slow_ms
+        over (partition by workload_id, gpu_id, signal in ('quiet', 'low'), slow_streak)) as slow_ms
 from marked

@@ -30,8 +30,11 @@ rates as (
         sum(end_ms - checkpoint_ms) filter (lost_us > 0)
             / count(checkpoint_ms) filter (lost_us > 0) / minute_ms() as mean_lost_minutes,
         sum(cost) as cost, sum(lost_us) as lost_us, sum(lost_cost) as lost_cost
-    from runs join (select attempt_id, start_ms, end_ms, checkpoint_ms from core_attempts)
-        using (attempt_id)
+    from runs join (
+        select attempt_id, start_ms, end_ms,
+            if(lost_work_basis = 'assumed', null, lost_from_ms) as checkpoint_ms
+        from core_attempts left join core_losses using (attempt_id)
+    ) using (attempt_id)
     group by month, team, provider, currency, is_cash, is_spot
     having interruptions > 0 and minutes_between > 0
 ),
@@ -69,7 +72,7 @@ select
     concat('Save at that interval, which takes a checkpoint to last ', format('{:g}', save_minutes),
         ' minutes (`checkpoint_minutes`), and resume from the last one.') as fix,
     if(is_loss_known and interruptions >= 5, 'medium', 'low') as confidence,
-    if(is_loss_known, null, 'checkpoint times in the run records') as missing_input,
+    if(is_loss_known, null, 'logs, trackers or run records that show checkpoints') as missing_input,
     if(is_loss_known, least(gain, lost_cost), null) as saving,
     lost_cost as waste_cost,
     interruptions > 1 and (not is_loss_known or present_minutes > best_minutes) as is_worth_saying

@@ -60,7 +60,8 @@ worded as (
                 else concat('Ask for fewer GPUs on ', worst.machine_type, ' nodes')
             end,
             concat(who, ' held ', spent, ' more than the work needed.',
-                if(runs + machines > 1, ' The costliest', ' It'), ' used ' || size.working_gpus
+                if(runs + machines > 1, ' The costliest', ' It'),
+                if(size.used_gpus > size.working_gpus, ' needed ', ' used ') || size.working_gpus
                 || ' of ' || gpus_text(size.held_gpus, size.gpu_model),
                 ', with a peak of ' || figure(size.peak_memory_mib / 1024) || ' GiB', '.'),
             case
@@ -70,6 +71,10 @@ worded as (
                         ''),
                     '. Check that its CPUs and host memory are enough',
                     if(size.loses_bf16, ', and that the job can do without bf16.', '.'))
+                when size.used_gpus > size.working_gpus then concat('Run it on ',
+                    counted(size.working_gpus, 'GPU'), ', with a larger batch on each.',
+                    if(size.has_machine_to_itself, ' Share the machine, or rent a smaller one.', ''),
+                    ' If it was only waiting for input, feed it faster.')
                 when size.has_machine_to_itself and size.is_priced then 'The provider rents no '
                     || 'cheaper shape that fits. Spread the job over all the GPUs, or run several.'
                 when size.has_machine_to_itself then concat('Rent a machine with ',
@@ -79,7 +84,8 @@ worded as (
                     ' (' || size.working_gpus || ' for the costliest)',
                     ', or start one process per GPU, as `torchrun` does.')
             end,
-            if(size.saved_share > 0 or size.has_machine_to_itself and not size.is_moved,
+            if(size.saved_share > 0 or size.used_gpus > size.working_gpus
+                or size.has_machine_to_itself and not size.is_moved,
                 'medium', 'high')
         ]
         when 'idle_machine' then [
@@ -126,7 +132,7 @@ worded as (
         ]
         when 'hung_run' then [
             'End hung runs sooner',
-            concat(who, ' read as fully busy at near-idle power for ', spent, '.'),
+            concat(who, ' read as fully busy, with no sign of work, for ', spent, '.'),
             'Give `init_process_group` a short `timeout`, and end a job that logs no step for '
                 || 'some minutes.',
             'medium'

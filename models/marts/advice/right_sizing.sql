@@ -27,7 +27,8 @@ select
     finding = 'oversized' as is_oversized,
     concat_ws(' ',
         if(held_gpus > working_gpus,
-            concat('It used ', working_gpus, ' of its ', held_gpus, ' GPUs.'), null),
+            concat(if(used_gpus > working_gpus, 'Its work and memory would fit on ', 'It used '),
+                working_gpus, ' of its ', held_gpus, ' GPUs.'), null),
         verdict,
         if(has_cheaper_machine, concat('On ', new_machine_text, ' the run would take ',
             figure(slowdown), ' times as long and cost ', percent(saving_share), ' less.'), null)

@@ -60,7 +60,9 @@ select
     coalesce(attempt.qos, allocation.qos) as qos,
     epoch_ms(attempt.start_ms) as started_at,
     epoch_ms(attempt.end_ms) as ended_at,
-    epoch_ms(attempt.checkpoint_ms) as last_checkpoint_at,
+    epoch_ms(greatest(attempt.checkpoint_ms, saved_ms, last_save_ms)) as last_checkpoint_at,
+    last_step, total_steps, resumed_from_step, last_checkpoint_step, unit as step_unit,
+    lost_work_basis, lost_work_evidence, epoch_ms(lost_from_ms) as lost_work_from,
     attempt.outcome, hosts,
     allocation.attempt_key as allocation_key,
     coalesce(gpus_held, attempt.gpu_count)::integer as gpu_count,
@@ -73,6 +75,8 @@ left join held using (attempt_id)
 left join usage using (attempt_id)
 left join hosts using (attempt_id)
 left join assumed using (attempt_id)
+left join core_progress using (attempt_id)
+left join core_losses using (attempt_id)
 left join core_attempts as allocation on allocation.attempt_id = attempt.allocation_id
 left join team_aliases as alias on alias.spelling = lower(coalesce(attempt.team, allocation.team))
 where is_last_share or booked_teams is not null

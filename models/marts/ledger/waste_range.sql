@@ -1,5 +1,13 @@
 -- Kept: for each month
-with weighed as (
+with unsaved as (
+    select attempt_id,
+        (end_ms - unsaved_from_ms) - coalesce(end_ms - lost_from_ms, 0) as doubtful_ms,
+        -- Its share of the time that was not booked as lost.
+        doubtful_ms / nullif(coalesce(lost_from_ms, end_ms) - start_ms, 0) as unsaved_share
+    from core_losses join core_attempts using (attempt_id)
+    where unsaved_from_ms is not null
+),
+weighed as (
     select
         month, team, currency, category, is_waste, gpu_us, to_units(cost) as cost_units,
         case
@@ -10,11 +18,11 @@ with weighed as (
         case
             when is_waste then 1
             when reason = 'override' or category in ('headroom', 'overhead') then 0
-            when entry.attempt_id in (select attempt_id from core_lost_work where is_assumed) then 1
-            when reason = 'no_waste_found' then least(1, coalesce(pause_share, 0))
-            else 0
+            else least(1, greatest(0, unsaved_share)
+                + if(reason = 'no_waste_found', coalesce(pause_share, 0), 0))
         end as high_share
     from core_ledger as entry
+    left join unsaved using (attempt_id)
     left join (from ledger_waste_bounds join core_hosts using (host_id)) as bounds
         on date_of(bounds.day) = entry.day
         and bounds.host is not distinct from entry.host

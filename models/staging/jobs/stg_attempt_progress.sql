@@ -11,6 +11,7 @@ with gathered as (
         max(save_count) filter (is_last) as save_count,
         any_value(last_save_step) filter (has_main_saves) as last_save_step,
         arg_max(program, (is_last, is_main, log_id, training_number)) as program,
+        max(sequel) as sequel,
         any_value(time_slack_ms) filter (is_main) as time_slack_ms,
         arg_min({'kind': ending, 'log_id': log_id, 'is_final': is_ending_final}, (list_position([
             'gpu_oom', 'host_oom', 'preempted', 'node_failure', 'timeout', 'interrupted', 'error',

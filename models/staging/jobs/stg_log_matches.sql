@@ -16,5 +16,6 @@ events as (
     from training_events
     group by all
 )
-select latest.* exclude (source_id, ingest_number), events
+select latest.* exclude (source_id, ingest_number), events, sequel
 from latest left join events using (source_id, log_id, training_number)
+left join stg_log_sequels using (origin, run_id, start_ms)
