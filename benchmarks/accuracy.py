@@ -18,7 +18,7 @@ from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.storage.warehouse import open_warehouse
 from gpuledger.pipelines.transform.build import build
 
-INTERVALS_SECONDS = (10, 15, 30, 60)
+INTERVALS_SECONDS = (10, 30, 60, 120, 300)
 
 
 def main(fleets: int = 40, days: int = 4) -> None:

@@ -228,7 +228,12 @@ _REASONS = (
         is_estimated=True,
     ),
     Reason(
-        "failed_trial", 4, "ablation_tax", "trial failed", f"It failed {_DISCARDED}", is_estimated=True
+        "failed_trial",
+        4,
+        "ablation_tax",
+        "trial failed",
+        f"It failed {_DISCARDED}",
+        is_estimated=True,
     ),
     Reason(
         "preemption",
@@ -255,7 +260,11 @@ _REASONS = (
         "It timed out. Its work since the last checkpoint is lost.",
     ),
     Reason(
-        "diverged", 5, "interrupted", "diverged", "It trained on after its loss became NaN for good."
+        "diverged",
+        5,
+        "interrupted",
+        "diverged",
+        "It trained on after its loss became NaN for good.",
     ),
     Reason(
         "no_telemetry",

@@ -26,6 +26,8 @@ _MEASURES: dict[str, dict[str, float]] = {
     "util": {"DEV_GPU_UTIL": 1, "DEV_GPU_UTIL_RATIO": 100},
     "engine": {"PROF_GR_ENGINE_ACTIVE": 100, "PROF_GR_ENGINE_UTIL_RATIO": 100},
     "sm": {"PROF_SM_ACTIVE": 100, "PROF_SM_UTIL_RATIO": 100},
+    "copy": {"DEV_MEM_COPY_UTIL": 1},
+    "dram": {"PROF_DRAM_ACTIVE": 100},
     "used": {"DEV_FB_USED": 1, "DEV_FB_USED_BYTES": _MIB},
     "free": {"DEV_FB_FREE": 1, "DEV_FB_FREE_BYTES": _MIB},
     "reserved": {"DEV_FB_RESERVED": 1, "DEV_FB_RESERVED_BYTES": _MIB},
@@ -40,7 +42,7 @@ METRICS = {
 }
 # DCGM's sentinel values for a blank are above all of these limits.
 _LIMITS = {
-    **dict.fromkeys(("util", "engine", "sm"), 100.0),
+    **dict.fromkeys(("util", "engine", "sm", "copy", "dram"), 100.0),
     **dict.fromkeys(("used", "free", "reserved", "total"), MEMORY_LIMITS_MIB[1]),
     "power": POWER_LIMITS_W[1],
     "energy": 1e11,
@@ -202,6 +204,7 @@ def _samples(measures: pl.DataFrame, subjects: pl.DataFrame) -> pl.DataFrame:
         ts=pl.col("ms").cast(pl.Datetime("ms")),
         util_pct=pl.when(is_slice).then("engine").when(~is_cut).then(pl.coalesce("util", "engine")),
         sm_active_pct="sm",
+        mem_bandwidth_pct=pl.when(~is_slice & ~is_cut).then(pl.max_horizontal("copy", "dram")),
         mem_used_mib="used",
         mem_total_mib=pl.coalesce(
             "total", pl.col("used") + pl.col("free") + pl.col("reserved").fill_null(0)

@@ -202,7 +202,9 @@ def _slice_batch(
     bases = np.array(sorted({track.series for track in tracks})) * KEYS_PER_SERIES
     first, last = np.searchsorted(edge_keys, [bases[0], bases[-1] + KEYS_PER_SERIES])
     edge_keys = edge_keys[first:last]
-    readings = readings_of(tracks, origin_ms, rules.idle_util_bp, rules.hung_util_bp, rules.hung_bandwidth_pct)
+    readings = readings_of(
+        tracks, origin_ms, rules.idle_util_bp, rules.hung_util_bp, rules.hung_bandwidth_pct
+    )
     spans = spans_of(readings.key, readings.rank, edge_keys)
     starts, ends, states = _streaks(spans, readings, rules)
     cuts = np.concatenate([edge_keys, starts, ends, spans.starts_after_edges, spans.tails])

@@ -1,11 +1,12 @@
 """Scripted uses of GPUs, good and wasteful. Each episode records its true categories."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 from typing import Any
 
-from gpuledger.pipelines.demo.world import HOUR, MINUTE, Behaviour, Fleet, Machine, Phase, Run
+from gpuledger.pipelines.demo.log_export import training_log
+from gpuledger.pipelines.demo.world import HOUR, MINUTE, Fleet, Machine, Phase, Run, Step
 
 PROJECTS = {
     "language": ("pretrain-7b", "sft-chat", "reward-model", "long-context", "distil-1b"),
@@ -13,19 +14,9 @@ PROJECTS = {
     "speech": ("asr-conformer", "tts-vocoder", "diarizer"),
     "search": ("reranker", "embeddings", "query-rewrite"),
 }
-_PROGRESS_LOG = "step 100 loss 2.41\nstep 200 loss 2.17\n"
 _TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 212, in <module>\n'
+_BAD_SHARD = "RuntimeError: cannot read shard 412\n"
 _GPU_OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.\n"
-
-
-@dataclass(frozen=True)
-class Step:
-    seconds: int
-    behaviour: Behaviour
-    truth: dict[str, float]
-    util_pct: float = 0
-    only_first_gpu: bool = False
-    """The run's other GPUs sit unused."""
 
 
 @dataclass
@@ -49,7 +40,20 @@ class GpuGroup:
 
     def loading(self, category: str = "productive") -> Step:
         """Reading a model from disk leaves the GPU still, and is no waste in itself."""
-        return Step(self.seconds(1, 3), "resting", {category: 1})
+        return Step(self.seconds(1, 9), "resting", {category: 1})
+
+    def saved_work(self, seconds: int) -> list[Step]:
+        """Training that pauses to evaluate and save every hour or two, and at its end."""
+        steps, saves = [], max(1, seconds // self.seconds(1, 2, HOUR))
+        for _ in range(saves):
+            util_pct = self.random.choice([0, self.random.uniform(20, 50)])
+            pause = Step(self.seconds(1, 6), "evaluating", {"productive": 1}, util_pct, saves=True)
+            steps += [self.work(seconds // saves), pause]
+        return steps
+
+    @property
+    def has_logs(self) -> bool:
+        return self.machines[0].is_in_slurm
 
     def plan(self, steps: list[Step], **record: Any) -> None:
         self.pending.append((steps, record, self.seconds(0.3, 4)))
@@ -99,6 +103,9 @@ class GpuGroup:
                 record["last_checkpoint"] = self.now - lost
             if record.pop("is_sweep", False):
                 record["sweep"] = f"{record['name']}-sweep"
+            before, ending = record.pop("resumes", []), record.pop("log_ending", "")
+            if self.has_logs and record.get("kind", "training") == "training":
+                record["log"] = training_log(self.fleet.moment(start), steps, before) + ending
             hosts = tuple(machine.host for machine in self.machines)
             self.fleet.runs.append(
                 Run(run_id, hosts, self.gpus, is_in_slurm, start=start, end=self.now, **record)
@@ -110,18 +117,20 @@ Episode = Callable[[GpuGroup], None]
 
 def healthy(group: GpuGroup) -> None:
     outcome = group.random.choices(["completed", "cancelled", "timeout"], [7, 2, 1])[0]
-    group.plan([group.loading(), group.work(group.seconds(1.5, 9, HOUR))], outcome=outcome)
+    steps = [group.loading(), *group.saved_work(group.seconds(1.5, 9, HOUR))]
+    if outcome == "timeout" and group.has_logs:
+        steps.append(group.work(group.seconds(5, 80), "interrupted"))
+    group.plan(steps, outcome=outcome)
 
 
 def long_training(group: GpuGroup) -> None:
-    group.plan([group.loading(), group.work(group.seconds(14, 40, HOUR))], outcome="completed")
+    steps = [group.loading(), *group.saved_work(group.seconds(14, 40, HOUR))]
+    group.plan(steps, outcome="completed")
 
 
 def survived_oom(group: GpuGroup) -> None:
-    log = f"{_GPU_OOM}retrying with batch size 16\n{_PROGRESS_LOG}"
-    group.plan(
-        [group.loading(), group.work(group.seconds(2, 5, HOUR))], outcome="completed", log=log
-    )
+    retry = replace(group.loading(), says=f"{_GPU_OOM}retrying with batch size 16\n")
+    group.plan([retry, group.work(group.seconds(2, 5, HOUR))], outcome="completed")
 
 
 def oom_chain(group: GpuGroup) -> None:
@@ -130,30 +139,42 @@ def oom_chain(group: GpuGroup) -> None:
         if group.random.random() < 0.25:
             group.plan(steps, outcome="host_oom")
         else:
-            group.plan(steps, outcome="gpu_oom", log=_PROGRESS_LOG + _TRACEBACK + _GPU_OOM)
+            group.plan(steps, outcome="gpu_oom", log_ending=_TRACEBACK + _GPU_OOM)
     group.plan([group.loading(), group.work(group.seconds(2, 5, HOUR))], outcome="completed")
 
 
 def discarded_trials(group: GpuGroup) -> None:
     for _ in range(group.random.randint(3, 6)):
-        steps = [group.loading("ablation_tax"), group.work(group.seconds(4, 25), "ablation_tax")]
+        steps = [group.loading("ablation_tax"), group.work(group.seconds(4, 20), "ablation_tax")]
         group.plan(steps, outcome=group.random.choice(["cancelled", "cancelled", "failed"]))
     group.plan([group.loading(), group.work(group.seconds(2, 5, HOUR))], outcome="completed")
 
 
 def crash(group: GpuGroup) -> None:
-    # sacct has no checkpoint times. The simulation loses about the hour that the ledger assumes, so
-    # the score does not test that assumption for a real cluster.
-    lost = group.work(group.seconds(58, 62), "interrupted")
+    """It loses the work since its last save, and is then resumed."""
     outcome, ending = group.random.choice(
-        [
-            ("failed", _TRACEBACK + "ValueError: loss is nan\n"),
-            ("failed", "Killed\n"),
-            ("node_failure", ""),
-        ]
+        [("failed", _TRACEBACK + _BAD_SHARD), ("failed", "Killed\n"), ("node_failure", "")]
     )
-    steps = [group.loading(), group.work(group.seconds(1, 4, HOUR)), lost]
-    group.plan(steps, outcome=outcome, log=_PROGRESS_LOG + ending)
+    kept = group.saved_work(group.seconds(1, 4, HOUR))
+    lost = group.work(group.seconds(5, 115), "interrupted")
+    group.plan([group.loading(), *kept, lost], outcome=outcome, log_ending=ending)
+    rest = group.saved_work(group.seconds(1, 3, HOUR))
+    group.plan([group.loading(), *rest], outcome="completed", resumes=kept)
+
+
+def never_saved(group: GpuGroup) -> None:
+    """It crashes or is stopped after hours with no save, and begins again from nothing."""
+    outcome, category, ending = group.random.choice(
+        [("failed", "interrupted", _TRACEBACK + _BAD_SHARD), ("cancelled", "ablation_tax", "")]
+    )
+    steps = [group.loading(category), group.work(group.seconds(1.5, 5, HOUR), category)]
+    group.plan(steps, outcome=outcome, log_ending=ending)
+    group.plan([group.loading(), *group.saved_work(group.seconds(2, 5, HOUR))], outcome="completed")
+
+
+def divergence(group: GpuGroup) -> None:
+    lost = replace(group.work(group.seconds(1, 3, HOUR), "interrupted"), has_diverged=True)
+    group.plan([group.loading(), group.work(group.seconds(1, 2, HOUR)), lost], outcome="completed")
 
 
 def preemption(group: GpuGroup) -> None:
@@ -170,13 +191,23 @@ def forgotten_notebook(group: GpuGroup) -> None:
 
 def hang(group: GpuGroup) -> None:
     stuck = Step(group.seconds(1, 5, HOUR), "hung", {"idle": 1}, 100)
-    group.plan([group.loading(), group.work(group.seconds(1, 3, HOUR)), stuck], outcome="timeout")
+    steps = [group.loading(), *group.saved_work(group.seconds(1, 3, HOUR)), stuck]
+    group.plan(steps, outcome="timeout")
 
 
 def starved_of_data(group: GpuGroup) -> None:
     util_pct = group.random.uniform(9, 17)
     truth = {"idle": 1 - util_pct / 100, "productive": util_pct / 100}
-    group.plan([Step(group.seconds(2, 6, HOUR), "starved", truth, util_pct)], outcome="completed")
+    step = Step(group.seconds(2, 6, HOUR), "starved", truth, util_pct)
+    group.plan([step], outcome="completed", memory_share=0.9)  # so fewer GPUs would not do
+
+
+def spread_too_thin(group: GpuGroup) -> None:
+    """A small fine-tune that one GPU would have held."""
+    gpus = len(group.gpus)
+    truth = {"over_provisioning": 1 - 1 / gpus, "productive": 1 / gpus}
+    step = Step(group.seconds(2, 5, HOUR), "serving", truth, 72 / gpus)
+    group.plan([step], outcome="completed", memory_share=0.6 / gpus)
 
 
 def one_gpu_of_many(group: GpuGroup) -> None:

@@ -77,8 +77,8 @@ def _utilisation(
         values = np.where(chance < 0.015, 0, random.normal(phase.util_pct, 6, shape))
     elif phase.behaviour == "starved":  # short bursts between waits
         values = np.where(chance < 0.3, random.normal(phase.util_pct / 0.3, 6, shape), 0)
-    elif phase.behaviour == "serving":
-        values = phase.util_pct + random.uniform(-9, 9, shape)
+    elif phase.behaviour in ("serving", "evaluating"):
+        values = phase.util_pct * random.uniform(0.8, 1.2, shape)
     elif phase.behaviour == "hung":
         values = np.full(shape, 100.0)
     else:

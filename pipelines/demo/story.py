@@ -36,6 +36,9 @@ _MISHAPS: list[Episode] = [
     episodes.oom_chain,
     episodes.discarded_trials,
     episodes.crash,
+    episodes.never_saved,
+    episodes.divergence,
+    episodes.spread_too_thin,
     episodes.forgotten_notebook,
     episodes.hang,
     episodes.starved_of_data,
@@ -77,7 +80,7 @@ class _Teller:
         for node in pair:
             node.purchase = "savings_plan"
         self._fleet.plan_per_hour = 2 * _A100_80.list_price * _PLAN_RATE * Decimal("1.06")
-        deck = [episodes.healthy] * 9 + [episodes.long_training] * 2 + _MISHAPS
+        deck = [episodes.healthy] * 11 + [episodes.long_training] * 2 + _MISHAPS
         now = 0
         while now < length:
             until = min(length, now + self._seconds(3, 9, DAY))

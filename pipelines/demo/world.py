@@ -9,7 +9,7 @@ MINUTE = 60
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
-Behaviour = Literal["training", "resting", "starved", "hung", "serving"]
+Behaviour = Literal["training", "resting", "starved", "hung", "serving", "evaluating"]
 Span = tuple[int, int]
 
 
@@ -40,6 +40,23 @@ class Machine:
     logger_outages: list[Span] = field(default_factory=list)
     price_by_hour: dict[int, Decimal] = field(default_factory=dict)
     phases: list["Phase"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A part of a run's script."""
+
+    seconds: int
+    behaviour: Behaviour
+    truth: dict[str, float]
+    util_pct: float = 0
+    only_first_gpu: bool = False
+    """The run's other GPUs sit unused."""
+    saves: bool = False
+    """It ends with a checkpoint."""
+    has_diverged: bool = False
+    says: str = ""
+    """What it logs as it begins."""
 
 
 @dataclass(frozen=True)

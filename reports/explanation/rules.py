@@ -51,12 +51,12 @@ class Rules:
                     f"{self._limits['stalled_util_pct']:g}% for "
                     f"{self._limits['stalled_minutes']:g} min."
                 )
-            yield "Hung: this needs samples with power, and only the job's mean is known."
+            yield "Hung: this needs samples, and only the job's mean is known."
             return
         idle, slow = (self._limits[name] for name in ("idle_util_pct", "stalled_util_pct"))
         for label, reason, wanted, what, setting in (
             ("Idle", "held_idle", {"quiet"}, f"under {idle:g}%", "idle_minutes"),
-            ("Hung", "hung", {"spinning"}, "fully busy at near-idle power", "hung_minutes"),
+            ("Hung", "hung", {"spinning"}, "fully busy with no sign of work", "hung_minutes"),
             ("Stalled", "stalled", {"low"}, f"with means under {slow:g}%", "stalled_minutes"),
         ):
             if reason not in fired:
@@ -64,20 +64,28 @@ class Rules:
 
     def _why_no_trial(self, attempt: Row) -> str:
         limit = timedelta(minutes=self._limits["trial_minutes"])
-        if attempt["outcome"] not in ("cancelled", "failed"):
+        if attempt["outcome"] not in ("cancelled", "failed", "unknown"):
             return f"its outcome is {attempt['outcome']}, not cancelled or failed."
-        if _length(attempt) > limit:
-            return f"it ran for {duration(_length(attempt))}, over the limit of {duration(limit)}."
         if (attempt["last_checkpoint_at"] or attempt["started_at"]) > attempt["started_at"]:
             return "it saved a checkpoint."
         if attempt["kind"] == "interactive":
             return "it is interactive."
         if attempt["sweep"]:
             return f"it belongs to the declared sweep {attempt['sweep']}."
+        if _length(attempt) > limit:
+            length = f"it ran for {duration(_length(attempt))}, over the limit of {duration(limit)}"
+            stopped = ", and is not shown to have been thrown away"
+            return length + stopped * (attempt["outcome"] != "failed") + "."
         next_start = queries.read_next_start(self._warehouse, attempt)
         wait = f"{self._limits['trial_follow_up_hours']:g} hours"
         if next_start is None:
             return f"its experiment did not run again, which it must within {wait}."
+        if next_start - attempt["ended_at"] <= timedelta(
+            hours=self._limits["trial_follow_up_hours"]
+        ):
+            return (
+                "it is in an evident sweep, kept some work, or is not known to have been stopped."
+            )
         return (
             f"its experiment next ran {duration(next_start - attempt['ended_at'])} later, "
             f"and the limit is {wait}."

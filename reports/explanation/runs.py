@@ -71,7 +71,8 @@ def _attempt(warehouse: Connection, rules: Rules, attempt: Row) -> list[str]:
     first = min([start, *(row["started_at"] for row in spans)])
     if first < start:
         lines.append(f"  It also holds the {duration(start - first)} since its machine's launch.")
-    lines += ["", *timeline(spans, first, end)]
+    lines += ["", *timeline(spans, first, end, queries.read_events(warehouse, key))]
+    lines += _progress(attempt)
     lines += ["", *charges.verdict_lines(warehouse, rules, verdicts, spans)]
     for sizing in queries.read_right_sizing(warehouse, key):
         lines += ["", "Fewer or smaller GPUs", *paragraph(sizing["finding"])]
@@ -79,6 +80,35 @@ def _attempt(warehouse: Connection, rules: Rules, attempt: Row) -> list[str]:
     for reason in rules.not_fired(attempt, spans, {row["reason"] for row in verdicts}):
         lines += paragraph(reason)
     return [*lines, "", *charges.bill_lines(ledger, first, end)]
+
+
+def _progress(attempt: Row) -> list[str]:
+    unit, lines = attempt["step_unit"] or "step", []
+    facts = [
+        words.format(unit=unit, number=attempt[column])
+        for column, words in (
+            ("resumed_from_step", "resumed from {unit} {number:,}"),
+            ("last_step", "reached {unit} {number:,}"),
+            ("total_steps", "planned {number:,}"),
+            ("last_checkpoint_step", "last saved at {unit} {number:,}"),
+        )
+        if attempt[column] is not None
+    ]
+    if facts:
+        lines += ["", "Progress", *paragraph(", ".join(facts).capitalize() + ".")]
+    if basis := attempt["lost_work_basis"]:
+        lost_from, end = attempt["lost_work_from"], attempt["ended_at"]
+        loss = (
+            f"Work from {lost_from:%Y-%m-%d %H:%M} on was lost."
+            if lost_from < end
+            else "Nothing was lost."
+        )
+        lines += [
+            "",
+            f"Lost work (basis: {basis})",
+            *paragraph(f"{attempt['lost_work_evidence']} {loss}"),
+        ]
+    return lines
 
 
 def _attempt_row(attempt: Row) -> list[str]:

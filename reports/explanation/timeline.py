@@ -1,7 +1,7 @@
 """Utilisation over time, one line per GPU, with its waste marked below."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
@@ -16,6 +16,14 @@ _BARS = "▁▂▃▄▅▆▇█"
 _NO_SAMPLES = "·"
 _MARKS = {name: each.timeline_mark[0] for name, each in CATEGORIES.items() if each.timeline_mark}
 _LEGEND = dict(each.timeline_mark for each in CATEGORIES.values() if each.timeline_mark)
+# A later mark covers an earlier one in the same column.
+_EVENT_MARKS = {
+    "step": ("-", "steps"),
+    "save": ("S", "saved"),
+    "resume": ("R", "resumed"),
+    "diverged": ("N", "loss became NaN"),
+}
+_PROGRESS = "progress"
 gpu_of = itemgetter("host", "gpu_index")
 
 
@@ -27,16 +35,18 @@ def gpus_name(host: str | None, gpus: Iterable[int]) -> str:
     return f"{host or ''} GPU {ranges}".strip()
 
 
-def timeline(spans: list[Row], start: datetime, end: datetime) -> list[str]:
-    """`spans` are rows of `gpu_timeline`, sorted by GPU."""
-    if end <= start or not any(span["signal"] for span in spans):
+def timeline(
+    spans: list[Row], start: datetime, end: datetime, events: Sequence[Row] = ()
+) -> list[str]:
+    """`spans` are rows of `gpu_timeline`, sorted by GPU, and `events` of `run_events`."""
+    if end <= start or not ((spans and events) or any(span["signal"] for span in spans)):
         return ["Utilisation", "  There are no samples of it."]
     alike: defaultdict[tuple[str | None, str, str, str], list[int]] = defaultdict(list)
     for (host, gpu), group in groupby(spans, gpu_of):
         rows = list(group)
         alike[host, *_draw(rows, start, end), _summary(rows)].append(gpu)
     shown = {gpus_name(key[0], gpus): key[1:] for key, gpus in list(alike.items())[:_MAX_LINES]}
-    width = max(map(len, shown))
+    width = max(map(len, [*shown, _PROGRESS * bool(events)]))
     lines = [f"Utilisation, {duration((end - start) / _CELLS)} a column"]
     marks_used: set[str] = set()
     for name, (bars, marks, summary) in shown.items():
@@ -47,6 +57,10 @@ def timeline(spans: list[Row], start: datetime, end: datetime) -> list[str]:
     if hidden := sum(map(len, list(alike.values())[_MAX_LINES:])):
         lines.append(f"  and {hidden:,} more GPUs, in the view gpu_timeline")
     legend = [f"{mark} {label}" for mark, label in _LEGEND.items() if mark in marks_used]
+    if events:
+        marks = _draw_events(events, start, end)
+        lines.append(f"  {_PROGRESS:<{width}}  {marks}".rstrip())
+        legend += [f"{mark} {label}" for mark, label in _EVENT_MARKS.values() if mark in marks]
     return [*lines, "  " + ", ".join([f"▁ 0% to █ 100%, {_NO_SAMPLES} no samples", *legend])]
 
 
@@ -77,6 +91,17 @@ def _draw(spans: list[Row], start: datetime, end: datetime) -> tuple[str, str]:
         for total, part in zip(busy, sampled, strict=True)
     )
     return bars, "".join(counts.most_common(1)[0][0] for counts in marks)
+
+
+def _draw_events(events: Sequence[Row], start: datetime, end: datetime) -> str:
+    marks = [" "] * _CELLS
+    for kind, (mark, _) in _EVENT_MARKS.items():
+        for event in events:
+            if event["kind"] == kind:
+                marks[
+                    min(_CELLS - 1, int((event["logged_at"] - start) / (end - start) * _CELLS))
+                ] = mark
+    return "".join(marks)
 
 
 def _summary(spans: list[Row]) -> str:

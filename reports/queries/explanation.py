@@ -27,6 +27,10 @@ def read_attempt_spans(warehouse: Connection, key: str) -> list[Row]:
     return fetch_rows(warehouse, query, [key])
 
 
+def read_events(warehouse: Connection, key: str) -> list[Row]:
+    return fetch_rows(warehouse, "from run_events where attempt_key = ? order by logged_at", [key])
+
+
 def read_right_sizing(warehouse: Connection, key: str) -> list[Row]:
     return fetch_rows(warehouse, "from right_sizing where attempt_key = ?", [key])
 

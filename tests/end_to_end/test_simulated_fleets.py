@@ -21,7 +21,7 @@ WRONG_LEDGER = """
 
 
 @pytest.mark.parametrize(
-    ("seed", "interval_seconds"), [(1, 10), (2, 30), (3, 45), (4, 60), (5, 60)]
+    ("seed", "interval_seconds"), [(1, 10), (2, 30), (3, 60), (4, 120), (5, 300)]
 )
 def test_the_ledger_is_close_to_the_story(scenario, seed, interval_seconds):
     fleet = tell_story(seed, days=3, first_moment=MONTH_END)

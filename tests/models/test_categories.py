@@ -70,7 +70,7 @@ def test_lost_work_and_discarded_trials_reach_the_ledger(fleet):
     assert fleet.minutes("run_id, category, reason, confidence", waste) == {
         ("assumed", "oom_retry", "gpu_oom", "estimated"): 60,
         ("saved", "interrupted", "preemption", "measured"): 90,
-        ("trial", "ablation_tax", "cancelled_trial", "measured"): 20,
+        ("trial", "ablation_tax", "cancelled_trial", "estimated"): 20,
     }
 
 

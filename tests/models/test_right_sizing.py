@@ -34,7 +34,7 @@ def fleet(tmp_path_factory):
     case("brief", minutes=50)
     case("blind", mib=None)
     case("starved", util=20)
-    case("pair", working=2)
+    case("pair", working=2, util=45)
     case("all-eight", working=8, mib=30_000)
     case("service", kind="inference")
     case("sweep", sweep="lr")

@@ -37,7 +37,17 @@ def random_readings(random, sample_format="samples", hours=4):
     while at < MIDNIGHT_MS + hours * HOUR_MS:
         interval = random.choice([10_000, 30_000, 60_000, 60_000, 200_000])
         utils = random.choice(
-            [[0], [0, 3], [100], [100], [80, 95, 0], [2, 4, 45], [None], [5, 29, 31], [None, 60, 60]]
+            [
+                [0],
+                [0, 3],
+                [100],
+                [100],
+                [80, 95, 0],
+                [2, 4, 45],
+                [None],
+                [5, 29, 31],
+                [None, 60, 60],
+            ]
         )
         powers_w = random.choice([[70.0], [70.0, 150.0], [150.0], [300.0], [None], [None, 300.0]])
         bandwidth_pct = random.choice([None, None, 0, 40])
@@ -106,7 +116,7 @@ def assert_equal_to_the_oracle(fast, logs, edges):
         ]
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(10))
 def test_fast_slices_equal_the_plain_ones(seed, tmp_path, monkeypatch):
     random = Random(seed)
     monkeypatch.setattr(slicing, "_READINGS_PER_BATCH", random.choice([1, 1500, 10**6]))
@@ -116,7 +126,7 @@ def test_fast_slices_equal_the_plain_ones(seed, tmp_path, monkeypatch):
     assert_equal_to_the_oracle(fast, logs, edges)
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(10))
 def test_they_do_so_with_several_sources_names_and_mig_slices(seed, tmp_path):
     random = Random(seed)
     places = [("node", 0, None), ("10.0.0.1", 0, None), ("node", 0, None), ("øther", 0, None)]

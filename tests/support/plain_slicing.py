@@ -11,7 +11,9 @@ LONGEST_HOLD = 65 * MINUTE
 FORMATS = ["agent", "dcgm", "nvidia_smi", "samples", "wandb"]
 STATES = ["blank", "quiet", "no_traffic", "spinning", "cool", "working"]
 
-Reading = namedtuple("Reading", "at util_pct memory_mib power_w format bandwidth_pct", defaults=[None])
+Reading = namedtuple(
+    "Reading", "at util_pct memory_mib power_w format bandwidth_pct", defaults=[None]
+)
 
 
 @dataclass

@@ -14,7 +14,7 @@ with described as (
             when length_ms <= getvariable('trial_ms') and next_run is not null
                 then concat('It kept nothing, and run ', next_run.run_id, ' followed ',
                     counted(greatest(0, next_run.start_ms - end_ms) // minute_ms(), 'minute'), ' later.')
-            when is_stopped and last_step is not null and (never_saved
+            when is_stopped and last_step > 0 and (never_saved
                 or is_begun_afresh and sequel_wait_ms <= getvariable('restart_ms')) then evidence
         end as trial_evidence
     from core_attempts as attempt

@@ -31,9 +31,11 @@ measured as (
 )
 select
     attempt_id, have_steps_stopped, end_ms,
-    last_work_ms is not null or last_step is not null as has_worked,
+    last_work_ms is not null or coalesce(last_step > 0, false) as has_worked,
     if(have_steps_stopped, stepped_ms, greatest(start_ms, last_work_ms, stepped_ms)) as worked_until_ms
 from measured
-where have_steps_stopped
-    or dead_ms >= (end_ms - worked_until_ms) / 2
-    and end_ms - worked_until_ms >= least(getvariable('idle_ms'), getvariable('no_traffic_ms'))
+-- With no steps to go by, a run may have worked again while nothing was sampled.
+where have_steps_stopped or (stepped_ms is not null or dead_ms >= (end_ms - worked_until_ms) / 2)
+    and least(dead_ms, end_ms - worked_until_ms)
+        >= least(getvariable('idle_ms'), getvariable('no_traffic_ms'))
+    and dead_ms > 0

@@ -1,11 +1,19 @@
 -- Kept: for each month
-with unsaved as (
-    select attempt_id,
-        (end_ms - unsaved_from_ms) - coalesce(end_ms - lost_from_ms, 0) as doubtful_ms,
-        -- Its share of the time that was not booked as lost.
-        doubtful_ms / nullif(coalesce(lost_from_ms, end_ms) - start_ms, 0) as unsaved_share
-    from core_losses join core_attempts using (attempt_id)
+with doubts as (
+    select
+        coalesce(loss.allocation_id, attempt_id) as workload_id, loss.allocation_id is null as is_own,
+        start_ms, end_ms, coalesce(lost_from_ms, end_ms) as lost_from_ms, unsaved_from_ms
+    from core_losses as loss join core_attempts using (attempt_id)
     where unsaved_from_ms is not null
+),
+-- Of the time that was not booked as lost, the share that is not known to have been saved.
+unsaved as (
+    select workload_id as attempt_id, coalesce(
+        max((lost_from_ms - unsaved_from_ms) / nullif(lost_from_ms - start_ms, 0)) filter (is_own),
+        sum(lost_from_ms - unsaved_from_ms)
+            / nullif(max(length_ms) - sum(end_ms - lost_from_ms), 0)
+    ) as unsaved_share
+    from doubts join core_workloads using (workload_id) group by workload_id
 ),
 weighed as (
     select

@@ -5,7 +5,7 @@ import pytest
 from support.model_rows import GPU_MINUTES, MINUTE_MS, span
 from support.scenario import DAY
 
-BUSY_SHARES = {"busy": 0.9, "low": 0.2, "quiet": 0, "spinning": 1, None: None}
+BUSY_SHARES = {"busy": 0.9, "low": 0.2, "quiet": 0, "spinning": 1, "no_traffic": 1, None: None}
 
 
 def interval(start, end, signal, gpu=0):
@@ -41,6 +41,8 @@ def verdicts(run_model):
             core_attempt_hosts=[{"attempt_id": 1, "host_id": 1, **(job or {})}],
             core_daily_lost_work=[{"day": 0, "workload_id": 1, **row} for row in lost],
             core_unassigned_intervals=[],
+            core_workload_slices=[],
+            core_run_phases=[],
         )
         return {f"{category}/{reason}": minutes for category, reason, minutes in rows}
 
@@ -59,6 +61,8 @@ FINE = "productive/no_waste_found"
         ("quiet", 14, {FINE: 14}),
         ("spinning", 30, {"idle/hung": 30}),
         ("spinning", 29, {FINE: 29}),
+        ("no_traffic", 10, {"idle/hung": 10}),
+        ("no_traffic", 9, {FINE: 9}),
         ("low", 30, {"idle/stalled": 24, FINE: 6}),  # kernels ran for a fifth of it
         ("low", 29, {FINE: 29}),
     ],
