@@ -75,7 +75,7 @@ class Rules:
         if _length(attempt) > limit:
             length = f"it ran for {duration(_length(attempt))}, over the limit of {duration(limit)}"
             stopped = ", and is not shown to have been thrown away"
-            return length + stopped * (attempt["outcome"] != "failed") + "."
+            return length + ("." if attempt["outcome"] == "failed" else f"{stopped}.")
         next_start = queries.read_next_start(self._warehouse, attempt)
         wait = f"{self._limits['trial_follow_up_hours']:g} hours"
         if next_start is None:
