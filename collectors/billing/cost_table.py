@@ -86,7 +86,8 @@ class CostTable:
         else:
             reading.queries[METERED_USAGE] = f"""
                 select * replace (
-                    coalesce(gpu_hours, gpu_count * coalesce(hours, {period_hours})) as gpu_hours
+                    coalesce(gpu_hours, gpu_count * coalesce(hours, {period_hours})) as gpu_hours,
+                    all_tags ->> 'team' as team
                 ), coalesce(instance_type, gpu_model, description) as sku
                 from {rows}
                 where stated_measure in ('gpu_time', 'machine_time')

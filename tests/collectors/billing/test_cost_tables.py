@@ -217,3 +217,12 @@ def test_coreweaves_export_gives_gpu_hours_and_no_bill(scenario, save):
     ]
     assert lines(scenario) == []
     assert scenario.messages.has("1 lines are not GPU time")
+
+
+def test_a_mapping_with_no_cost_gives_gpu_hours_and_no_bill(scenario):
+    scenario.settings(MAPPING.replace('cost = "Amount"', ""))
+    scenario.ingest(scenario.write("usage.csv", MAPPED_ROWS))
+    assert stored(scenario, METERED_USAGE, "provider, gpu_model, gpu_hours, team") == [
+        ("acme", "H100", 48, "vision")
+    ]
+    assert lines(scenario) == []

@@ -1,4 +1,4 @@
-"""CoreWeave's FOCUS export, which has usage and no costs."""
+"""FOCUS exports that have usage and no costs, such as CoreWeave's."""
 
 from gpuledger.collectors.billing.common import provider_name
 from gpuledger.collectors.parsing.cells import ENDS_BEFORE_START, Cells, Field
@@ -11,9 +11,11 @@ _FIELDS = (
     Field("ended_at", "time", ("ChargePeriodEnd",), required=True),
     Field("quantity", "number", ("PricingQuantity", "ConsumedQuantity"), required=True),
     Field("unit", headers=("PricingUnit", "ConsumedUnit"), required=True),
-    Field("provider", headers=("ServiceProviderName", "ProviderName")),
+    Field("provider", headers=("ServiceProviderName", "ProviderName", "PublisherName")),
     Field("account", headers=("BillingAccountId",), is_id=True),
     Field("sku", headers=("SkuId",)),
+    Field("description", headers=("ChargeDescription",)),
+    Field("resource_id", headers=("ResourceId",)),
     Field("region", headers=("AvailabilityZone", "RegionId")),
     Field("cluster_name", headers=("x_ClusterName",)),
     Field("cluster_id", headers=("x_ClusterId",)),
@@ -21,7 +23,7 @@ _FIELDS = (
     Field("pricing_category", headers=("PricingCategory",)),
     Field("family", headers=("x_ProductFamily", "ServiceName")),
 )
-# A SKU names its GPUs, as in gd-8xh100ib-i128 and b200-8x.
+# CoreWeave's SKUs name their GPUs, as in gd-8xh100ib-i128 and b200-8x.
 _MODEL = r"upper(regexp_extract(lower(sku), '(g[bh]|[abh])\d{3}|l40s?|a40|rtxp6000'))"
 _GPU_HOURS = r"""quantity * case
     when starts_with(words(unit), 'gpu hour') then 1
@@ -39,10 +41,11 @@ def _read(reading: Reading) -> None:
         )
     reading.queries[METERED_USAGE] = f"""
         select
-            {provider_name("coalesce(provider, 'coreweave')")} as provider,
-            account, sku, region, capacity_plan, started_at, ended_at,
+            {provider_name("provider")} as provider,
+            account, region, resource_id, capacity_plan, started_at, ended_at,
+            coalesce(sku, description) as sku,
             coalesce(cluster_name, cluster_id) as cluster,
-            replace(nullif({_MODEL}, ''), 'RTXP', 'RTX PRO ') as gpu_model,
+            coalesce(replace(nullif({_MODEL}, ''), 'RTXP', 'RTX PRO '), description) as gpu_model,
             case lower(pricing_category)
                 when 'standard' then 'on_demand'
                 when 'dynamic' then 'spot'
@@ -55,14 +58,11 @@ def _read(reading: Reading) -> None:
 
 
 READER = Reader(
-    "coreweave",
-    "CoreWeave usage export",
-    signature=(
-        ("ChargePeriodStart", "x_ProductFamily"),
-        ("x_ProductFamily", "x_CapacityPlan", "x_ClusterId"),
-    ),
+    "focus_usage",
+    "FOCUS usage export",
+    signature=(("ChargePeriodStart",), ("PricingUnit", "ConsumedUnit")),
     read=_read,
-    ruled_out_by=("BilledCost", "EffectiveCost"),
+    ruled_out_by=("BilledCost", "EffectiveCost", "ListCost", "ContractedCost"),
     options=(),
 )
 READERS = (READER, for_json(READER))
