@@ -1,6 +1,7 @@
-"""Invoices, budgets, cost centres, shared cost, the journal and exchange rates."""
+"""Invoices, budgets, plans, cost centres, shared cost, the journal and exchange rates."""
 
 from collections import Counter
+from datetime import date
 from decimal import Decimal
 from typing import Annotated, Literal, Self
 
@@ -43,6 +44,14 @@ class Budget(Dated):
     team: Name | None = None
     monthly: Price
     currency: Currency | None = None
+
+
+class PlannedSpend(Dated):
+    name: Name
+    cost: Amount
+    currency: Currency | None = None
+    valid_from: date
+    valid_to: date
 
 
 class CostCentre(Dated):
@@ -92,6 +101,7 @@ class Finance(Section):
     invoice_tolerance: Tolerance = Decimal(0)
     invoices: tuple[Invoice, ...] = ()
     budgets: tuple[Budget, ...] = ()
+    planned: tuple[PlannedSpend, ...] = ()
     cost_centres: tuple[CostCentre, ...] = ()
     exchange_rates: tuple[ExchangeRate, ...] = ()
 

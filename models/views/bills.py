@@ -77,6 +77,11 @@ COMMITMENTS = Table(
             "used_cost", MONEY, "The part that paid for usage. A capacity reservation lists none"
         ),
         Column("unused_cost", MONEY, "The part that paid for nothing"),
+        Column("utilisation_pct", "DOUBLE", "The part that was used"),
+        Column("first_day", "DATE", "The first day that these costs are for"),
+        Column("last_day", "DATE", "The last"),
+        Column("on_demand_cost", MONEY, "Its GPU usage at on-demand prices. NULL if unknown"),
+        Column("lapse_cost", MONEY, "How much more GPUs would have cost on those days without it"),
     ),
     key=("month", "provider", "commitment_id", "kind", "currency"),
 )

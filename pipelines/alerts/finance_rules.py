@@ -125,7 +125,8 @@ def unused_commitment(now: Situation) -> Iterator[Alert]:
                     f"{formats.month(row['month'])}, and {unit.phrase(row['unused_cost'])} of that "
                     "went unused.",
                 ),
-                next_step="Decide what to renew. The rest will be billed on demand.",
+                next_step="Decide what to renew. The rest will be billed on demand, and "
+                "`gpuledger plan` says at what cost.",
                 lapses_on=ends,
                 **amount_fields(unit, row["bought_cost"]),
             )

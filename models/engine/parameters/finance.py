@@ -10,6 +10,7 @@ from gpuledger.models.settings.finance import Finance
 
 _LISTS = {
     "budgets": {**DATED, "team": TEXT, "monthly": MONEY, "currency": TEXT},
+    "planned": {**DATED, "cost": MONEY, "currency": TEXT},
     "cost_centres": {**DATED, "team": TEXT, "code": TEXT, "ledger_code": TEXT},
     "exchange_rates": {"currency": TEXT, "rate": MONEY, "month": TEXT},
 }

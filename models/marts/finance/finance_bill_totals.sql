@@ -14,6 +14,9 @@ with totals as (
         -- Fees and taxes are dated over a whole month in advance, so only usage shows where data ends.
         min(used_on) as first_used_on,
         max(used_on) as last_used_on,
+        min(started_at)::date as first_day,
+        max(greatest(started_at, ended_at - interval 1 second))::date as last_day,
+        if(count(at_on_demand) = count(*), sum(at_on_demand), null) as on_demand_cost,
         sum(billed_cost) as billed_cost,
         sum(effective_cost) as effective_cost
     from (
@@ -21,7 +24,14 @@ with totals as (
             charge_type = 'Usage' and not is_unused and end_ms - start_ms <= day_ms()
                 and strftime(started_at, '%Y-%m') = month,
             started_at::date, null
-        ) as used_on
+        ) as used_on,
+        -- Google's commitments may cover part of a line, so its list cost says too much.
+        if(role = 'machine' and commitment_kind <> 'committed_use', coalesce(
+            nullif(list_cost, 0),
+            if(charge_type = 'SavingsPlanCoveredUsage', nullif(billed_cost, 0), null),
+            if(list_price.currency = currency and measures = 'machine_time',
+                try((list_price.per_hour * hours)::decimal(38, 12)), null)
+        ), null) as at_on_demand
         from stg_bill_lines where is_in_month(start_ms)
     )
     group by all

@@ -1,7 +1,8 @@
 -- Grain: one row per contract and month.
 -- Kept: for each month
 with days as (
-    select rate_position, month_of(day * day_ms()) as month, sum(bought_us) as bought_us
+    select rate_position, month_of(day * day_ms()) as month, sum(bought_us) as bought_us,
+        date_of(min(day)) as first_day, date_of(max(day)) as last_day
     from stg_contract_days group by all
 ),
 spent as (
@@ -15,7 +16,7 @@ spent as (
     group by all
 )
 select
-    month, provider, contract, currency, valid_to::timestamp as ends_at,
+    month, provider, contract, currency, valid_to::timestamp as ends_at, first_day, last_day,
     from_units(bought_us * to_units(per_gpu_hour) // hour_us()) as bought_cost,
     from_units(coalesce(unused_units, 0)) as unused_cost,
     from_units(spent_units) as spent_cost
