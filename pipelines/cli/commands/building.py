@@ -19,7 +19,7 @@ def build(
     full: Annotated[bool, typer.Option("--full", help="Redo everything.")] = False,
     scheduler: Annotated[
         str | None,
-        typer.Option(metavar="ADDRESS", help="Slice on the Dask cluster at this address."),
+        typer.Option(metavar="ADDRESS", help="Build on the Dask cluster at this address."),
     ] = None,
     home: HomeOption = None,
 ) -> None:
