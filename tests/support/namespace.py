@@ -7,6 +7,7 @@ namespace's first process ends, the kernel ends the others, even if the tests we
 import ctypes
 import os
 import shutil
+import signal
 import subprocess
 import time
 from contextlib import contextmanager
@@ -71,6 +72,8 @@ class Namespace:
         return self
 
     def __exit__(self, *_):
+        for daemon in self._daemons.values():
+            daemon.send_signal(signal.SIGCONT)  # a stopped nsenter would never reap its daemon
         self._holder.communicate()
         for daemon in self._daemons.values():
             daemon.wait()
@@ -118,6 +121,17 @@ class Namespace:
     def process(self, name):
         """The daemon itself, which nsenter forked."""
         return wait_for(psutil.Process(self._daemons[name].pid).children, f"{name} to start")[0]
+
+    @contextmanager
+    def paused(self, name):
+        """nsenter stops when its daemon does, and wakes it again when it is itself woken."""
+        nsenter = psutil.Process(self._daemons[name].pid)
+        self.process(name).suspend()
+        wait_for(lambda: nsenter.status() == psutil.STATUS_STOPPED, f"{name} to stop")
+        try:
+            yield
+        finally:
+            nsenter.resume()
 
     def stop(self, name):
         self.process(name).terminate()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from support.namespace import Namespace, wait_for
 
-PROGRAMS = ("slurmctld", "slurmd", "slurmdbd", "sacct", "munged", "mariadbd", "mariadb-install-db")
+PROGRAMS = ("slurmctld", "slurmd", "slurmdbd", "sacct", "munged", "mariadbd", "mariadb")
 GPUS = {"gpu01": "a100", "gpu02": "a100", "gpu03": "v100", "gpu04": "v100"}
 GPUS_PER_NODE = 4
 SHARDS = 16

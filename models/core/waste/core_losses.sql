@@ -32,6 +32,8 @@ judged as (
             when outcome = 'node_failure' then ['interrupted', 'node_failure']
             when outcome = 'failed' then ['interrupted', 'crash']
             when outcome = 'timeout' and basis <> 'assumed' then ['interrupted', 'timeout']
+            -- A job often requeues itself just after it has saved.
+            when outcome = 'requeued' and basis <> 'assumed' then ['interrupted', 'preemption']
         end as verdict,
         coalesce(verdict[1] = 'ablation_tax', false) as is_trial
     from described
@@ -54,7 +56,7 @@ select
     -- For the top of the range of waste: all that it is not known to have kept.
     case
         when verdict is null and (is_research or kind <> 'training'
-            or not (is_stopped or outcome = 'timeout')) then null
+            or not (is_stopped or outcome in ('timeout', 'requeued'))) then null
         when is_begun_afresh and basis <> 'finished' then start_ms
         else greatest(start_ms, earlier_kept_ms, kept_until_ms)
     end as unsaved_from_ms
