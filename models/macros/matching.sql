@@ -66,3 +66,7 @@ create macro whole_job_id(origin, run_id) as if(origin = 'slurm', split_part(run
 create macro name_stem(name) as nullif(regexp_replace(words(name),
     '(\s(v|try|run|take|retry|rerun|fix|fixed|new|again|final|debug|test)\d*[a-z]?|\s\d+[a-z]?|\d+)+$',
     ''), '');
+
+-- Of two logged attempts in one line of succession. A program alone runs many different trainings.
+create macro may_be_one_training(own, later) as coalesce(later.program = own.program, true)
+    and (own.closeness < 3 or coalesce(later.total_steps = own.total_steps, true));

@@ -18,7 +18,7 @@ _MARKS = {name: each.timeline_mark[0] for name, each in CATEGORIES.items() if ea
 _LEGEND = dict(each.timeline_mark for each in CATEGORIES.values() if each.timeline_mark)
 # A later mark covers an earlier one in the same column.
 _EVENT_MARKS = {
-    "step": ("-", "steps"),
+    "step": ("-", "step logged"),
     "save": ("S", "saved"),
     "resume": ("R", "resumed"),
     "diverged": ("N", "loss became NaN"),

@@ -220,3 +220,28 @@ def test_a_cluster_trace_with_no_hosts(scenario, samples):
     scenario.ingest()
     by_team = dict(scenario.model("ledger", "team, sum(gpu_hours)", "group by all"))
     assert by_team == pytest.approx({"vcvGl": 48162.43, "vcvlY": 4961.64}, abs=0.01)
+
+
+def test_real_runs_are_judged_as_they_were_labelled(scenario, samples):
+    folder = samples / "labelled_runs"
+    scenario.analyze(*sorted(folder.glob("*/wandb")))
+    booked = {
+        run_id: hours
+        for run_id, *hours in scenario.rows(
+            "select run_id, sum(gpu_hours), coalesce(sum(waste_gpu_hours), 0) from runs group by 1"
+        )
+    }
+    wasted = missed = 0
+    for run in csv.DictReader((folder / "labels.csv").read_text().splitlines()):
+        if run["label"] == "healthy":
+            held, waste = booked[run["run_id"]]
+            assert waste < 0.2 * held, run["run_id"]
+        elif run["label"] != "context":
+            hours = float(run["minutes"]) / 60 * float(run["gpus"]) * float(run["waste_share"])
+            wasted += hours
+            missed += max(0, hours - booked[run["run_id"]][1])
+    assert missed <= 0.15 * wasted
+    ((low, high),) = scenario.rows(
+        "select sum(low_gpu_hours), sum(high_gpu_hours) from waste_range"
+    )
+    assert low <= wasted <= high

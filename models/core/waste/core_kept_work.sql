@@ -12,7 +12,11 @@ with unfinished as (
             as points,
         -- Steps with only elapsed times were placed as late as can be, which a dead end disproves.
         if(steps is null, 0, least(time_slack_ms, end_ms - coalesce(worked_until_ms, end_ms)))
-            as early_ms
+            as early_ms,
+        -- A log that was copied while the run went on says nothing of its later saves.
+        coalesce(ending is null and time_slack_ms = 0 and coalesce(worked_until_ms, end_ms) - last_step_ms
+            > greatest(getvariable('lost_work_ms'), 3 * longest_pause_ms)
+            and len(steps) >= 5, false) as is_log_behind
     from core_attempts
     join core_reruns using (attempt_id)
     left join core_progress as progress using (attempt_id)
@@ -21,17 +25,17 @@ with unfinished as (
 saves as (
     select
         *,
-        greatest(checkpoint_ms, coalesce(last_save_ms,
-            if(last_step is null, null, time_of_step(points, last_checkpoint_step))) - early_ms)
+        greatest(checkpoint_ms, if(is_log_behind, null, coalesce(last_save_ms,
+            if(last_step is null, null, time_of_step(points, last_checkpoint_step))) - early_ms))
             as saved_ms,
-        coalesce(save_count > 0 or saved_ms > start_ms, false) as has_saved,
+        coalesce(save_count > 0 or saved_ms > start_ms or last_checkpoint_step > 0, false) as has_saved,
         coalesce(sequel.is_resumed, false) as is_resumed_later,
         -- A run with no log in between may have resumed it, and a sweep's next trial is no rerun.
         coalesce(not sequel.is_resumed and (sequel.run_id = run_id
             or not is_research and coalesce(next_run.end_ms > sequel.start_ms, true)), false)
             as is_begun_afresh,
         -- Many scripts save at the very end without a word.
-        coalesce((is_saving_off or due_save_step <= base_step
+        coalesce((is_saving_off or due_save_step <= base_step and not is_log_behind
             or last_step is null and first_step_ms is not null and save_interval_steps > 0)
             and (has_failed_save or not coalesce(has_reached_total, false)), false) as never_saved
     from unfinished

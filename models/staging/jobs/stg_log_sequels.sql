@@ -40,16 +40,15 @@ pairs as (
                 between coalesce(own.resumed_from_step, 0) and 1.1 * own.last_step + 1,
             true) as fits
     from (select *, unnest(range(greatest(1, place - 20), place)) as earlier_place
-        from numbered where is_resumed is not null) as later
+        from numbered where is_resumed) as later
     join numbered as own on own.closeness = later.closeness and own.line = later.line
         and own.place = later.earlier_place
     where later.start_ms >= own.end_ms - clock_skew_ms()
         and date_diff('month', epoch_ms(own.end_ms), epoch_ms(later.start_ms)) <= 1
-        and coalesce(later.program = own.program, true)
-        and (own.closeness < 3 or coalesce(later.total_steps = own.total_steps, true))
+        and may_be_one_training(own, later)
 ),
 resumes as (
-    from pairs where later.is_resumed and fits
+    from pairs where fits
     qualify row_number() over (partition by later.origin, later.run_id, later.start_ms order by
         closeness = 1 desc, coalesce(later.total_steps <> own.total_steps, false), own.last_step is null,
         own.end_ms desc, own.run_id) = 1
@@ -57,9 +56,12 @@ resumes as (
 sequels as (
     from resumes
     union all
-    from pairs
-    where not later.is_resumed and later.place = own.place + 1
-        and later.start_ms - own.end_ms <= 7 * day_ms()
+    select own, later, own.closeness, true
+    from numbered as own
+    asof join numbered as later on later.closeness = own.closeness and later.line = own.line
+        and later.start_ms > greatest(own.start_ms, own.end_ms - clock_skew_ms())
+    where not later.is_resumed and later.start_ms - own.end_ms <= 7 * day_ms()
+        and may_be_one_training(own, later)
 )
 select
     own.origin, own.run_id, own.start_ms,

@@ -113,6 +113,7 @@ def test_a_run_inside_an_allocation_loses_work_only_if_it_ran_alone(run_model):
 
 SAVED = {"save_count": 2, "last_save_step": 100, "last_save_ms": 102 * MINUTE_MS}
 DONE = {"has_reached_total": True, "total_steps": 180}
+COPIED_EARLY = {"last_step": 100, "last_step_ms": 100 * MINUTE_MS}
 NO_CLOCK = {"first_step_ms": None, "last_step_ms": None}
 
 
@@ -134,6 +135,8 @@ NO_CLOCK = {"first_step_ms": None, "last_step_ms": None}
         ({**DONE, "save_interval_steps": 500}, "assumed", 120),  # it may have saved at the end
         ({**DONE, "save_interval_steps": 500, "has_failed_save": True}, "nothing_saved", 0),
         ({"sequel": sequel()}, "nothing_saved", 0),
+        ({"save_interval_steps": 120, **COPIED_EARLY}, "assumed", 120),
+        ({"save_interval_steps": 120, **COPIED_EARLY, "ending": "error"}, "nothing_saved", 0),
         ({**SAVED, "sequel": sequel()}, "checkpoint", 102),
     ],
 )
