@@ -94,7 +94,8 @@ def _certainty(part: Part) -> Iterator[Block]:
         yield Text(
             f"On a strict reading, waste {strict}; on a loose one, {unit.phrase(high)}. The strict "
             "reading counts only what was measured, and needs idle spells twice as long. The loose "
-            "one adds every short pause, and all of a failed run that recorded no checkpoint."
+            "one adds every short pause, and all that a failed, cancelled or timed-out run is not "
+            "known to have saved."
         )
     if part.lost_work["assumed"]:
         yield Text(

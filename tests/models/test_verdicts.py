@@ -53,10 +53,10 @@ def hangs(scenario):
     scenario.samples(0, 180, 100, host="silent")
     scenario.write("silent.log", steps(0, 60))
 
-    scenario.run("smi", 0, 60, host="smi")
+    scenario.run("smi", 0, 60, host="node3")
     log = [f"{iso(minute)}, 0, 100 %, {40 * (minute < 45)} %\n" for minute in range(60)]
     header = "timestamp, index, utilization.gpu [%], utilization.memory [%]\n"
-    scenario.write("smi.csv", header + "".join(log))
+    scenario.write("node3.csv", header + "".join(log))
     scenario.run("dcgm", 0, 60, host="dcgm")
     second = moment(0).replace(tzinfo=UTC).timestamp()
     series = [

@@ -23,10 +23,18 @@ tracked as (
     select allocation_id as attempt_id, host, list_sort(list(distinct gpu_index)) as nested_run_gpus
     from tracked_gpus anti join contested using (allocation_id, host, gpu_index, start_ms, end_ms)
     group by all
+),
+-- Ranks of one job that each start a tracker, and each name the same several GPUs, hold them once.
+ranks as (
+    select attempt_id, count(*) over (partition by inside_id, host, gpu_indices order by start_ms
+        range between clock_skew_ms() preceding and clock_skew_ms() following) as trackers
+    from stg_attempt_hosts
+    where origin in ('wandb', 'mlflow') and inside_id is not null and len(gpu_indices) > 1
 )
 select
     row_number() over (order by start_ms, host_id, attempt_id) as request_id,
-    attempt_id, host_id, origin, start_ms, end_ms, gpu_count, gpu_share, has_one_tenant,
+    attempt_id, host_id, origin, start_ms, end_ms, gpu_count, has_one_tenant,
+    gpu_share / coalesce(trackers, 1) as gpu_share,
     outcome = 'running' as is_running,
     mean_util_pct, gpu_mean_util_pcts, peak_gpu_mem_mib,
     coalesce(used_gpus[:gpu_count], if(len(nested_run_gpus) <= gpu_count, nested_run_gpus, null), [])
@@ -42,6 +50,7 @@ from stg_attempt_hosts as attempt
 anti join core_nested_runs using (attempt_id)
 left join used using (attempt_id, host)
 left join tracked using (attempt_id, host)
+left join ranks using (attempt_id)
 join core_hosts as host
     on coalesce('host ' || host.host, only_attempt_id::varchar)
         = coalesce('host ' || attempt.host, attempt_id::varchar)

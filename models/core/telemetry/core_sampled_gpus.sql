@@ -18,7 +18,11 @@ scaled as (
             -- For a model that the catalogue lacks, estimate it from the GPU's own readings.
             -- Rounded to 10 W, so that a new peak seldom causes old days to be sliced again.
             round(greatest(
-                1.5 * min(series.idle_power_w) over same_gpu,
+                -- A reading of 0% between two batches has working power, and is no idle reading.
+                if(min(series.idle_power_w) over same_gpu <= greatest(
+                    0.5 * max(peak_power_w) over same_gpu,
+                    least(100, 0.9 * max(peak_power_w) over same_gpu)
+                ), 1.5 * min(series.idle_power_w) over same_gpu, null),
                 0.25 * max(peak_power_w) over same_gpu,
                 -- Every card with this much memory is rated at 250 W or more.
                 if(mem_total_mib >= 40000, 80, null)

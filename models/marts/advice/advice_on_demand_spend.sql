@@ -30,6 +30,7 @@ judged as (
         coalesce(has_no_other_action and run_kind = 'training' and attempt.gpu_count <= machine_gpus
             and (
             checkpoint_ms > start_ms or sweep is not null
+            or spend.attempt_id in (select attempt_id from core_progress where save_count > 1)
             or outcome = 'completed' and end_ms - start_ms <= getvariable('lost_work_ms')
         ), false) as suits_spot,
         least(0.99, coalesce(lost_share, getvariable('spot_lost_work_pct') / 100))

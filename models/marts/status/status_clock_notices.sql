@@ -8,15 +8,25 @@ with suspects as (
             >= greatest(hour_us() / 2, 0.02 * sum(gpu_us) filter (is_held))
         and count(distinct attempt_id) > 1
 ),
+-- One GPU of each host, and its first forty spans of work, are enough to tell.
+busiest as (
+    select arg_max(gpu_id, (held_ms, gpu_id)) as gpu_id
+    from (
+        select host_id, gpu_id, sum(end_ms - start_ms) as held_ms
+        from core_gpu_assignments semi join suspects using (host_id) group by all
+    )
+    group by host_id
+),
 slices as (
-    select gpu_id as key, start_ms, end_ms from core_slices semi join suspects using (host_id)
+    select gpu_id as key, start_ms, end_ms from core_slices semi join busiest using (gpu_id)
     where signal not in ('quiet', 'blank') and is_in_month(start_ms)
 ),
 work as (
     select key // gpu_id_of(1, 0) as host_id, key, start_ms, end_ms from join_spans(slices, 0)
+    qualify row_number() over (partition by key order by start_ms) <= 40
 ),
 assignments as (
-    select gpu_id as key, start_ms, end_ms from core_gpu_assignments semi join suspects using (host_id)
+    select gpu_id as key, start_ms, end_ms from core_gpu_assignments semi join busiest using (gpu_id)
 ),
 near as (
     select host_id, work.start_ms, work.end_ms, held.start_ms as held_ms, held.end_ms as freed_ms
