@@ -1,22 +1,21 @@
 """Recognises a file by its content. A module registers its `READERS` and `COLLECTORS`."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuledger.collectors.billing.cost_table import CostTable
 from gpuledger.collectors.collector import Collector
-from gpuledger.collectors.parsing.json_records import json_layout
+from gpuledger.collectors.near_misses import costs_hint, readings_hint
 from gpuledger.collectors.parsing.layouts import Head, Layout
 from gpuledger.collectors.parsing.mapped import mapped_reader, mapping_for
 from gpuledger.collectors.parsing.reader import Reader, ReadOptions
 from gpuledger.collectors.runs import job_logs, sacct
-from gpuledger.collectors.telemetry import nvidia_smi
+from gpuledger.collectors.telemetry import nvidia_smi, sample_table
 from gpuledger.models.discovery import declared_in
 from gpuledger.models.errors import GpuledgerError
-from gpuledger.models.settings.mappings import CostMapping
+from gpuledger.models.settings.mappings import AnyMapping, SampleMapping
 
 _PACKAGES = [
     f"gpuledger.collectors.{name}" for name in ("billing", "inventory", "runs", "telemetry")
@@ -48,7 +47,7 @@ class Unrecognised:
 
 
 def recognise(
-    head: Head, options: ReadOptions, mappings: Mapping[str, CostMapping] | None = None
+    head: Head, options: ReadOptions, mappings: Mapping[str, AnyMapping] | None = None
 ) -> Recognised | Unrecognised:
     """A mapping with no `files` may name common columns, so the native formats come before it."""
     mapped = None if head.file.hint or head.is_archive else mapping_for(head, mappings or {})
@@ -60,9 +59,20 @@ def recognise(
             found = _recognise_format(head, options)
             if isinstance(found, Recognised) and found.reader.signature:
                 return found
+    return _mapped(head, name, mappings[name], layout)
+
+
+def _mapped(head: Head, name: str, mapping: AnyMapping, layout: Layout) -> Recognised:
     is_document = layout not in head.layouts_with_header()
-    read = CostTable(mappings[name]).read
-    return Recognised(mapped_reader(name, mappings[name], read, is_document), layout)
+    if isinstance(mapping, SampleMapping):
+        return Recognised(sample_table.reader_for(name, mapping, is_document), layout)
+    return Recognised(mapped_reader(name, mapping, CostTable(mapping).read, is_document), layout)
+
+
+def _by_given_pairs(head: Head, columns: str) -> Recognised | None:
+    mapping = sample_table.mapping_from_pairs(columns)
+    found = mapping_for(head, {"readings": mapping})
+    return _mapped(head, "readings", mapping, found[1]) if found else None
 
 
 def _recognise_format(head: Head, options: ReadOptions) -> Recognised | Unrecognised:
@@ -80,38 +90,34 @@ def _recognise_format(head: Head, options: ReadOptions) -> Recognised | Unrecogn
     for reader in READERS:
         if reader.sniffs and reader.sniffs(head):
             return Recognised(reader, Layout("delimited", ()))
+    if "=" in (options.columns or ""):
+        if by_pairs := _by_given_pairs(head, options.columns or ""):
+            return by_pairs
+        options = replace(options, columns=None)
     layouts = []
-    for layout in _layouts(head, options):
-        for reader in _TABULAR:
-            if reader.recognises(layout):
-                return Recognised(reader, layout)
+    for layout in head.layouts_with_header():
+        if found := _by_columns(layout):
+            return found
+        layouts.append(layout)
+    names = _given_columns(options.columns) if options.columns else []
+    if names and (in_order := sample_table.mapping_from_order(head, names)):
+        return _mapped(head, "readings", *in_order)
+    given = head.layout_with_columns(names) if names else None
+    for layout in (given, nvidia_smi.with_own_names(given)) if given else ():
+        if found := _by_columns(layout):
+            return found
         layouts.append(layout)
     if nvidia_smi.is_headerless_log(head):
         return _headerless_smi_log(head, options)
-    if hint := _near_miss(head, layouts):
+    if hint := _near_miss(head, layouts) or readings_hint(head, layouts):
         return Unrecognised(hint)
     if job_logs.run_id_of(head.file) and not head.is_parquet:
         return job_log
-    if any(map(_looks_like_costs, [*layouts[:1], json_layout(head)])):
-        return Unrecognised(
-            "it looks like a table of costs in no known format. Name its columns under "
-            "[mappings.NAME] in gpuledger.toml."
-        )
-    return Unrecognised()
+    return Unrecognised(costs_hint(head, layouts))
 
 
-def _layouts(head: Head, options: ReadOptions) -> Iterator[Layout]:
-    yield from head.layouts_with_header()
-    if options.columns and (given := head.layout_with_columns(_given_columns(options.columns))):
-        yield from (given, nvidia_smi.with_own_names(given))
-
-
-def _looks_like_costs(layout: Layout) -> bool:
-    is_our_own = layout.has("category", "waste_cost", "cost_centre")
-    return not is_our_own and all(
-        any(re.search(pattern, key) for key in layout.keys if len(key) < 30)
-        for pattern in ("cost|^amount|^charge|^spend", "date|^start|^day$|^time$|period")
-    )
+def _by_columns(layout: Layout) -> Recognised | None:
+    return next((Recognised(each, layout) for each in _TABULAR if each.recognises(layout)), None)
 
 
 def _given_columns(text: str) -> list[str]:
@@ -147,7 +153,8 @@ def _near_miss(head: Head, layouts: list[Layout]) -> str | None:
                     f"{missing[0]}. Export it again with that column."
                 )
             if len(reader.signature) > 2 or layout.has("utilization.gpu"):
-                return f"it looks like a {reader.label} but has no column {missing[0]}."
+                advice = " Name its own with --columns." * bool(reader.clean_samples)
+                return f"it looks like a {reader.label} but has no column {missing[0]}.{advice}"
     if sacct.is_fixed_width_output(head):
         return (
             "it is sacct's output, but lacks Start, End or AllocTRES. Export it with --parsable2 "

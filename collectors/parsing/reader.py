@@ -67,6 +67,8 @@ class Reading:
     """Has the macros of `models/macros/`."""
     neighbours: Mapping[PurePath, InputFile]
     """All the files of this ingest, for a format that spans several."""
+    companions: Sequence[InputFile] = ()
+    """The neighbours that are read along with it."""
     shared: dict[str, Any] = field(default_factory=dict)
     """What a reader has worked out from `neighbours`, kept for its next file."""
     queries: dict[Table, str] = field(default_factory=dict)

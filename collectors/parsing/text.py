@@ -71,6 +71,12 @@ def decode_head(head: bytes, encoding: str | None = None) -> str:
     return "".join(decode_chunks([head], Decoding(encoding)))
 
 
+def text_of(file: InputFile) -> Iterator[str]:
+    """In pieces, as far as a compressed file goes."""
+    with suppress(EOFError):
+        yield from decode_chunks(_chunks(file, _CHUNK_BYTES))
+
+
 def take_snapshot(
     file: InputFile,
     destination: Path,

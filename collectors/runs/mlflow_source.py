@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,7 @@ from gpuledger.collectors.runs.tracker_runs import MIB, TrackerRun, from_epoch
 from gpuledger.models.errors import GpuledgerError, TransientError
 from gpuledger.models.settings.sources import MlflowSource
 
-_GPU_KEY = re.compile(
+GPU_KEY = re.compile(
     r"system/(?:(.+)/)?gpu_(\d{1,4})_"
     r"(utilization_percentage|memory_usage_megabytes|power_usage_watts)"
 )
@@ -32,12 +33,31 @@ _SILENCE_OF_A_LOST_RUN = timedelta(hours=1)
 _ALL_RUNS = 3  # ViewType.ALL: a deleted run cost money too
 _RUNS_PER_PAGE = 1000
 _READINGS_PER_PAGE = 25_000
-_PARENT = "mlflow.parentRunId"
+PARENT_TAG = "mlflow.parentRunId"
 _CLIENT_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_ALLOW_FILE_STORE": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
 }
+
+
+@dataclass(frozen=True)
+class ListedRun:
+    """A run without its metrics' history, from the client or from a folder."""
+
+    info: Any
+    """Has the attributes of MLflow's `RunInfo`."""
+    tags: Mapping[str, str]
+    params: dict[str, str]
+    metrics: Collection[str]
+    last_metric_ms: Callable[[], int]
+
+
+def _listed(run: Any) -> ListedRun:
+    def last_metric_ms() -> int:
+        return int(max((metric.timestamp for metric in run.data.to_proto().metrics), default=0))
+
+    return ListedRun(run.info, run.data.tags, run.data.params, run.data.metrics, last_metric_ms)
 
 
 def _pull(source: MlflowSource, pull: Pull) -> Iterator[Batch]:
@@ -91,9 +111,9 @@ def _batches(client: Any, source: MlflowSource, pull: Pull) -> Iterator[Batch]:
     )
     changes, parents = {}, set()
     for experiment_id in (key for key, name in names.items() if name in chosen):
-        for run in _pages(partial(search, [experiment_id])):
-            if any(map(_GPU_KEY.fullmatch, run.data.metrics)):
-                parents.add(run.data.tags.get(_PARENT))
+        for run in map(_listed, _pages(partial(search, [experiment_id]))):
+            if any(map(GPU_KEY.fullmatch, run.metrics)):
+                parents.add(run.tags.get(PARENT_TAG))
             changed_at = _last_seen_at(run)
             if changed_at and _outcome(run, pull.now) == "unknown":
                 changed_at += _SILENCE_OF_A_LOST_RUN
@@ -123,21 +143,37 @@ def _pages(search: Callable[..., Any]) -> Iterator[Any]:
     return paged("MLflow", page_after)
 
 
-def _last_seen_at(run: Any) -> datetime | None:
+def _last_seen_at(run: ListedRun) -> datetime | None:
     if run.info.status in _OUTCOMES and run.info.end_time:
         return from_epoch(run.info.end_time / 1000)
-    times_ms = [metric.timestamp for metric in run.data.to_proto().metrics]
-    return from_epoch(max([run.info.start_time or 0, *times_ms]) / 1000)
+    return from_epoch(max(run.info.start_time or 0, run.last_metric_ms()) / 1000)
 
 
-def _outcome(run: Any, now: datetime) -> str:
+def _outcome(run: ListedRun, now: datetime) -> str:
     is_lost = now - (_last_seen_at(run) or now) > _SILENCE_OF_A_LOST_RUN
     return _OUTCOMES.get(run.info.status, "unknown" if is_lost else "running")
 
 
-def _fetch(client: Any, experiments: dict[str, str], now: datetime, listed: Any) -> TrackerRun:
+def _fetch(
+    client: Any, experiments: dict[str, str], now: datetime, listed: ListedRun
+) -> TrackerRun:
+    def history(name: str) -> Iterator[Any]:
+        # The client's own get_metric_history never ends if the server repeats a page.
+        page = client._tracking_client.store.get_metric_history
+        return _pages(partial(page, listed.info.run_id, name, max_results=_READINGS_PER_PAGE))
+
+    return tracker_run(listed, history, experiments.get(listed.info.experiment_id), now)
+
+
+def tracker_run(
+    listed: ListedRun,
+    history: Callable[[str], Iterator[Any]],
+    experiment: str | None,
+    now: datetime,
+) -> TrackerRun:
+    """`history` gives a metric's points, each with its `timestamp`, `value` and `step`."""
     info = listed.info
-    tags = {re.sub(r"[ .-]", "_", name.lower()): value for name, value in listed.data.tags.items()}
+    tags = {re.sub(r"[ .-]", "_", name.lower()): value for name, value in listed.tags.items()}
     run = TrackerRun(
         "mlflow",
         info.run_id,
@@ -153,23 +189,19 @@ def _fetch(client: Any, experiments: dict[str, str], now: datetime, listed: Any)
             or (info.user_id if info.user_id != "unknown" else None)
             or None,
             "team": tags.get("team") or None,
-            "experiment": experiments.get(info.experiment_id),
-            "sweep": tags.get("sweep") or listed.data.tags.get(_PARENT),
+            "experiment": experiment,
+            "sweep": tags.get("sweep") or listed.tags.get(PARENT_TAG),
         },
     )
-    # The client's own get_metric_history never ends if the server repeats a page.
-    history = partial(client._tracking_client.store.get_metric_history, info.run_id)
-    for match in filter(None, map(_GPU_KEY.fullmatch, listed.data.metrics)):
+    for match in filter(None, map(GPU_KEY.fullmatch, listed.metrics)):
         column, scale = _COLUMNS[match[3]]
-        for metric in _pages(partial(history, match[0], max_results=_READINGS_PER_PAGE)):
+        for metric in history(match[0]):
             if ts := from_epoch(metric.timestamp / 1000):
                 run.add_reading((match[1] or "", int(match[2])), ts, column, metric.value * scale)
     source = re.split(r"[/\\]", tags.get("mlflow_source_name", ""))[-1]
-    run.scan.configure(
-        flat_settings(listed.data.params), source if source.endswith(".py") else None
-    )
-    loss = main_loss(listed.data.metrics) if run.gpus or run.inside_id else None
-    losses = _pages(partial(history, loss, max_results=_READINGS_PER_PAGE)) if loss else ()
+    run.scan.configure(flat_settings(listed.params), source if source.endswith(".py") else None)
+    loss = main_loss(listed.metrics) if run.gpus or run.inside_id else None
+    losses = history(loss) if loss else ()
     steps = [
         LoggedStep("step", STATED, each.step, each.timestamp, each.value)
         for each in losses

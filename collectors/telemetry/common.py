@@ -34,6 +34,13 @@ def read_sample_cells(reading: Reading, fields: Sequence[Field], has_quotes: boo
     return cells
 
 
+def warn_of_ratio(reading: Reading, cells: Cells) -> None:
+    if cells.count("util_pct > 0 and util_pct < 1") and not cells.count("util_pct > 1"):
+        reading.warnings.append(
+            "util_pct never passes 1. It must run from 0 to 100; as a ratio, every GPU looks idle."
+        )
+
+
 def drop_torn_line(reading: Reading) -> None:
     """Drops an unterminated last line: cut inside a number, it would parse as a smaller one."""
     if reading.layout.container != "delimited":

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import PurePath
 
 import polars as pl
 
 from gpuledger.collectors.parsing.cells import Cells, Field
-from gpuledger.collectors.parsing.files import InputFile
+from gpuledger.collectors.parsing.files import InputFile, before_rotation
 from gpuledger.collectors.parsing.layouts import Head, Layout, split_line
 from gpuledger.collectors.parsing.reader import (
     NotCleanError,
@@ -27,7 +28,7 @@ from gpuledger.models.database import literal
 from gpuledger.models.stored.samples import SAMPLES
 
 _TIME_HEADERS = ("timestamp", "time", "datetime", "date", "ts")
-_FIELDS = (
+FIELDS = (
     Field("ts", "time", _TIME_HEADERS, required=True),
     Field("util_pct", "number", ("utilization.gpu",), limits=(0, 100), unit="%"),
     Field("mem_bandwidth_pct", "number", ("utilization.memory",), limits=(0, 100), unit="%"),
@@ -51,10 +52,13 @@ _SMI_TIME = r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}"
 _EXTENSIONS = re.compile(
     r"(\.(csv|tsv|txt|log|out|gz|zip|parquet|jsonl|xlsx))+(\.\d+)?(\.gz)?$", re.I
 )
+_COPY = re.compile(r"^Copy of |( ?\(\d+\)|( - |[ _])copy( ?\(?\d+\)?)?| \(copy\))+$", re.I)
 _DATE = re.compile(
     r"[-_.]?(?<!\d)20\d\d(-\d\d(-\d\d)?|_\d\d_\d\d|[01]\d[0-3]\d)(?!\d)([T_-][\d:_-]{4,8}Z?)?"
 )
-_LOG_WORD = "(gpus?[-_.]?)?(nvidia|nvsmi|smi|logs?|stats|usage|util|utilization|metrics|monitor)"
+_LOG_WORD = (
+    "(gpus?[-_.]?)?(nvidia|nvsmi|smi|dmon|logs?|stats|usage|util|utilization|metrics|monitor)"
+)
 _LOG_AFFIX = re.compile(f"^({_LOG_WORD}[-_.])+|([-_.]{_LOG_WORD})+$|[-_.]gpus?$", re.I)
 _NO_HOST_NAME = re.compile(
     rf"(({_LOG_WORD}|part)[-_.\d]*)*|[-_.\d]{{1,6}}"
@@ -68,7 +72,10 @@ def host_of(file: InputFile, options: ReadOptions) -> str:
     if options.host:
         return options.host
     for name in reversed(file.path.parts[1:]):
-        stem = _DATE.sub("", _EXTENSIONS.sub("", name)).strip("-_.")
+        unrotated = before_rotation(PurePath(name)).name
+        # Without a known extension before it, a number is part of the name, as in `gpu.rack-2`.
+        stem = _EXTENSIONS.sub("", unrotated if _EXTENSIONS.search(unrotated) else name)
+        stem = _DATE.sub("", _COPY.sub("", stem)).strip("-_.")
         if not _NO_HOST_NAME.fullmatch(stem):
             return _LOG_AFFIX.sub("", stem)
     return file.path.stem
@@ -76,7 +83,7 @@ def host_of(file: InputFile, options: ReadOptions) -> str:
 
 def with_own_names(layout: Layout) -> Layout:
     """--columns may name a log's columns as the `samples` view does."""
-    headers = {field.name: field.spellings[0] for field in _FIELDS}
+    headers = {field.name: field.spellings[0] for field in FIELDS}
     return replace(layout, columns=tuple(headers.get(name, name) for name in layout.columns))
 
 
@@ -127,8 +134,12 @@ def columns_from_units(head: Head) -> list[str] | None:
 
 def _read(reading: Reading) -> None:
     # nvidia-smi never quotes, and one stray quote would swallow the rest of its log.
-    has_quotes = any('"' in line for line in reading.head.lines)
-    cells = read_sample_cells(reading, _FIELDS, has_quotes)
+    read_readings(reading, FIELDS, has_quotes=any('"' in line for line in reading.head.lines))
+
+
+def read_readings(reading: Reading, fields: Sequence[Field], has_quotes: bool) -> Cells:
+    """`fields` are `FIELDS`, under whatever headers the file has."""
+    cells = read_sample_cells(reading, fields, has_quotes)
     named_host = host_of(reading.file, reading.options)
     host = literal(named_host)
     if not reading.options.host:
@@ -137,6 +148,7 @@ def _read(reading: Reading) -> None:
     if cells.count("gpu_index is null"):
         _number_gpus(reading, cells)
     reading.queries[SAMPLES] = f"select * replace ({host} as host) from cells"
+    return cells
 
 
 def _clean_samples(files: Sequence[SampleFile]) -> Iterator[pl.DataFrame]:
@@ -144,7 +156,7 @@ def _clean_samples(files: Sequence[SampleFile]) -> Iterator[pl.DataFrame]:
     if not all(file.subject for file in files):
         raise NotCleanError
     given_host = files[0].options.host
-    for batch in clean_batches(files, _FIELDS):
+    for batch in clean_batches(files, FIELDS):
         has_hosts = "host" in batch.columns and not given_host
         yield batch.with_columns(host=pl.coalesce("host", "subject") if has_hosts else "subject")
     for file in files:

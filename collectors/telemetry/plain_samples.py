@@ -12,6 +12,7 @@ from gpuledger.collectors.telemetry.common import (
     MEMORY_LIMITS_MIB,
     POWER_LIMITS_W,
     read_sample_cells,
+    warn_of_ratio,
 )
 from gpuledger.models.stored.samples import SAMPLES
 
@@ -30,11 +31,7 @@ _FIELDS = (
 
 
 def _read(reading: Reading) -> None:
-    cells = read_sample_cells(reading, _FIELDS)
-    if cells.count("util_pct > 0 and util_pct < 1") and not cells.count("util_pct > 1"):
-        reading.warnings.append(
-            "util_pct never passes 1. It must run from 0 to 100; as a ratio, every GPU looks idle."
-        )
+    warn_of_ratio(reading, read_sample_cells(reading, _FIELDS))
     reading.queries[SAMPLES] = "select * from cells"
 
 

@@ -21,7 +21,7 @@ from gpuledger.models.settings.attribution import KindRule, Override, Teams
 from gpuledger.models.settings.base import Currency, Section, Source, written_as
 from gpuledger.models.settings.finance import Finance
 from gpuledger.models.settings.logs import LogPattern
-from gpuledger.models.settings.mappings import CostMapping
+from gpuledger.models.settings.mappings import AnyMapping
 from gpuledger.models.settings.operations import Advice, Build, Quality, Report, Schedule
 from gpuledger.models.settings.prices import Catalogue, Contract, RateCardEntry
 from gpuledger.models.settings.sources import SOURCE_TYPES
@@ -55,7 +55,7 @@ class Settings(Section):
     catalogue: Catalogue = Catalogue()
     overrides: tuple[Override, ...] = ()
     sources: dict[SourceName, Annotated[Source, BeforeValidator(_as_its_type)]] = Field(default={})
-    mappings: dict[SourceName, CostMapping] = Field(default={})
+    mappings: dict[SourceName, AnyMapping] = Field(default={})
     finance: Finance = Finance.model_validate({})
     report: Report = Report.model_validate({})
     advice: Advice = Advice.model_validate({})

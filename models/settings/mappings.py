@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from gpuledger.models.settings.base import Currency, Name, Patterns, Section
 
@@ -77,3 +77,39 @@ class CostMapping(TableMapping):
         if columns.ended_at and columns.last_day:
             raise ValueError("give ended_at or last_day, but not both")
         return self
+
+
+class SampleColumns(Section):
+    ts: Name
+    util_pct: Name
+    host: Name | None = None
+    gpu_index: Name | None = None
+    gpu_uuid: Name | None = None
+    gpu_model: Name | None = None
+    mem_used_mib: Name | None = None
+    mem_total_mib: Name | None = None
+    mem_bandwidth_pct: Name | None = None
+    power_w: Name | None = None
+
+
+class SampleUnits(Section):
+    utilization: Literal["percent", "ratio"] = "percent"
+    memory: Literal["MiB", "GiB", "MB", "GB", "bytes"] = "MiB"
+    power: Literal["W", "mW"] = "W"
+
+
+class SampleMapping(TableMapping):
+    type: Literal["samples"]
+    columns: SampleColumns
+    units: SampleUnits = SampleUnits()
+
+
+def _of_its_type(mapping: object) -> object:
+    """Chosen here, so that an error names the setting and not each kind of mapping."""
+    if isinstance(mapping, TableMapping):
+        return mapping
+    is_samples = isinstance(mapping, dict) and mapping.get("type") == "samples"
+    return (SampleMapping if is_samples else CostMapping).model_validate(mapping)
+
+
+AnyMapping = Annotated[CostMapping | SampleMapping, BeforeValidator(_of_its_type)]

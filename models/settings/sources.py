@@ -147,6 +147,7 @@ class FileSource(Source):
     date_order: Literal["dmy", "mdy"] | None = None
     decimal_mark: Literal["point", "comma"] | None = None
     repeated_hour: Literal["first", "second"] | None = None
+    encoding: Name | None = None
 
 
 Days = Annotated[int, Field(ge=1, le=3660)]

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 from typing import Annotated, Any
 
@@ -18,6 +19,8 @@ _IN_ORDER_OF_NEED = (
     *("report", "status", "sql", "explain", "advise"),
 )
 _OWN_PROCESS = object()
+_INTERRUPTED = 130
+_SIGNS = "^Query interrupted|KeyboardInterrupt"
 
 
 class _Commands(TyperGroup):
@@ -77,3 +80,17 @@ def main() -> None:
         from gpuledger.reports.render.tables import printable
 
         sys.exit(f"Error: {printable(str(error))}")
+    except BaseException as error:
+        if not _is_interruption(error):
+            raise
+        sys.exit(_INTERRUPTED)
+
+
+def _is_interruption(error: BaseException | None) -> bool:
+    """DuckDB and Polars each turn Ctrl-C into an error of their own."""
+    return error is not None and (
+        isinstance(error, KeyboardInterrupt)
+        or type(error).__name__ == "InterruptException"
+        or (not isinstance(error, SystemExit) and bool(re.search(_SIGNS, str(error))))
+        or _is_interruption(error.__cause__ or error.__context__)
+    )

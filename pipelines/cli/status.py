@@ -9,7 +9,7 @@ from gpuledger.models.settings.sources import with_home_spool
 from gpuledger.pipelines.storage.fingerprint import is_up_to_date
 from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.storage.store import Store
-from gpuledger.pipelines.storage.warehouse import open_warehouse
+from gpuledger.pipelines.storage.warehouse import open_warehouse, warehouse_fault
 from gpuledger.reports.queries.figures import read_figures
 from gpuledger.reports.queries.status import read_latest_by_source, read_scheduler_ties
 from gpuledger.reports.render.tables import text_table
@@ -23,7 +23,11 @@ def describe_home(home: Home) -> str:
     sources = with_home_spool(load_settings(home.settings_file).sources, home.folder)
     store = Store(home)
     blocks = [_pulls(sources, store)] if sources else []
-    if home.warehouse.exists():
+    if damaged := store.damaged_files():
+        state, step = store.describe_damage(damaged), "Next: gpuledger ingest PATH..."
+    elif fault := warehouse_fault(home):
+        state, step = fault, _BUILD
+    elif home.warehouse.exists():
         with open_warehouse(home) as connection:
             figures = read_figures(connection)
             blocks.append(terminal.status(figures, read_latest_by_source(connection)))
@@ -33,7 +37,8 @@ def describe_home(home: Home) -> str:
         else:
             state, step = "The warehouse is behind the data or the settings.", _BUILD
     elif store.live:
-        state, step = "Data is loaded, but not built yet.", _BUILD
+        state = f"Data is loaded, but not built yet: there is no {home.warehouse.name}."
+        step = _BUILD
     else:
         state = "Nothing is loaded yet."
         step = "Next: gpuledger collect" if sources else "Next: gpuledger analyze FOLDER"

@@ -21,7 +21,7 @@ from gpuledger.collectors.telemetry.common import drop_torn_line
 from gpuledger.models.database import Row, read_parquet
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.schema import Table
-from gpuledger.models.settings.mappings import CostMapping
+from gpuledger.models.settings.mappings import AnyMapping
 from gpuledger.models.stored.bills import BILL_LINES
 from gpuledger.models.stored.samples import SAMPLES
 from gpuledger.pipelines.ingest.loaded_files import Admission, options_of, starts_of
@@ -48,7 +48,7 @@ class _Waiting:
 
 class FileIngest:
     def __init__(
-        self, changes: Changes, batch: Batch, mappings: dict[str, CostMapping], progress: Progress
+        self, changes: Changes, batch: Batch, mappings: dict[str, AnyMapping], progress: Progress
     ) -> None:
         self._changes, self._mappings, self._progress = changes, mappings, progress
         self._connection, self._scratch = changes.connection, changes.scratch
@@ -180,6 +180,7 @@ class FileIngest:
             admission.options,
             self._connection,
             self._neighbours,
+            companions,
             self._shared,
         )
         reading.warnings += [found.warning] if found.warning else []

@@ -1,6 +1,8 @@
 """The published warehouse: changed in a copy, renamed into place, and only ever opened to read."""
 
+import os
 import shutil
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import duckdb
 from gpuledger.models.database import (
     Connection,
     connect,
+    fetch_rows,
     fetch_value,
     identifier,
     literal,
@@ -99,10 +102,12 @@ class Draft:
     def publish(self, store: Store, fingerprint: str, layout: str) -> None:
         connection, home = self._connection, self._home
         sample_files = sorted(file.name for file in store.files(STORED_SAMPLES))
+        written_at_s = int(time.time()) // 2 * 2  # some file systems keep only even seconds
         connection.execute("begin; use draft")
         connection.execute(
             "create or replace table internal.build as select ? as fingerprint, ? as home, "
-            "?::varchar[] as sample_files, ? as is_simulated, ? as layout",
+            "?::varchar[] as sample_files, ? as is_simulated, ? as layout, "
+            f"{written_at_s} as written_at_s",
             [fingerprint, str(home.folder), sample_files, store.is_simulated, layout],
         )
         for mart in MARTS if self._published is None else ():
@@ -112,11 +117,12 @@ class Draft:
         connection.execute("commit; use memory; detach draft")
         # A client that opened it for writing would leave a log that spoils the next version.
         self._path.chmod(0o444)
+        os.utime(self._path, (written_at_s, written_at_s))
         home.warehouse.with_suffix(".duckdb.wal").unlink(missing_ok=True)
         move_into_place(self._path, home.warehouse)
 
 
-def open_warehouse(home: Home) -> Connection:
+def open_warehouse(home: Home, is_verified: bool = False) -> Connection:
     if not home.warehouse.exists():
         step = "gpuledger build" if home.index_file.exists() else "gpuledger analyze FOLDER"
         raise GpuledgerError(
@@ -131,16 +137,29 @@ def open_warehouse(home: Home) -> Connection:
         ((built_in, sample_files),) = connection.execute(
             "select home, sample_files from internal.build"
         ).fetchall()
+        if is_verified:
+            _read_all_if_touched(connection, home)
     except duckdb.Error as error:
         connection.close()
         raise GpuledgerError(
             f"Cannot open {home.warehouse}: {str(error).splitlines()[0]}\nClose any program that "
-            "has it open for writing, or run `gpuledger build` to make it again."
+            "has it open for writing. If it is damaged, `gpuledger build` makes it again."
         ) from None
     if built_in != str(home.folder) and all((home.data / name).exists() for name in sample_files):
         # The home was moved or copied, and the stored view still points to where it was.
         connection.execute(f"create temp view samples as {_samples_query(home, sample_files)}")
     return connection
+
+
+def _read_all_if_touched(warehouse: Connection, home: Home) -> None:
+    """DuckDB finds damage only in the blocks that it reads. A published file is never written."""
+    (build,) = fetch_rows(warehouse, "from internal.build")
+    if home.warehouse.stat().st_mtime == build.get("written_at_s"):
+        return
+    for (name,) in warehouse.execute(
+        "select table_name from duckdb_tables() where schema_name = 'internal'"
+    ).fetchall():
+        warehouse.execute(f"select max(hash(entry)) from internal.{identifier(name)} as entry")
 
 
 def published_fingerprint(home: Home) -> str | None:
@@ -151,6 +170,16 @@ def published_fingerprint(home: Home) -> str | None:
         return None
 
 
+def warehouse_fault(home: Home) -> str | None:
+    """Why the warehouse cannot be read, if there is one."""
+    try:
+        if home.warehouse.exists():
+            open_warehouse(home, is_verified=True).close()
+    except GpuledgerError as error:
+        return str(error)
+    return None
+
+
 def is_simulated(warehouse: Connection) -> bool:
     return bool(fetch_value(warehouse, "select is_simulated from internal.build"))
 
@@ -158,7 +187,7 @@ def is_simulated(warehouse: Connection) -> bool:
 def _published_months(home: Home, layout: str | None) -> dict[str, str] | None:
     """The digest of each month. None where the warehouse cannot be the start of the next one."""
     try:
-        with open_warehouse(home) as warehouse:
+        with open_warehouse(home, is_verified=True) as warehouse:
             if fetch_value(warehouse, "select layout from internal.build") == layout:
                 return dict(warehouse.execute("from internal.months").fetchall())
     except (GpuledgerError, duckdb.Error):

@@ -23,7 +23,12 @@ from gpuledger.pipelines.storage.fingerprint import code_digest, fingerprint_of
 from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.storage.migrations import open_store
 from gpuledger.pipelines.storage.store import Store
-from gpuledger.pipelines.storage.warehouse import Draft, open_warehouse, published_fingerprint
+from gpuledger.pipelines.storage.warehouse import (
+    Draft,
+    open_warehouse,
+    published_fingerprint,
+    warehouse_fault,
+)
 from gpuledger.pipelines.transform.cache import Cache
 from gpuledger.pipelines.transform.facts import find_months, with_inputs
 from gpuledger.pipelines.transform.months import (
@@ -43,6 +48,10 @@ from gpuledger.pipelines.transform.workspace import Budget, workspace
 # What a month needs of the memory limit to run beside others without spilling.
 _MB_PER_MONTH, _ROWS_PER_MB = 250, 1000
 _STORED_BYTES_PER_ROW = 30
+
+
+class _UnreadableError(GpuledgerError):
+    """A file that the build read is damaged. It may be one of the cache's."""
 
 
 @dataclass(frozen=True)
@@ -74,13 +83,29 @@ def build(
 ) -> BuildResult:
     """A failed check that the user made blocking is an error if `strict`, and else a warning."""
     _require_data(home)
+    try:
+        return _build(home, progress, full, scheduler, strict)
+    except _UnreadableError as error:
+        if full:
+            raise
+        progress.warn(f"{str(error).splitlines()[0]}\nBuilding again without the cache.")
+        return _build(home, progress, True, scheduler, strict)
+
+
+def _build(
+    home: Home, progress: Progress, full: bool, scheduler: str | None, strict: bool
+) -> BuildResult:
     with home.writing(progress) as scratch:
         settings = load_settings(home.settings_file)
         if scheduler:
             on_cluster = settings.build.model_copy(update={"scheduler": scheduler})
             settings = settings.model_copy(update={"build": on_cluster})
         store = open_store(home, scratch)
-        is_due = full or days_to_prune(store, settings)
+        if damaged := store.damaged_files():
+            raise GpuledgerError(store.describe_damage(damaged))
+        if fault := warehouse_fault(home):
+            progress.warn(f"{fault.splitlines()[0]}\nIt is built again.")
+        is_due = full or fault or days_to_prune(store, settings)
         if not is_due and fingerprint_of(home, store, settings) == published_fingerprint(home):
             store.sweep()
             if settings.quality.blocking:
@@ -167,9 +192,9 @@ def _started(
                 months = find_months(connection, store, settings)
             yield _Run(connection, months, settings, Cache(home.results), scratch, progress)
     except (duckdb.IOException, duckdb.InvalidInputException, pl.exceptions.ComputeError) as error:
-        raise GpuledgerError(
+        raise _UnreadableError(
             f"Cannot read the stored data: {str(error).splitlines()[0]}\nThe warehouse was left as "
-            f"it was. Try `gpuledger build --full`, then restore {home.data} from a backup."
+            f"it was. Restore {home.data} from a backup, or load your files into a new home."
         ) from None
 
 

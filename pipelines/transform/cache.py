@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuledger.pipelines.storage.store import is_whole
+
 _placing = threading.Lock()
 
 
@@ -29,7 +31,8 @@ class Cache:
         return self.folder / name
 
     def has(self, name: str) -> bool:
-        return self.path(name).exists()
+        path = self.path(name)
+        return is_whole(path) if path.suffix == ".parquet" else path.exists()
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:

@@ -116,6 +116,8 @@ def _notices(figures: Figures, withhold: Withhold) -> Iterator[Block]:
                     formats.sentence_case(row["kind"].replace("_", " ").replace("gpu", "GPU")),
                     note=formats.listed(row["subjects"], 3)
                     if row["kind"] in _IMPERSONAL_NOTICES
+                    else withhold(formats.listed(row["subjects"]))
+                    if row["kind"] == "skipped_file"
                     else "",
                 ),
                 Cell(prose=[withhold(row["message"])]),

@@ -21,7 +21,7 @@ from support.faults import Ending, Fault, run_command
 from support.scenario import DAY, Scenario
 
 ALL_FAULTS = bool(os.environ.get("ALL_FAULTS"))
-RANDOM_KILLS = {"ingest": 130, "build": 45, "close": 25}
+RANDOM_KILLS = {"ingest": 130, "build": 45, "close": 25, "forget": 25}
 
 
 def record_of(folder):
@@ -69,7 +69,8 @@ def cases(tmp_path_factory):
     scenario.samples(DAY, DAY + 60, 0)
     scenario.write_rows()
     found, home = {}, scenario.home.folder
-    for arguments in (["ingest", scenario.folder], ["build"], ["close", "2026-03"]):
+    forget = ["forget", scenario.folder, "--yes"]
+    for arguments in (["ingest", scenario.folder], ["build"], ["close", "2026-03"], forget):
         before = shutil.copytree(home, home.with_name(f"before-{arguments[0]}"))
         clean = run_command(home, arguments)
         assert clean.message is None
@@ -108,9 +109,11 @@ def test_a_fault_leaves_the_old_state_or_the_new(cases, command, kind):
             assert kind == "error" or "disk is full" in ending.message, (fault, ending.message)
         assert record_of(home) in records, fault
         assert warehouse_of(home) in warehouses, fault
-        # Closing again would rightly make a second revision.
-        is_closed = command == "close" and record_of(home) == records[1]
-        assert run_command(home, ["build"] if is_closed else case.arguments).message is None
+        # Closing again would rightly make a second revision, and forgetting would find nothing.
+        is_done = record_of(home) == records[1]
+        if not (is_done and command == "forget"):
+            is_closed = is_done and command == "close"
+            assert run_command(home, ["build"] if is_closed else case.arguments).message is None
         assert (record_of(home), warehouse_of(home)) == (records[1], warehouses[1]), fault
         assert not {"scratch", "loading"} & {each.name for each in home.glob("cache/*")}
     print(f"\n{command}, {kind}: {len(faults)} faults")

@@ -285,7 +285,46 @@ def nvidia_smi(number):
     return {f"n{number}.csv": _table(*rows)}
 
 
+def _lines(rows, separator=" "):
+    def line(cells):
+        return separator.join(map(str, cells)) if isinstance(cells, list) else str(cells)
+
+    return Document(rows, lambda rows: "".join(f"{line(cells)}\n" for cells in rows))
+
+
+def smi_screens(number):
+    def screen(minute):
+        return [
+            ["Mon Mar ", 2, f"00:0{minute}:00", 2026],
+            ["| NVIDIA-SMI", "550.90.07", "|"],
+            ["|", 0, "NVIDIA L4", "On", "|", "00000000:3B:00.0", "Off |", 0, "|"],
+            ["| N/A 45C P0", "60W", "/ 72W |", "900MiB", "/", "23034MiB", "|", "90%", "Default |"],
+        ]
+
+    return {f"n{number}.log": _lines([*screen(0), *screen(1)])}
+
+
+def smi_dmon(number):
+    rows = ([20260302, f"00:0{minute}:00", 0, 60, 90, 30] for minute in range(3))
+    return {f"n{number}.log": _lines([["#Date", "Time", "gpu", "pwr", "sm", "mem"], *rows])}
+
+
+def mlruns_folder(number):
+    run = f"mlruns/1/{number:032x}"
+    times = {"start_time": int(epoch(0) * 1000), "end_time": int(epoch(9) * 1000)}
+    points = [[int(epoch(minute) * 1000), 90, minute] for minute in range(3)]
+    return {
+        "mlruns/1/meta.yaml": _yaml({"experiment_id": "1", "name": "ranking"}),
+        f"{run}/meta.yaml": _yaml({"run_name": "base", "status": 3, "user_id": "ana", **times}),
+        f"{run}/metrics/system/gpu_0_utilization_percentage": _lines(points),
+        f"{run}/metrics/loss": _lines(points),
+        f"{run}/params/max_steps": "100",
+        f"{run}/tags/team": "nlp",
+    }
+
+
 FILE_FORMATS = [
+    *(smi_screens, smi_dmon, mlruns_folder),
     *(kubernetes_json, kubernetes_yaml, prometheus_answer, dcgm_scrape, spool_segment),
     *(wandb_folder, wandb_records, sacct_text, sacct_with_jobstats, sacct_json),
     *(aws_manifest, aws_cur, focus, gcp_export, azure_export, nvidia_smi),

@@ -13,4 +13,5 @@ select
     not list_contains(tables, 'bill_lines') or rows_read = 0
         or source_id in (select source_id from bill_lines) as is_current
 from sources
+where len(tables) > 0
 order by path, ingest_number

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gpuledger.pipelines.cli.options import HomeOption, OutputFormat, require_utf8
+from gpuledger.pipelines.cli.options import HomeOption, OutputFormat, print_text, require_utf8
 from gpuledger.pipelines.storage.home import Home
 
 app = typer.Typer()
@@ -33,7 +33,7 @@ def status(context: typer.Context, home: HomeOption = None) -> None:
     """Show sources, freshness, coverage and unmatched hosts."""
     from gpuledger.pipelines.cli.status import describe_home
 
-    print(describe_home(Home.at(home or context.obj)))
+    print_text(describe_home(Home.at(home or context.obj)))
 
 
 @app.command()
