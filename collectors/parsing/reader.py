@@ -79,6 +79,8 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
     assumed_utc: bool = False
     assumed_host: str | None = None
+    shows_nothing: bool = False
+    """Its rows only record that it was seen."""
 
     @property
     def file(self) -> InputFile:

@@ -92,6 +92,7 @@ def _read(reading: Reading) -> None:
     if options.timezone:
         _to_utc(tables, ZoneInfo(options.timezone))
     reading.rows.update(tables)
+    reading.shows_nothing = not (scan.ending() or tables[TRAINING_EVENTS] or tables[TRAININGS][1:])
 
 
 READER = Reader(

@@ -57,7 +57,8 @@ def drop_torn_line(reading: Reading) -> None:
         is_whole = last.endswith((unit[1], "]"))
     else:
         is_whole = len(last) >= len(previous) or not re.fullmatch(r"[\d.,]+", previous)
-    if is_whole and not reading.snapshot.is_cut_short:
+    has_all_cells = len(cells) + 1 >= len(reading.layout.columns)
+    if is_whole and has_all_cells and not reading.snapshot.is_cut_short:
         return
     with reading.snapshot.path.open("r+b") as copy:
         copy.truncate(reading.snapshot.path.stat().st_size - len(ending[1].encode()))

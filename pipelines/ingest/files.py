@@ -318,7 +318,7 @@ class FileIngest:
             self._account_for_known(reading.file, source)
             return
         tables = [*reading.rows, *reading.queries]
-        if not (reading.rows_read or any(reading.rows.values())):
+        if reading.shows_nothing or not (reading.rows_read or any(reading.rows.values())):
             tables = []
             self._note_skipped(reading.file, _why_empty(source))
         self._changes.list_source(
@@ -351,7 +351,7 @@ class FileIngest:
 
 def _why_empty(source: Row) -> str:
     if source["format"] == "job_log":
-        return "it is named like a job log, but shows no training step and no failure."
+        return "it is named like a job log, but shows no training step and no ending."
     return f"it was read as {source['label']}, but has no row to load."
 
 

@@ -51,7 +51,8 @@ def take_out_stray_records(connection: Connection, table_name: str) -> list[Row]
             select rowid, source_id, started_at,
                 greatest(started_at, if(outcome = 'running', null, ended_at)) as latest,
                 latest::date > date '{_last_day()}' as is_future,
-                median(started_at) over (partition by source_id) as usual_at
+                quantile_disc(if(is_future, null, started_at), 0.5)
+                    over (partition by source_id) as usual_at
             from {table_name}
         )
         where is_future or started_at < date '{_FIRST_DAY}'

@@ -1,5 +1,6 @@
 """Files that grow, rotate, get corrected or are forgotten, and a store that is damaged."""
 
+import os
 from random import Random
 
 import pytest
@@ -45,7 +46,7 @@ def take_out(scenario, *paths, is_confirmed=True):
     return forget(scenario.home, paths, is_confirmed, scenario.messages)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(4 * int(os.environ.get("FUZZ_SCALE", "1"))))
 def test_any_history_ends_as_one_clean_load_of_what_remains(tmp_path, seed):
     random, home = Random(seed), Scenario(tmp_path / "history")
     # The two logs are one host's, and share some of their readings.
@@ -154,7 +155,8 @@ def test_every_file_that_gave_nothing_is_named(scenario):
     vendor = scenario.write("vendor.csv", "Item,Day,Amount USD\na,2026-03-02,910\n")
     scenario.ingest()
     output = scenario.ingest().describe()
-    assert "train.log" in output and "Loaded" not in output
+    assert "train.log" in output
+    assert "Loaded" not in output
     assert "vendor.csv: it looks like a table of costs" in said(scenario)
     assert stored(scenario, SKIPPED_FILES, "is_warning") == [(False,), (False,), (True,)]
     take_out(scenario, vendor)
