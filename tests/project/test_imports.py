@@ -26,6 +26,7 @@ TIERS = {
     ],
     "gpuledger.collectors": [
         {"registry"},
+        {"near_misses"},
         {"billing", "inventory", "runs", "telemetry"},
         {"clients"},
         {"collector", "training_config"},
