@@ -1,11 +1,12 @@
 """The tables that Slurm's programs print: with separators, or aligned under a row of dashes."""
 
+import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from gpuledger.collectors.parsing.layouts import Head, Layout, split_line
+from gpuledger.collectors.parsing.layouts import Head, Layout, header_key, split_line
 from gpuledger.collectors.parsing.reader import Reading
 
 _TITLE_LINES = 12
@@ -58,8 +59,10 @@ def table_lines(reading: Reading, layout: Layout) -> Iterator[tuple[int, str, li
             line = line.rstrip("\n")
             if isinstance(layout, AlignedLayout):
                 cells = layout.split(line)
+            elif line.startswith('"') and len(layout.separator) == 1:  # a spreadsheet's quotes
+                cells = next(csv.reader([line], delimiter=layout.separator))
             else:
                 cells = list(split_line(line, layout.separator))
-            is_header = tuple(cells) == layout.columns or not line.strip("- ")
+            is_header = [*map(header_key, cells)] == layout.keys or not line.strip("- ")
             if any(cells) and not is_header:
                 yield number, line, cells

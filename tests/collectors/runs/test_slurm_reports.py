@@ -91,6 +91,13 @@ def test_aligned_events_in_local_time(scenario):
     ]
 
 
+def test_events_with_every_cell_in_quotes(scenario):
+    rows = [("NodeName", "TimeStart", "TimeEnd", "State"), ("a", START, END, "DRAIN")]
+    scenario.write("events.csv", "".join('"' + '"|"'.join(row) + '"\n' for row in rows))
+    scenario.ingest()
+    assert stored(scenario, NODE_STATES, "host, state") == [("a", "drained")]
+
+
 def test_a_reservation_is_for_the_account_that_its_associations_share(scenario):
     scenario.write(
         "tree.txt",
