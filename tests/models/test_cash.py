@@ -22,6 +22,15 @@ def add_clusters(fleet):
     cluster(fleet, "awkward", 3, [(0, 5), (1, 5), (2, 5)])
 
 
+def add_preemptions(fleet):
+    """One job is preempted alone on its spot node, and two beside each other."""
+    fleet.machine(3, 8, "spot0", team="spot", purchase_option="spot")
+    for job_id, start in ((1, 0), (2, 60), (3, 60)):
+        fleet.job(
+            job_id, start, start + 60, "PREEMPTED", nodes="spot0", Cluster="s", Account="spot"
+        )
+
+
 def machine(fleet, team, hour, util, plan=None, kind="g5.xlarge", price=1.0):
     name = f"{team}-{util}"
     cells = {"usage_type": f"BoxUsage:{kind}", "resource": name, "cost": price}
@@ -75,6 +84,13 @@ def test_idle_time_is_cash_as_far_as_the_bill_would_fall(fleet, team, cash, capa
         f"where kind = 'idle_machine' and is_cash and team = '{team}'"
     )
     assert promised == pytest.approx(saving, abs=0.001)
+
+
+def test_lost_work_that_is_partly_cash_gets_one_action(fleet):
+    lost = fleet.totals("is_cash", "category = 'interrupted'")
+    assert lost == pytest.approx({True: 60, False: 120}, abs=0.001)
+    kinds = "select kind from recommendations where team = 'spot' and kind <> 'idle_machine'"
+    assert sorted(fleet.rows(kinds)) == [("checkpoint_interval",), ("spot_result",)]
 
 
 def test_a_clusters_two_actions_agree_and_name_its_scheduler(fleet):

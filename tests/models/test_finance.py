@@ -275,7 +275,7 @@ def test_the_bridge_goes_from_the_export_to_effective_cost(shared):
 def test_waste_is_cash_only_where_the_bill_would_fall(shared):
     assert with_settings(shared).rows(
         "select is_cash, category, sum(cost) from monthly_waste group by all order by all"
-    ) == [(False, "idle", 40 + 5), (False, "unused_commitment", 2), (True, "idle", 6)]
+    ) == [(False, "idle", 40 + 6 + 5), (False, "unused_commitment", 2)]
 
 
 def test_by_default_the_owner_pays_and_names_stay_text(shared):

@@ -17,6 +17,11 @@ compute_plans as (
     select distinct commitment_id, true as fits_any_machine from stg_bill_lines
     where starts_with(usage_type, 'ComputeSP:')
 ),
+-- Where a plan had room to spare, the on-demand work of that period evidently could not use it.
+with_room as (
+    select distinct commitment_id, start_ms, end_ms, true as had_room from stg_bill_lines
+    where is_unused and commitment_kind = 'savings_plan' and effective_cost >= 0.01
+),
 lines as (
     select
         provider, resource_id, instance_type, start_ms, end_ms, hours, effective_cost, billed_cost,
@@ -25,13 +30,14 @@ lines as (
         (period, region, instance_type) as same_type,
         coalesce(waste_share, 0) as waste_share,
         coalesce(purchase_option, 'on_demand') = 'on_demand' as is_on_demand,
-        purchase_option = 'committed'
+        purchase_option = 'committed' and had_room is null
             and commitment_kind in ('savings_plan', 'reservation', 'committed_use') as is_covered,
         coalesce(fits_any_machine, false) as fits_any_machine
     from stg_bill_lines
     semi join periods using (provider, start_ms, end_ms)
     left join waste_shares using (period_key)
     left join compute_plans using (commitment_id)
+    left join with_room using (commitment_id, start_ms, end_ms)
     where role = 'machine' or charge_type = 'Usage' and usage_type like '%BoxUsage%'
 ),
 on_demand as (

@@ -12,17 +12,20 @@ with spend as (
     where gpu_us > 0
 ),
 runs as (
-    select month, team, provider, currency, is_cash, is_spot, attempt_id,
+    select month, team, provider, currency, is_spot, attempt_id,
         arg_max({'run_id': run_id, 'resource_id': resource_id, 'host': host},
             (gpu_us, machine, resource_id)) as example,
         sum(gpu_us) as gpu_us, sum(cost) as cost,
-        sum(gpu_us) filter (is_lost) as lost_us, sum(cost) filter (is_lost) as lost_cost
+        sum(gpu_us) filter (is_lost) as lost_us, sum(cost) filter (is_lost) as lost_cost,
+        sum(is_cash::integer * cost) filter (is_lost) as lost_cash
     from spend where run_kind = 'training' or is_lost
     group by all
 ),
 rates as (
     select
-        month, team, provider, currency, is_cash, is_spot,
+        month, team, provider, currency, is_spot,
+        -- A team has one interval, so one action: in cash if most of what it loses is cash.
+        sum(lost_cash) / nullif(sum(lost_cost), 0) as cash_share, cash_share >= 0.5 as is_cash,
         arg_max(example, (lost_us, example)) filter (lost_us > 0) as worst,
         count(lost_us) as interruptions,
         2 * count(lost_us) filter (checkpoint_ms is not null) > interruptions as is_loss_known,
@@ -35,7 +38,7 @@ rates as (
             if(lost_work_basis = 'assumed', null, lost_from_ms) as checkpoint_ms
         from core_attempts left join core_losses using (attempt_id)
     ) using (attempt_id)
-    group by month, team, provider, currency, is_cash, is_spot
+    group by month, team, provider, currency, is_spot
     having interruptions > 0 and minutes_between > 0
 ),
 intervals as (
@@ -73,7 +76,7 @@ select
         ' minutes (`checkpoint_minutes`), and resume from the last one.') as fix,
     if(is_loss_known and interruptions >= 5, 'medium', 'low') as confidence,
     if(is_loss_known, null, 'logs, trackers or run records that show checkpoints') as missing_input,
-    if(is_loss_known, least(gain, lost_cost), null) as saving,
+    if(is_loss_known, times(least(gain, lost_cost), if(is_cash, cash_share, 1)), null) as saving,
     lost_cost as waste_cost,
     interruptions > 1 and (not is_loss_known or present_minutes > best_minutes) as is_worth_saying
 from intervals
