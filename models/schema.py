@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
+DIMENSIONS = "MAP(VARCHAR, VARCHAR)"
 MONEY = "DECIMAL(38,12)"
 TEXT = "VARCHAR"
 TIME = "TIMESTAMP"

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuledger.collectors.node import machine
-from gpuledger.collectors.node.messages import NodeError, printable
+from gpuledger.collectors.node.messages import NodeError, printable, say
 from gpuledger.collectors.node.readings import Recorder
 from gpuledger.collectors.node.spool import DEFAULT_MAX_MIB
 
@@ -134,6 +134,13 @@ def _declare_run(command: ArgumentParser) -> None:
         variable = f"GPULEDGER_{label.upper()}"
         default = os.environ.get(variable) or None
         add(f"--{label}", default=default, metavar="NAME", help=f"Default: ${variable}.")
+    add(
+        "--label",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="A label for dimensions and team rules. May be repeated.",
+    )
     add("--run-id", metavar="ID", help="Give one id on each host of a run. Default: a new one.")
     add("--checkpoint-dir", type=Path, metavar="DIR", help="Where the job saves checkpoints.")
     add("--preemptible", action="store_true", help="SIGTERM means preempted, and not cancelled.")
@@ -142,11 +149,17 @@ def _declare_run(command: ArgumentParser) -> None:
 
 
 def _run(options: Namespace) -> int:
+    from gpuledger.collectors.node.labels import kept_labels
     from gpuledger.collectors.node.run import RunOptions, run_command
 
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise NodeError("Give a command, as in: gpuledger run -- python train.py")
+    if not all("=" in label for label in options.label):
+        raise NodeError("Write a label as KEY=VALUE, as in: --label project=atlas")
+    labels = list(dict(label.split("=", 1) for label in options.label).items())
+    if left_out := len(labels) - len(kept_labels(labels)):
+        say(f"left out {left_out} of the labels: they are empty or too long, or look like secrets.")
     return run_command(
         command,
         RunOptions(
@@ -161,6 +174,7 @@ def _run(options: Namespace) -> int:
             options.sweep,
             options.checkpoint_dir,
             options.preemptible,
+            labels,
         ),
     )
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from gpuledger.collectors.node import machine
 from gpuledger.collectors.node.helpers import Sampler
 from gpuledger.collectors.node.job import Job
+from gpuledger.collectors.node.labels import labels_text
 from gpuledger.collectors.node.log_ending import SCHEDULER_STOPS
 from gpuledger.collectors.node.messages import NodeError, Warnings, say
 from gpuledger.collectors.node.owners import user_name
@@ -50,6 +51,7 @@ class RunOptions(NamedTuple):
     sweep: str | None
     checkpoint_dir: Path | None
     is_preemptible: bool
+    labels: Sequence[tuple[str, str]] = ()
 
 
 def run_command(command: Sequence[str], options: RunOptions) -> int:
@@ -136,6 +138,7 @@ class _Recording:
             "team": options.team,
             "experiment": options.experiment,
             "sweep": options.sweep,
+            "labels": labels_text(options.labels),
             # A pod's host name is the pod's own, and says nothing of its node.
             "host": stated_host or (None if self._is_in_pod else socket.gethostname()),
             "cluster": os.environ.get("SLURM_CLUSTER_NAME"),

@@ -34,6 +34,8 @@ class Field:
     """Text that may have been taken for a number, and saved as `123.0`."""
     position: int | None = None
     """The column to take, where header keys could collide."""
+    is_extra: bool = False
+    """A row with only such cells, as a note under the table has, counts as empty."""
 
     @property
     def spellings(self) -> tuple[str, ...]:
@@ -203,7 +205,9 @@ class Cells:
                     text = f"json_extract_string(if(json_valid({text}), {text}, null), '$.{key}')"
                 trimmed.append(f"{self._trimmed(text)} as {raw}")
                 cleaned.append(f"if({raw} = '' or {blank.format(raw)}, null, {raw}) as {raw}")
-        is_row = " or ".join(f"{_raw(field.name)} is not null" for field in self._present)
+        is_row = " or ".join(
+            f"{_raw(field.name)} is not null" for field in self._present if not field.is_extra
+        )
         is_header = " and ".join(
             f"{_raw(field.name)} is not distinct from "
             + literal(self._reading.layout.columns[self._positions[field.name]])

@@ -120,6 +120,7 @@ class _Poll:
         pods = sorted(pods, key=lambda pod: '"Succeeded"' in json.dumps(pod.get("status")))
         objects = defaultdict(list, Pod=pods, Node=self._list("Node", ("",)))
         objects["ResourceSlice"] = self._list("ResourceSlice", ("",))
+        objects["Namespace"] = self._list("Namespace", ("",)) if pods else []
         text = json.dumps(pods)
         has_gap = bool(self._since) and not is_replayed
         needs_causes = has_gap or '"deletionTimestamp"' in text

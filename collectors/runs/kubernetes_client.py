@@ -127,7 +127,7 @@ class Api:
     def _core_call(self, kind: str, namespace: str) -> Call:
         if namespace:
             return partial(getattr(self._core, f"list_namespaced_{kind.lower()}"), namespace)
-        suffix = "" if kind == "Node" else "_for_all_namespaces"
+        suffix = "" if kind in ("Node", "Namespace") else "_for_all_namespaces"
         return partial(getattr(self._core, f"list_{kind.lower()}{suffix}"))
 
     def _watch(self, call: Call, version: int, seconds: int) -> list[tuple[int, str, Object]]:

@@ -16,7 +16,7 @@ from gpuledger.collectors.runs.kubernetes_gpus import (
     request_of,
     unread_resources,
 )
-from gpuledger.collectors.runs.kubernetes_owners import details_of, subject_of
+from gpuledger.collectors.runs.kubernetes_owners import details_of, labels_of, subject_of
 from gpuledger.collectors.runs.kubernetes_pods import LogReader, no_log, read_pod
 from gpuledger.collectors.runs.kubernetes_values import (
     MALFORMED,
@@ -40,7 +40,7 @@ from gpuledger.models.stored.kubernetes import (
 FORMAT = "kubernetes"
 LABEL = "Kubernetes listing"
 _WITH_STOPS = ("Job", "Workload", "Event")
-KINDS = (*kubernetes_claims.KINDS, *_WITH_STOPS, "Node", "Pod")
+KINDS = (*kubernetes_claims.KINDS, *_WITH_STOPS, "Namespace", "Node", "Pod")
 """In the order of reading."""
 
 _CLAIM = "a resource claim (DRA)"
@@ -56,6 +56,7 @@ class Listing:
     ) -> None:
         self._cluster, self._read_log, self._deleted_uids = cluster, read_log, deleted_uids
         self._jobs: dict[str, Object] = {}
+        self._namespace_labels: dict[str, list[str]] = {}
         self.claims = Claims(claimed or {})
         self.tables: defaultdict[Table, list[Row]] = defaultdict(list)
         self.faults: list[str] = []
@@ -145,6 +146,8 @@ class Listing:
             self._add_pod(item, listed_at)
         elif kind == "Node":
             self._add_node(item, listed_at)
+        elif kind == "Namespace":
+            self._namespace_labels[name_of(item)] = labels_of(item)
         elif kind in _WITH_STOPS:
             stops = [{**stop, "cluster": self._cluster} for stop in stops_in(kind, item)]
             self.tables[POD_STOPS] += stops
@@ -169,6 +172,7 @@ class Listing:
         snapshot = read_pod(pod, listed_at, self._read_log if request else no_log, is_deleted)
         row = {**snapshot.pod, **self._place(str(host))}
         row |= details_of(pod, row["scheduled_at"], self._jobs)
+        row["namespace_labels"] = self._namespace_labels.get(row["namespace"])
         if row["is_finished"]:
             self.finished_uids.add(row["pod_uid"])
         else:

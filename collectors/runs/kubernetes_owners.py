@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
+from gpuledger.collectors.node.labels import kept_labels
 from gpuledger.collectors.runs.kubernetes_values import Object, part
 from gpuledger.models.database import Row
 
@@ -54,6 +55,10 @@ def owners_of(metadata: Object) -> list[str]:
     return sorted({subject_of(each.get("kind"), {**each, **namespace}) for each in references})
 
 
+def labels_of(item: Object) -> list[str]:
+    return kept_labels(sorted(part(item, "metadata", "labels").items()))
+
+
 def details_of(pod: Object, started_at: datetime, jobs: Mapping[str, Object]) -> Row:
     """`jobs` is by `subject_of`. Kueue's labels are on the Job, and may not reach its pods."""
     metadata, spec = part(pod, "metadata"), part(pod, "spec")
@@ -68,8 +73,7 @@ def details_of(pod: Object, started_at: datetime, jobs: Mapping[str, Object]) ->
     }
     if not stated["priority_class"] and spec.get("priorityClassName"):
         stated["priority_class"] = str(spec["priorityClassName"])
-    pairs = sorted(f"{key}={value}" for key, value in labels.items())
-    marks = {*labels, *pairs}
+    marks = {*labels, *(f"{key}={value}" for key, value in labels.items())}
     kind = next((kind for kind, signs in _KIND_LABELS.items() if marks.intersection(signs)), None)
     owner: Object = next(iter(metadata.get("ownerReferences") or ()), {})
     workload = str(owner.get("name") or metadata["name"])
@@ -82,7 +86,7 @@ def details_of(pod: Object, started_at: datetime, jobs: Mapping[str, Object]) ->
     return {
         "workload": str(labels.get(_JOBSET) or labels.get(_LEADER_WORKER_SET) or workload),
         "kind": kind,
-        "labels": pairs,
+        "labels": labels_of(pod),
         "owners": owners,
         "hostname": None if hostname == metadata["name"] else hostname,
         **stated,

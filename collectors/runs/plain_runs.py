@@ -1,6 +1,7 @@
-"""The plain runs format: one row per attempt and host."""
+"""The plain runs format: one row per attempt and host. Other columns are labels."""
 
 from gpuledger.collectors.parsing.cells import ENDS_BEFORE_START, Cells, Field, RowRule, not_rounded
+from gpuledger.collectors.parsing.labels import extra_fields, with_labels
 from gpuledger.collectors.parsing.limits import MAX_GPUS_PER_RECORD
 from gpuledger.collectors.parsing.reader import Reader, Reading
 from gpuledger.models.database import literal
@@ -46,7 +47,8 @@ _RULES = (
 
 
 def _read(reading: Reading) -> None:
-    Cells(reading, _FIELDS, _RULES).refuse_bad_rows()
+    extras = extra_fields(reading.layout, _FIELDS)
+    Cells(reading, (*_FIELDS, *extras), _RULES).refuse_bad_rows()
     reading.queries[ATTEMPT_RECORDS] = f"""
         select
             'runs' as origin, cluster, run_id, name, "user", team, experiment, sweep,
@@ -55,8 +57,8 @@ def _read(reading: Reading) -> None:
             host, gpu_model,
             coalesce(gpu_count, len({_INDICES})) as gpu_count,
             {_INDICES} as gpu_indices,
-            1 as gpu_share
-        from cells
+            1 as gpu_share, labels
+        from {with_labels(reading.connection, "cells", extras)}
     """
 
 

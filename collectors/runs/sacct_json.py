@@ -16,7 +16,7 @@ _COLUMNS = (
     *("JobID", "JobIDRaw", "SLUID", "Cluster", "User", "Account", "Partition", "JobName"),
     *("State", "ExitCode", "Submit", "Start", "End", "ElapsedRaw", "Suspended", "TimelimitRaw"),
     *("AllocTRES", "NodeList", "AdminComment", "NTasks", "TRESUsageInTot", "TRESUsageInAve"),
-    "QOS",
+    *("QOS", "WCKey", "Comment"),
 )
 _NO_VALUE = 0xFFFFFFFE  # how the oldest versions write a number that is not set
 # A state comes with flags. These flags say more than the state, so they win.
@@ -97,6 +97,8 @@ def _records(job: Any) -> Iterator[dict[str, str]]:
         "TimelimitRaw": _text(job, "time", "limit"),
         "NodeList": _text(job, "nodes"),
         "AdminComment": _text(job, "comment", "administrator"),
+        "Comment": _text(job, "comment", "job"),
+        "WCKey": _text(job, "wckey", "wckey"),
     }
     for step in _list(job, "steps"):
         name = _text(step, "step", "id", "step_id") or _text(step, "step", "id")

@@ -47,7 +47,7 @@ HEADERS = {
         for name in (
             *("start", "end", "submit", "suspended", "state", "exit_code", "cluster"),
             *("user", "account", "partition", "job_name", "node_list", "sluid", "admin_comment"),
-            "qos",
+            *("qos", "wckey", "comment"),
         )
     },
 }
@@ -216,6 +216,7 @@ class SlurmJobs:
             "team": cells["account"] or None,
             "partition": cells["partition"] or None,
             "qos": cells["qos"] or None,
+            "labels": slurm_values.parse_labels(cells["comment"], cells["wckey"]),
             "suspended_seconds": record.parse("suspended", slurm_values.parse_duration_seconds),
             "submitted_at": submits[0] if submits else None,
             "started_at": started_at,

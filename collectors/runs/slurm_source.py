@@ -25,9 +25,9 @@ from gpuledger.models.stored.runs import ATTEMPT_RECORDS, SCHEDULER_WINDOWS
 _FIELDS = (
     *("JobID", "JobIDRaw", "SLUID", "Cluster", "User", "Account", "Partition", "QOS", "State"),
     *("ExitCode", "Submit", "Start", "End", "ElapsedRaw", "Suspended", "TimelimitRaw"),
-    *("AllocTRES", "NodeList", "TRESUsageInTot", "AdminComment", "JobName"),
+    *("AllocTRES", "NodeList", "TRESUsageInTot", "WCKey", "AdminComment", "JobName", "Comment"),
 )
-_FREE_TEXT_FIELDS = 2
+_FREE_TEXT_FIELDS = 3
 # A job's end and its Jobstats summary reach the database a little late.
 _OVERLAP = timedelta(hours=1)
 
@@ -174,7 +174,7 @@ class _SlurmPull:
             for number, cells in self._commands.sacct_lines(fields, "--duplicates", *selection):
                 place = f"sacct's answer, line {number}"
                 if len(cells) > len(fields) - _FREE_TEXT_FIELDS:
-                    jobs.add(place, [*cells, ""])
+                    jobs.add(place, [*cells, "", ""])
                 elif len(cells) > _FREE_TEXT_FIELDS:  # else it is the rest of some free text
                     # Fail, since skipping the job would book its time as idle.
                     raise GpuledgerError(

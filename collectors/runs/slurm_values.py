@@ -8,6 +8,7 @@ from itertools import product
 from math import prod
 from zoneinfo import ZoneInfo
 
+from gpuledger.collectors.node.labels import labels_text
 from gpuledger.collectors.parsing.gpu_shares import share_of
 from gpuledger.collectors.parsing.limits import FIRST_TIME, LAST_TIME, MAX_NODES
 from gpuledger.collectors.parsing.saved_answers import as_utc
@@ -15,6 +16,9 @@ from gpuledger.collectors.parsing.saved_answers import as_utc
 _EPOCH = datetime(1970, 1, 1)
 SECOND = timedelta(seconds=1)
 """Multiplying it is three times as quick as making a timedelta."""
+_PAIR = re.compile(
+    r"""(?:^|[\s,;{])"?([A-Za-z][\w./-]*)"? ?[=:] ?(?:"([^"]*)"|(?!//)([^\s,;"}]+))"""
+)
 _NO_VALUE = {"", "unknown", "none", "none assigned", "n/a", "invalid", "(null)"}
 # Besides shard and mps, a site may count its GPUs under a name of its own, such as gres/vgpu.
 _PART_OF_A_GPU = re.compile(
@@ -123,3 +127,11 @@ def parse_time(zone: ZoneInfo | None, text: str) -> tuple[datetime, ...]:
     first = moment - (zone.utcoffset(moment) or timedelta())
     second = moment - (zone.utcoffset(moment.replace(fold=1)) or timedelta())
     return (first, second) if first < second else (first,)
+
+
+@lru_cache(maxsize=4096)
+def parse_labels(comment: str, wckey: str) -> str | None:
+    """A comment may hold `key=value` or `key:value` pairs, as JSON too. A star marks a default."""
+    pairs = [(key, quoted or bare) for key, quoted, bare in _PAIR.findall(comment[:4096])]
+    whole = [] if pairs else [("comment", comment)]
+    return labels_text([*pairs, ("wckey", wckey.lstrip("*")), *whole])

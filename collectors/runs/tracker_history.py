@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gpuledger.collectors.node.log_patterns import GENERIC, LOG_CALLS, STATED
 
 _EPOCH = datetime(1970, 1, 1)
+_NO_WORDS = ("True", "False", "None")
 _MAX_CONFIG_DEPTH = 4
 _TRAIN = r"(?:train(?:ing|er)?[/_.])"
 _ROLES = {
@@ -67,12 +68,36 @@ def logged_steps(row: Mapping[str, object], moment: datetime) -> list[LoggedStep
     return [LoggedStep(*each, at_ms, loss if each is counts[-1] else None) for each in counts]
 
 
-def flat_settings(config: object, depth: int = 0) -> Iterator[tuple[str, object]]:
-    """Every setting under its last name. W&B's API wraps each value as `{"value": ...}`."""
+def flat_settings(config: object) -> Iterator[tuple[str, object]]:
+    """Every setting under its last name."""
+    for name, value in _dotted_settings(config):
+        yield re.split(r"[./]", name)[-1].lower().replace("-", "_"), value
+
+
+def config_labels(config: object) -> list[tuple[str, object]]:
+    """Settings as labels, without paths and addresses. Only so many are kept, so words go first."""
+    pairs = [
+        (name, value)
+        for name, value in _dotted_settings(config)
+        if not name.startswith("_") and not re.search(r"^[/~.]|://|@|\\", str(value))
+    ]
+    return sorted(
+        pairs,
+        key=lambda pair: (
+            not str(pair[1])[:1].isalpha() or str(pair[1]) in _NO_WORDS,
+            pair[0].count("."),
+        ),
+    )
+
+
+def _dotted_settings(config: object, depth: int = 0) -> Iterator[tuple[str, object]]:
+    """W&B's API wraps each value as `{"value": ...}`."""
     if isinstance(config, dict) and depth < _MAX_CONFIG_DEPTH:
         for name, value in config.items():
             inner = value.get("value", value) if isinstance(value, dict) else value
             if isinstance(inner, dict):
-                yield from flat_settings(inner, depth + 1)
+                yield from (
+                    (f"{name}.{key}", each) for key, each in _dotted_settings(inner, depth + 1)
+                )
             else:
-                yield re.split(r"[./]", str(name))[-1].lower().replace("-", "_"), inner
+                yield str(name), inner

@@ -13,10 +13,11 @@ from typing import TypeVar
 import pyarrow
 
 from gpuledger.collectors.collector import Batch, Pull, Rows
+from gpuledger.collectors.node.labels import labels_text
 from gpuledger.collectors.node.log_scan import LogScan
 from gpuledger.collectors.parsing.training_rows import training_rows
 from gpuledger.collectors.runs.tracker_gpus import GpuKey, GpuSeries, held_gpus
-from gpuledger.collectors.runs.tracker_history import LoggedStep, as_ms
+from gpuledger.collectors.runs.tracker_history import LoggedStep, as_ms, config_labels
 from gpuledger.collectors.telemetry.common import (
     FIRST_SECOND,
     LAST_SECOND,
@@ -80,6 +81,9 @@ class TrackerRun:
     """`gpu_model`, `gpu_uuid` and `mem_total_mib` of each GPU that the tracker saw."""
     labels: Row = field(default_factory=dict)
     """Other columns of its attempt records."""
+    tags: Row = field(default_factory=dict)
+    config: Row = field(default_factory=dict)
+    """With its tags, the source of its `labels` column."""
     gpus: defaultdict[GpuKey, GpuSeries] = field(default_factory=lambda: defaultdict(GpuSeries))
     scan: LogScan = field(default_factory=LogScan)
     """Follows its log, its metrics and its configuration."""
@@ -130,6 +134,7 @@ def attempts_and_samples(run: TrackerRun) -> tuple[list[Row], pyarrow.Table]:
         indices = [0]
     record = {
         **run.labels,
+        "labels": labels_text([*run.tags.items(), *config_labels(run.config)]),
         "origin": run.origin,
         "run_id": run.run_id,
         "inside_id": inside_id,

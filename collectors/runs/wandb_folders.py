@@ -224,6 +224,7 @@ def _logged_at(row: Row) -> datetime | None:
 def _take_config(run: TrackerRun, config: Message) -> None:
     for item in config.messages(1):
         value = json_object(b'{"value": %b}' % item.raw(16))
+        run.config[_key(item)] = value
         run.scan.configure(flat_settings({_key(item): value}))
 
 

@@ -146,7 +146,8 @@ class _Api:
             wandb_values.take_event(run, json_object(event))
         summary = json_object(_optional(str, details, "summaryMetrics"))
         _set_times(run, node, summary)
-        run.scan.configure(flat_settings(json_object(_optional(str, details, "config"))))
+        run.config = json_object(_optional(str, details, "config"))
+        run.scan.configure(flat_settings(run.config))
 
         def take_log() -> None:
             if run.outcome != "running" and (run.gpus or run.devices):

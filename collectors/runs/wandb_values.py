@@ -97,6 +97,13 @@ def _device(listed: Row) -> Row:
 
 def take_names(run: TrackerRun, project: str, group: str, sweep: str, tags: Iterable[str]) -> None:
     """An entity is often a whole company, so the team comes from a tag such as `team:vision`."""
+    tags = list(tags)
+    for tag in tags:
+        key, *value = re.split("[:=]", tag, maxsplit=1)
+        run.tags.setdefault(*((key, value[0]) if value else (f"tag:{key}", "true")))
+    if project != _NO_PROJECT:
+        run.tags = {"project": project, **run.tags, "wandb_project": project}
+    run.tags.setdefault("group", group)
     teams = [tag[5:].strip() for tag in tags if tag.lower().startswith(("team:", "team="))]
     labels = {
         "experiment": "/".join(name for name in (project, group) if name not in ("", _NO_PROJECT)),

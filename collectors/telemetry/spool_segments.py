@@ -41,7 +41,7 @@ _TICK = {"at_ms": "BIGINT", "gpus": [["DOUBLE"]], "holds": [["DOUBLE"]]}
 _PROCESS = {"process": "INTEGER", "pid": "BIGINT", **dict.fromkeys(_OWNER_FIELDS, "VARCHAR")}
 _RUN_TEXTS = (
     *("run_id", "name", "user", "team", "experiment", "sweep", "host", "cluster", "inside_id"),
-    *("outcome", "exit_code"),
+    *("outcome", "exit_code", "labels"),
 )
 _TRAINING = {
     **{column.name: column.sql_type for column in FACTS},
@@ -270,7 +270,7 @@ _RUNS = f"""
     )
     select
         'run' as origin, run_id, name, "user", team, experiment, sweep, host, cluster, inside_id,
-        if(outcome in {OUTCOMES}, outcome, 'unknown') as outcome, exit_code, sample_host,
+        if(outcome in {OUTCOMES}, outcome, 'unknown') as outcome, exit_code, sample_host, labels,
         epoch_ms(started_ms) as started_at, epoch_ms(end_ms) as ended_at,
         epoch_ms({_within("checkpoint_ms", _TIMES_MS)}) as last_checkpoint_at,
         gpus, len(gpus) as gpu_count, list_sort([gpu.gpu_index for gpu in gpus]) as gpu_indices,

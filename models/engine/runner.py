@@ -16,7 +16,7 @@ _PYTHON_STEPS = {"inferred_gpus": infer_gpus, "placed_requests": place_requests}
 def define_macros(connection: Connection) -> None:
     run_fixed(connection, category_macros())
     # Each may use those before it.
-    for topic in ("time", "months", "money", "matching", "bills", "text"):
+    for topic in ("time", "months", "money", "matching", "bills", "labels", "text"):
         run_fixed(connection, (MODELS_FOLDER / "macros" / f"{topic}.sql").read_text("utf-8"))
 
 

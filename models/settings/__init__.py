@@ -17,7 +17,13 @@ from pydantic import (
 
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings.alerts import Alerts
-from gpuledger.models.settings.attribution import KindRule, Override, Teams
+from gpuledger.models.settings.attribution import (
+    Dimension,
+    DimensionName,
+    KindRule,
+    Override,
+    Teams,
+)
 from gpuledger.models.settings.base import Currency, Section, Source, written_as
 from gpuledger.models.settings.finance import Finance
 from gpuledger.models.settings.logs import LogPattern
@@ -50,6 +56,7 @@ class Settings(Section):
     rate_card: tuple[RateCardEntry, ...] = ()
     contracts: Annotated[tuple[Contract, ...], AfterValidator(_named_once)] = ()
     teams: Teams = Teams()
+    dimensions: dict[DimensionName, Dimension] = Field(default={})
     kind_rules: tuple[KindRule, ...] = ()
     log_patterns: tuple[LogPattern, ...] = ()
     catalogue: Catalogue = Catalogue()

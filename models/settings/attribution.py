@@ -1,4 +1,4 @@
-"""Who owns a run, what kind of run it is, and where a person overrules the waste rules."""
+"""Who owns a run, what it is for, its kind, and where a person overrules the waste rules."""
 
 from datetime import date
 from typing import TYPE_CHECKING, Annotated, Literal, Self
@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from gpuledger.models.categories import CATEGORIES
-from gpuledger.models.settings.base import Dated, Name, Patterns, Section, written_as
+from gpuledger.models.settings.base import Dated, Name, OneOrMore, Patterns, Section, written_as
+
+KeyAndValue = Annotated[str, written_as("[^=]+=.*", "key=value")]
+DimensionName = Annotated[
+    str, written_as("[A-Za-z][A-Za-z0-9_-]{0,39}", "up to 40 letters, digits, - and _")
+]
 
 
-class TeamRule(Dated):
-    team: Name
+class _Conditions(Dated):
     user: Patterns = ()
-    from_team: Patterns = ()
     run_team: Patterns = ()
     job_name: Patterns = ()
     experiment: Patterns = ()
@@ -22,8 +25,28 @@ class TeamRule(Dated):
     partition: Patterns = ()
     qos: Patterns = ()
     under_account: Patterns = ()
-    tag: Annotated[str, written_as("[^=]+=.*", "key=value")] | None = None
+    tag: KeyAndValue | None = None
+    label: KeyAndValue | None = None
+
+
+class TeamRule(_Conditions):
+    team: Name
+    from_team: Patterns = ()
     only_if_unowned: bool = False
+
+
+class DimensionRule(_Conditions):
+    value: Name
+    team: Patterns = ()
+    from_value: Patterns = ()
+    only_if_unlabelled: bool = False
+
+
+class Dimension(Section):
+    keys: Annotated[tuple[Name, ...], OneOrMore] | None = None
+    """If None, the dimension's own name."""
+    aliases: dict[str, Name] = Field(default={})
+    rules: tuple[DimensionRule, ...] = ()
 
 
 class Teams(Section):

@@ -23,6 +23,7 @@ POD_SIGHTINGS = Table(
         Column("experiment", TEXT, "Experiment, likewise"),
         Column("sweep", TEXT, "Declared sweep, likewise"),
         Column("labels", "VARCHAR[]", "Its labels, as key=value"),
+        Column("namespace_labels", "VARCHAR[]", "Its namespace's labels, where they were listed"),
         Column("owners", "VARCHAR[]", "Its Job, JobSet or other owners, as namespace/kind/name"),
         Column("queue", TEXT, "Its queue in Kueue or another batch scheduler"),
         Column("priority_class", TEXT, "Its priority class"),

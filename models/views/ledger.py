@@ -1,7 +1,7 @@
 """The ledger and its runs."""
 
 from gpuledger.models.categories import CATEGORIES, REASONS
-from gpuledger.models.schema import MONEY, TEXT, TIME, Column, Table
+from gpuledger.models.schema import DIMENSIONS, MONEY, TEXT, TIME, Column, Table
 from gpuledger.models.stored.bills import BILL_LINES
 from gpuledger.models.stored.runs import OUTCOMES
 
@@ -59,6 +59,11 @@ RUNS = Table(
         Column("currency", TEXT, "Currency code"),
         Column("partition", TEXT, "Slurm's partition, or the queue elsewhere"),
         Column("qos", TEXT, "Slurm's quality of service, or the priority class elsewhere"),
+        Column(
+            "dimensions",
+            DIMENSIONS,
+            "Each declared dimension's value. Where it changed during the run, see the ledger",
+        ),
         Column("last_step", "BIGINT", "The last step that its log or tracker shows"),
         Column("total_steps", "BIGINT", "The steps that it planned"),
         Column("resumed_from_step", "BIGINT", "The step of the checkpoint that it went on from"),
@@ -139,6 +144,7 @@ _LEDGER_KEY = (
         not_null=True,
     ),
     *RUNS.pick("currency"),
+    Column("dimensions", DIMENSIONS, "Each declared dimension's value, where it has one"),
 )
 LEDGER = Table(
     "ledger",

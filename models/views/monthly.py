@@ -1,5 +1,7 @@
 """The ledger, summed by month."""
 
+from dataclasses import replace
+
 from gpuledger.models.schema import MONEY, TEXT, Column, Table
 from gpuledger.models.views.bills import BILLING_LINES
 from gpuledger.models.views.ledger import LEDGER
@@ -51,5 +53,44 @@ MONTHLY_BY_INSTANCE = Table(
     ),
     key=("month", "provider", "account", "resource_id", "host", "currency"),
 )
+MONTHLY_BY_DIMENSION = Table(
+    "monthly_by_dimension",
+    "One row per month, declared dimension, value and currency. Each dimension's rows add up to "
+    "the whole ledger",
+    (
+        *_MONTH,
+        Column("dimension", TEXT, "Its name in the settings", not_null=True),
+        Column("value", TEXT, "NULL for unlabelled spend"),
+        *(
+            replace(each, description="All categories, on every cost basis")
+            if each.name == "cost"
+            else each
+            for each in _TOTALS
+        ),
+        Column("non_gpu_cost", MONEY, "Of that, the part that is not GPU spend"),
+    ),
+    key=("month", "dimension", "value", "currency"),
+)
+LABEL_KEYS = Table(
+    "label_keys",
+    "One row per month, key of a label or tag, and currency: what a dimension could be made from",
+    (
+        *_MONTH,
+        Column("source", TEXT, "run or machine", values=("run", "machine")),
+        Column("key", TEXT, "As it may be written under `keys`"),
+        *MONTHLY_BY_TEAM.pick("currency"),
+        Column("value_count", "INTEGER", "Different values that it has", at_least=1),
+        Column("gpu_hours", "DOUBLE", "GPU-hours that have the key", at_least=0),
+        Column("cost", MONEY, "GPU spend that has the key"),
+    ),
+    key=("month", "source", "key", "currency"),
+)
 
-MARTS = (MONTHLY_BY_TEAM, MONTHLY_BY_RUN, MONTHLY_BY_EXPERIMENT, MONTHLY_BY_INSTANCE)
+MARTS = (
+    MONTHLY_BY_TEAM,
+    MONTHLY_BY_RUN,
+    MONTHLY_BY_EXPERIMENT,
+    MONTHLY_BY_INSTANCE,
+    MONTHLY_BY_DIMENSION,
+    LABEL_KEYS,
+)

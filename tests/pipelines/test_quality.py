@@ -35,6 +35,8 @@ SPOILERS = {
     "attempt_keys_are_unique": "insert into runs from runs",
     "ledger_equals_bill": "update ledger set cost = cost + 0.000001",
     "chargeback_equals_ledger": "update chargeback set total = 0",
+    "dimensions_equal_ledger": "insert into monthly_by_dimension (month, dimension, currency, cost)"
+    " values ('2026-03', 'project', 'USD', 1)",
     "cost_matches_basis": "update ledger set cost_basis = 'none'",
     "no_run_dearer_than_its_hosts": "update ledger set cost = 121 where run_id = 'a'",
     "no_gpu_second_booked_twice": "update gpu_timeline set share = 0.6",

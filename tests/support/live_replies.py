@@ -126,6 +126,7 @@ def kubernetes(scenario, server):
     }
     done = {"type": "Complete", "status": "True", "lastTransitionTime": iso(30)}
     job = {"metadata": {"name": "train", "namespace": "research"}, "status": {"conditions": [done]}}
+    trees["namespaces"] = {"items": [{"metadata": {"name": "research", "labels": {"env": "dev"}}}]}
     trees["jobs"] = {"items": [job]}
     trees["resourceslices"] = {"items": [gpu_slice("node", {"name": "gpu-0"})]}
     return _serve(server, trees, lambda got: got.path.rpartition("/")[2])

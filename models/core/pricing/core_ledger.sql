@@ -1,4 +1,4 @@
--- Grain: that of the `ledger` view. Adds the team, the overrides, and how the GPUs were bought.
+-- Grain: that of the `ledger` view. Adds the team, dimensions and overrides, and how the GPUs were bought.
 -- Assume that hours not billed yet were bought the same way as the machine's latest billed hours.
 with latest_terms as (
     select provider, resource_id, 'estimate' as cost_basis,
@@ -40,7 +40,11 @@ unowned_rows as (
 described as (
     select
         unowned_rows.*, attempt_key, run_id, outcome, experiment, "user", name, "partition", qos,
-        tag_pairs,
+        run_labels.fitted_patterns as fitted_labels, tags.fitted_patterns as fitted_tags,
+        [
+            coalesce(run_labels.dimension_values[number], tags.dimension_values[number])
+            for number in range(1, len(getvariable('dimension_names')) + 1)
+        ] as labelled_values,
         coalesce(team, team_in_tree(reserved_for)) as run_team,
         coalesce(account_path, reserved_for, team) as accounts,
         coalesce(run_team, team_tag, owner) as default_team,
@@ -53,26 +57,19 @@ described as (
         end as default_rule
     from unowned_rows left join core_attempts using (attempt_id)
     left join stg_tag_sets using (tag_set_id)
+    left join (select attempt_id, label_set_id from core_attempt_labels) using (attempt_id)
+    left join (from core_label_sets where source = 'run') as run_labels
+        on run_labels.set_id = label_set_id
+    left join (from core_label_sets where source = 'machine') as tags
+        on tags.set_id = tag_set_id::ubigint
 ),
 matched_rules as (
-    select row_id, arg_min(rule.team, position) as rule_team, min(position) as rule_number
+    select row_id, arg_min(rule.value, position) as rule_team, min(position) as rule_number
     from described as entry
     left join team_aliases as alias on alias.spelling = lower(default_team)
-    join team_rules as rule on is_valid_on(date_of(day), valid_from, valid_to)
-        and (default_team is null or not only_if_unowned)
-        and fits(entry."user", rule."user") and fits(entry.run_team, rule.run_team)
-        and fits(entry.name, rule.job_name) and fits(entry.experiment, rule.experiment)
-        and fits(entry.host, rule.host) and fits(entry.resource_id, rule.resource_id)
-        and fits(entry.account, rule.account)
-        and fits(entry."partition", rule."partition") and fits(entry.qos, rule.qos)
-        and (len(under_account) = 0
-            or list_bool_or([fits(level, under_account) for level in string_split(accounts, '/')]))
-        and fits(coalesce(alias.team, default_team), rule.from_team)
-        and (tag is null or list_bool_or([
-            comparable_tag_key(split_part(pair, '=', 1)) = comparable_tag_key(split_part(tag, '=', 1))
-                and lower(pair[strpos(pair, '='):]) glob lower(tag[strpos(tag, '='):])
-            for pair in tag_pairs
-        ]))
+    join (from attribution_rules where dimension is null) as rule on fits_rule(entry, rule)
+        and (default_team is null or not only_if_unset)
+        and fits(coalesce(alias.team, default_team), rule.from_value)
     group by row_id
 ),
 owned as (
@@ -84,6 +81,18 @@ owned as (
     left join matched_rules using (row_id)
     left join team_aliases as alias on alias.spelling = lower(coalesce(rule_team, default_team))
 ),
+dimension_rules as (
+    select row_id, list(dimension) as ruled_dimensions, list(value) as ruled_values
+    from (
+        select row_id, dimension, arg_min(rule.value, position) as value
+        from owned as entry
+        join (from attribution_rules where dimension is not null) as rule on fits_rule(entry, rule)
+            and (labelled_values[dimension] is null or not only_if_unset)
+            and fits(labelled_values[dimension], rule.from_value) and fits(entry.team, rule.team)
+        group by all
+    )
+    group by row_id
+),
 matched_overrides as (
     select row_id, min(position) as override_number,
         arg_min(rule.category, position) as new_category
@@ -92,13 +101,17 @@ matched_overrides as (
 ),
 overridden as (
     select
-        * replace (
+        * exclude (fitted_tags, fitted_labels, labelled_values, ruled_dimensions, ruled_values)
+        replace (
             coalesce(new_category, category) as category,
             if(override_number is null, reason, 'override') as reason,
             override_number is null and is_estimated as is_estimated
         ),
-        if(override_number is null, null, category) as found_category
-    from owned left join matched_overrides using (row_id)
+        if(override_number is null, null, category) as found_category,
+        if(ruled_values is null, labelled_values, list_transform(labelled_values,
+            lambda found, number: coalesce(ruled_values[list_position(ruled_dimensions, number)], found)
+        )) as dimension_values
+    from owned left join matched_overrides using (row_id) left join dimension_rules using (row_id)
 ),
 -- `cash_ppm` is the part of a row, in millionths, by which the bill would fall without it.
 with_cash as (
@@ -139,7 +152,7 @@ select
     if(is_estimated, 'estimated', 'measured') as confidence, cost_basis, currency,
     coalesce(outcome = 'running', false) or cost_basis = 'estimate' as is_provisional,
     override_number, found_category, instance_type, gpu_model, purchase_option,
-    is_cash,
+    is_cash, dimension_values,
     min(team_rule) as team_rule,
     min(tag_set_id) as tag_set_id,
     sum(gpu_us) as gpu_us,

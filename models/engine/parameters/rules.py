@@ -1,4 +1,4 @@
-"""The rate card, and the rules for teams and kinds."""
+"""The rate card, contracts, and the rules for kinds."""
 
 from gpuledger.models.database import Connection, create_table
 from gpuledger.models.engine.parameters.rows import DATED, PATTERNS, numbered
@@ -38,32 +38,6 @@ def _load_rules(connection: Connection, settings: Settings) -> None:
         numbered(settings.contracts),
     )
     run_patterns = dict.fromkeys(["user", "run_team", "job_name"], PATTERNS)
-    create_table(
-        connection,
-        "team_rules",
-        {
-            **DATED,
-            **run_patterns,
-            **dict.fromkeys(["partition", "qos", "under_account"], PATTERNS),
-            **dict.fromkeys(
-                ["from_team", "experiment", "host", "resource_id", "account"], PATTERNS
-            ),
-            "team": TEXT,
-            "tag": TEXT,
-            "only_if_unowned": "BOOLEAN",
-        },
-        numbered(settings.teams.rules),
-    )
-    connection.execute("set variable account_depth = ?::integer", [settings.teams.account_depth])
-    create_table(
-        connection,
-        "team_aliases",
-        {"spelling": TEXT, "team": TEXT},
-        [
-            {"spelling": spelling, "team": team}
-            for spelling, team in settings.teams.by_lower_case_alias.items()
-        ],
-    )
     create_table(
         connection,
         "kind_rules",

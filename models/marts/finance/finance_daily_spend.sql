@@ -13,7 +13,7 @@ select
     to_units(sum(cost)) as cost_units,
     purchase_option,
     kind,
-    map {}::map(varchar, varchar) as dimensions,
+    dimension_map(dimension_values) as dimensions,
     sum(tax_units) as tax_units,
     sum(support_units) as support_units
 from core_ledger left join (select attempt_id, kind from core_attempts) using (attempt_id)

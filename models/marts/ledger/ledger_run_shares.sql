@@ -10,7 +10,8 @@ with by_team as (
         sum(cost) filter (is_waste) as waste_cost,
         sum(gpu_us) filter (is_waste) as waste_us,
         sum(gpu_us) filter (cost is null) as unpriced_us,
-        bool_or(category <> 'unobserved') as is_judged
+        bool_or(category <> 'unobserved') as is_judged,
+        max((gpu_us, dimension_values)) as largest_row
     from core_ledger as entry
     where attempt_id is not null
     group by attempt_id, team
@@ -24,7 +25,8 @@ booked as (
         bool_and(are_hours_known) as are_hours_known,
         min(first_currency) as first_currency,
         max(last_currency) as last_currency,
-        bool_or(is_judged) as is_judged
+        bool_or(is_judged) as is_judged,
+        max(largest_row)[2] as booked_values
     from by_team group by attempt_id
 ),
 held as (
@@ -68,7 +70,9 @@ select
     coalesce(gpus_held, attempt.gpu_count)::integer as gpu_count,
     gpu_model, mean_util_pct, peak_gpu_memory_mib, attempt.recorded_gpu_hours,
     coalesce(is_lost_work_assumed, false) as is_lost_work_assumed,
-    booked.* exclude (attempt_id)
+    dimension_map(coalesce(booked.booked_values, list_transform(label_set.dimension_values,
+        lambda own, number: coalesce(own, outer_values[number])), outer_values, [])) as dimensions,
+    booked.* exclude (attempt_id, booked_values)
 from core_attempts as attempt
 left join booked using (attempt_id)
 left join held using (attempt_id)
@@ -78,5 +82,10 @@ left join assumed using (attempt_id)
 left join core_progress using (attempt_id)
 left join core_losses using (attempt_id)
 left join core_attempts as allocation on allocation.attempt_id = attempt.allocation_id
+left join (select attempt_id as outer_id, booked_values as outer_values from booked)
+    on outer_id = attempt.allocation_id
+left join (select attempt_id as labelled_id, label_set_id from core_attempt_labels)
+    on labelled_id = attempt.attempt_id
+left join (from core_label_sets where source = 'run') as label_set on set_id = label_set_id
 left join team_aliases as alias on alias.spelling = lower(coalesce(attempt.team, allocation.team))
 where is_last_share or booked_teams is not null

@@ -55,7 +55,7 @@ endings as (
 select
     source_id, 'kubernetes' as origin, cluster, pod as run_id, pod_uid as raw_id, workload as name,
     "user", team, experiment, sweep, kind, namespace, host, gpu_model, gpu_share,
-    queue as "partition", priority_class as qos, hostname as pod_hostname,
+    queue as "partition", priority_class as qos, hostname as pod_hostname, labels,
     held_gpus as gpu_count,
     created_at as submitted_at,
     lag(cut_at, 1, scheduled_at) over (partition by pod_uid order by cut_at) as started_at,

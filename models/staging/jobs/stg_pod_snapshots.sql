@@ -3,7 +3,7 @@ with histories as (
     select
         pod_uid, min(scheduled_at) as scheduled_at,
         -- Its queue may be known only while its Job is there.
-        max(columns('^(cluster|seen_at|queue|priority_class)$')),
+        max(columns('^(cluster|seen_at|queue|priority_class|namespace_labels)$')),
         coalesce(
             max(pod_snapshot.seen_at) filter (ended_at is not null and is_finished),
             max(pod_snapshot.seen_at) filter (ended_at is not null),
@@ -14,7 +14,7 @@ with histories as (
 ),
 latest as (
     select
-        pod_snapshot.* exclude (cluster, seen_at, scheduled_at, queue, priority_class),
+        pod_snapshot.* exclude (cluster, seen_at, scheduled_at, queue, priority_class, namespace_labels),
         history.* exclude (pod_uid, best_seen_at)
     from pod_sightings as pod_snapshot
     join histories as history

@@ -1,6 +1,6 @@
 -- Grain: one row per pod that held GPUs, combining all its snapshots.
 with latest as (
-    select * exclude (labels), list_transform(labels, lambda label: string_split(label, '=')) as label_pairs
+    select *, list_transform(labels, lambda label: string_split(label, '=')) as label_pairs
     from stg_pod_snapshots
 ),
 -- A label's key counts with or without its prefix: `example.com/team` is `team`.
@@ -65,6 +65,8 @@ gathered as (
 select
     source_id, cluster, pod_uid, namespace, pod, workload, "user", team, experiment, sweep, host,
     gpu_model, created_at, scheduled_at, exit_code, queue, priority_class, hostname, is_unsized,
+    array_to_string(list_concat(labels, namespace_labels, ['namespace=' || namespace]), chr(10))
+        as labels,
     -- The user's kind rules beat the kind that the pod's owner suggests: a notebook may be run as a
     -- Deployment.
     if(exists (
