@@ -217,7 +217,6 @@ class SlurmJobs:
             "partition": cells["partition"] or None,
             "qos": cells["qos"] or None,
             "labels": slurm_values.parse_labels(cells["comment"], cells["wckey"]),
-            "suspended_seconds": record.parse("suspended", slurm_values.parse_duration_seconds),
             "submitted_at": submits[0] if submits else None,
             "started_at": started_at,
             "ended_at": ended_at,

@@ -51,7 +51,6 @@ ATTEMPT_RECORDS = Table(
         Column("gpu_share", "DOUBLE", "Fraction of a GPU that each one is; 1 for whole GPUs"),
         Column("share_resource", TEXT, "shard or mps, where it held these in place of GPUs"),
         Column("share_units", "DOUBLE", "How many of them on this host. gpu_share is then NULL"),
-        Column("suspended_seconds", "BIGINT", "Time in which it held its GPUs while suspended"),
         Column("gpu_model", TEXT, "GPU type, where stated"),
         Column(
             "sample_host",

@@ -57,7 +57,6 @@ SCHEDULER_RECONCILIATION = Table(
         Column("ended_at", TIME, "End of the period, UTC, exclusive"),
         Column("gpu_hours", "DOUBLE", "GPU-hours of the cluster's runs", at_least=0),
         Column("share_gpu_hours", "DOUBLE", "Of those, shards and MPS, which sreport leaves out"),
-        Column("suspended_gpu_hours", "DOUBLE", "Of those, suspended time, likewise"),
         Column("mig_gpu_hours", "DOUBLE", "What sreport adds by counting MIG slices as whole GPUs"),
         Column("unexplained_gpu_hours", "DOUBLE", "What sreport has beyond that; may be negative"),
         Column("scheduler_gpu_hours", "DOUBLE", "sreport's total", at_least=0),

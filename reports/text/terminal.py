@@ -80,7 +80,6 @@ def scheduler_tie(tie: Row) -> str:
     unexplained = tie["unexplained_gpu_hours"]
     steps = {
         "Shards and MPS, which sreport leaves out": -tie["share_gpu_hours"],
-        "Suspended time, which it leaves out": -tie["suspended_gpu_hours"],
         "MIG slices, which it counts as whole GPUs": tie["mig_gpu_hours"],
         "Not explained": unexplained,
     }

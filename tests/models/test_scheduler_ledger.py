@@ -129,7 +129,9 @@ def fleet(tmp_path_factory):
     job(26, "tie1", -60, 60, gpus=2)
     job(27, "tie1", 0, 60, AllocTRES="gres/gpu=1,gres/gpu:1g.6gb=1")
     job(28, "tie1", 0, 60, ElapsedRaw=1800, Suspended="00:30:00")
-    totals = [{"cluster": "tie", **span(0, end), "gpu_hours": n} for end, n in ((60, 1), (120, 4))]
+    totals = [
+        {"cluster": "tie", **span(0, end), "gpu_hours": n} for end, n in ((60, 1), (120, 4.5))
+    ]
 
     fleet.ingest()
     boot = {"origin": "slurm", "cluster": "boot", "run_id": "17", "host": "boot1", "gpu_count": 1}
@@ -235,11 +237,11 @@ def test_the_team_comes_from_the_rules_or_the_account_tree_as_it_then_was(fleet)
 
 def test_status_explains_the_difference_from_sreport(fleet):
     assert fleet.rows("select * exclude (started_at, ended_at) from scheduler_reconciliation") == [
-        ("tie", 3.25, 0, 0.5, 0.75, 0.5, 4)
+        ("tie", 3.25, 0, 0.75, 0.5, 4.5)
     ]
     status = " ".join(fleet.command("status").stdout.split())
     assert "Cluster tie DIFFERS FROM sreport, 2026-03-02 00:00 to 2026-03-02 02:00 UTC" in status
-    assert "whole GPUs +0.75 Not explained +0.50 sreport's 4.00 Jobs may be missing" in status
+    assert "whole GPUs +0.75 Not explained +0.50 sreport's 4.50 Jobs may be missing" in status
 
 
 def test_a_run_that_nothing_has_shown_for_90_days_is_cut_short(scenario):

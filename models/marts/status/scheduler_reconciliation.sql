@@ -11,10 +11,10 @@ with periods as (
 odd_jobs as (
     select
         run_id, host, epoch_ms(started_at) as start_ms, max(cluster) as cluster,
-        arg_min(columns('^(gpu_count|gpu_share|share_resource|suspended_seconds|ended_at)$'),
+        arg_min(columns('^(gpu_count|gpu_share|share_resource|ended_at)$'),
             (outcome = 'running', -epoch_ms(ended_at)))
     from stg_job_records
-    where origin = 'slurm' and (gpu_share < 1 or share_resource is not null or suspended_seconds > 0)
+    where origin = 'slurm' and (gpu_share < 1 or share_resource is not null)
         and exists (from periods)
     group by run_id, host, started_at
 ),
@@ -27,14 +27,13 @@ jobs as (
         (epoch_ms(ended_at) - start_ms) / hour_ms() * gpu_count * if(share_resource is null, 0, gpu_share)
             as share_gpu_hours,
         if(share_resource is null, gpu_count * (1 - gpu_share), 0)
-            * (epoch_ms(ended_at) - start_ms) / hour_ms() as mig_gpu_hours,
-        if(share_resource is null, gpu_count * suspended_seconds / 3600, 0) as suspended_gpu_hours
+            * (epoch_ms(ended_at) - start_ms) / hour_ms() as mig_gpu_hours
     from odd_jobs
 ),
 summed as (
     select
         period.cluster, from_ms, to_ms, scheduler_gpu_hours,
-        coalesce(sum(columns('^((share|mig|suspended)_)?gpu_hours$')
+        coalesce(sum(columns('^((share|mig)_)?gpu_hours$')
             * overlap_ms(start_ms, end_ms, from_ms, to_ms) / (end_ms - start_ms)), 0)
     from periods as period
     left join (from jobs where end_ms > start_ms) as job on start_ms < to_ms and from_ms < end_ms
@@ -44,7 +43,7 @@ summed as (
 select
     cluster, epoch_ms(from_ms) as started_at, epoch_ms(to_ms) as ended_at,
     round(columns('gpu_hours$'), 9),
-    round(scheduler_gpu_hours - gpu_hours + share_gpu_hours + suspended_gpu_hours - mig_gpu_hours, 6) + 0
+    round(scheduler_gpu_hours - gpu_hours + share_gpu_hours - mig_gpu_hours, 6) + 0
         as unexplained_gpu_hours
 from summed
 order by cluster, started_at
