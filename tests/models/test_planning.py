@@ -15,6 +15,7 @@ RESERVATION = {
 }
 SETTINGS = """
     teams.rules = [{ team = "alignment", from_team = "tuning", valid_from = 2026-03-11 }]
+    dimensions.project.keys = ["project"]
     [finance]
     reporting_currency = "USD"
     exchange_rates = [{ currency = "EUR", rate = 2 }]
@@ -26,7 +27,11 @@ SETTINGS = """
         { team = "serving", monthly = 620 },
     ]
     cost_centres = [{ team = "tuning", code = "T" }, { team = "serving", code = "S" }]
-    journal.rules = [{ kind = "inference", account = 5000 }, { part = "tax", account = 7000 }]
+    journal.rules = [
+        { kind = "inference", account = 5000 },
+        { part = "tax", account = 7000 },
+        { dimensions.project = "shop-*", account = 1700 },
+    ]
     [[finance.invoices]]
     month = "2026-03"
     provider = "aws"
@@ -45,7 +50,8 @@ def add_aws(scenario):
         month = {"bill_billing_period_start_date": f"{moment(day * DAY):%Y-%m}-01T00:00:00Z"}
         scenario.add("cur.csv", line | month | RESERVATION)
     other = {"resource": "", "usage_type": "Other"}
-    scenario.add("cur.csv", cur_line(cost="93", tags={"user_team": "web"}, **other))
+    web = {"user_team": "web", "user_project": "shop-2"}
+    scenario.add("cur.csv", cur_line(cost="93", tags=web, **other))
     scenario.add("cur.csv", cur_line(cost="17", type="Tax", tags={}, **other))
     scenario.run("service", 0, 10 * DAY, host="i-1", kind="inference")
 
@@ -121,11 +127,11 @@ def test_the_journal_follows_account_rules_and_ties_to_the_invoice(quarter):
         "where month = '2026-03' and vendor = 'aws'"
     ) == [
         ("amortisation", "Prepaid commitments", None, -372),
+        ("cost", "1700", None, 93),
         ("cost", "5000", "S", 120),
         ("cost", "7000", "S", 13.6),
         ("cost", "7000", None, 3.4),
         ("cost", "Cloud and GPU expense", "S", 252),
-        ("cost", "Cloud and GPU expense", None, 93),
         ("difference", "Invoice differences", None, 25.02),
         ("invoice", "Accounts payable", None, -135.02),
     ]
@@ -139,14 +145,3 @@ def test_budgets_and_cost_centres_follow_their_dates_and_a_rename(quarter):
         ("alignment", 21 * 42),
         ("tuning", 10 * 42),
     ]
-
-
-def test_an_account_rule_can_match_dimensions(run_model):
-    charge = {"month": "2026-03", "cost_units": 10**12}
-    projects = [{"project": "llama-4"}, {"project": "chat"}, {"customer": "acme"}]
-    assert run_model(
-        "spend_by_account",
-        "account, cost",
-        settings='finance.journal.rules = [{ account = 1700, dimensions.project = "llama-*" }]',
-        finance_daily_charges=[charge | {"dimensions": each} for each in projects],
-    ) == [("1700", 1), ("Cloud and GPU expense", 2)]
