@@ -34,6 +34,7 @@ _SCREEN_COLUMNS = (
 # A shell loop may print the date and a rule with each screen. A job's log has more to say.
 _OTHER_LINES_PER_SCREEN = 5
 
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _DMON_COLUMNS = {
     "gpu": "index",
     "sm": "utilization.gpu",
@@ -82,12 +83,13 @@ def _screen_row(at: str | None, gpu: re.Match[str], cells: list[str]) -> list[st
 
 
 def _dmon_header(line: str) -> list[str] | None:
-    names = _dmon_cells(line.lstrip(" #").lower()) if line.lstrip().startswith("#") else []
+    text = " ".join(_dmon_cells(line)).lower() if "#" in line else ""
+    names = text[1:].split() if text.startswith("#") else []
     return names if {"gpu", "sm"} <= set(names) and "pid" not in names else None
 
 
 def _dmon_cells(line: str) -> list[str]:
-    return line.replace(",", " ").split()
+    return _COLOUR.sub("", line).replace(",", " ").split()
 
 
 def dmon_columns(head: Head) -> list[str]:
@@ -100,11 +102,11 @@ def _dmon_rows(lines: Iterable[str]) -> _Rows:
     for line in lines:
         names = _dmon_header(line) or names
         cells = _dmon_cells(line)
-        if not (names and cells) or cells[0].startswith("#"):
+        if not cells or cells[0].startswith("#") or not (names or cells[0].isdigit()):
             continue
         row = dict(zip(names, cells, strict=False))
         day = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", row.get("date", ""))
-        is_torn = not line.endswith(("\n", " ")) and names[-1] in _DMON_COLUMNS
+        is_torn = not line.endswith(("\n", " ")) and any(n in _DMON_COLUMNS for n in names[-1:])
         if not day or len(cells) != len(names) or "time" not in row or is_torn:
             yield None
             continue
