@@ -183,10 +183,8 @@ def tracker_run(
         host=tags.get("host") or tags.get("hostname") or None,
         inside_id=tags.get("slurm_job_id") or tags.get("pod_name") or None,
         is_in_container="mlflow_docker_image_id" in tags,
-        tags={
-            key: value for key, value in listed.data.tags.items() if not key.startswith("mlflow.")
-        },
-        config=listed.data.params,
+        tags={key: value for key, value in listed.tags.items() if not key.startswith("mlflow.")},
+        config=listed.params,
         labels={
             "name": info.run_name or None,
             "user": tags.get("mlflow_user")
