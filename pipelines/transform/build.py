@@ -43,11 +43,12 @@ from gpuledger.pipelines.transform.months import (
 from gpuledger.pipelines.transform.retention import days_to_prune, prune_samples
 from gpuledger.pipelines.transform.slices import Slicer
 from gpuledger.pipelines.transform.totals import assemble
-from gpuledger.pipelines.transform.workspace import Budget, workspace
+from gpuledger.pipelines.transform.workspace import Budget, lending_memory, workspace
 
 # What a month needs of the memory limit to run beside others without spilling.
 _MB_PER_MONTH, _ROWS_PER_MB = 250, 1000
 _STORED_BYTES_PER_ROW = 30
+_MB_OF_FACTS_KEPT = 96
 
 
 class _UnreadableError(GpuledgerError):
@@ -207,11 +208,12 @@ def _build_months(run: _Run, wanted: Sequence[Month]) -> BuildResult:
     due = with_inputs(run.connection, due, run.scratch / "inputs")
     built = _on_dask(run, due) if run.settings.build.scheduler else _here(run, due)
     days_sliced = 0
-    for each in run.progress.track(built, len(due), "Building months"):
-        days_sliced += each.days_sliced
-        for name, content in each.files.items():
-            with run.cache.writing(name) as draft:
-                draft.write_bytes(content)
+    with lending_memory(run.connection, Budget.of(run.settings), keep_mb=_MB_OF_FACTS_KEPT):
+        for each in run.progress.track(built, len(due), "Building months"):
+            days_sliced += each.days_sliced
+            for name, content in each.files.items():
+                with run.cache.writing(name) as draft:
+                    draft.write_bytes(content)
     return BuildResult(False, days_sliced, tuple(month.name for month in due))
 
 

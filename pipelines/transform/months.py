@@ -31,6 +31,7 @@ from gpuledger.pipelines.transform.workspace import (
     Budget,
     ParquetTable,
     for_parquet,
+    lending_memory,
     types_of,
     workspace,
 )
@@ -154,7 +155,8 @@ def _build(
 ) -> Built:
     with planned(month, scratch, budget) as connection:
         slicer = Slicer(connection, month.settings, budget, open_pool)
-        slice_files, days_sliced = slicer.update(month.days, cache)
+        with lending_memory(connection, budget, keep_mb=budget.duckdb_mb // 2):
+            slice_files, days_sliced = slicer.update(month.days, cache)
         create_slices(
             connection, month.settings, {d: cache.path(n) for d, n in slice_files.items()}
         )

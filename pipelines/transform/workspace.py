@@ -109,3 +109,13 @@ def workspace(spill: Path, settings: Settings, budget: Budget, rows: int) -> Ite
             "The build needs more memory than it may use. The warehouse was left as it was. Raise "
             "memory_limit_mb under [build] in gpuledger.toml."
         ) from error
+
+
+@contextmanager
+def lending_memory(connection: Connection, budget: Budget, keep_mb: int) -> Iterator[None]:
+    """Spills the connection's tables, so that other work fits in the budget meanwhile."""
+    connection.execute(f"set memory_limit = '{keep_mb}MB'")
+    try:
+        yield
+    finally:
+        connection.execute(f"set memory_limit = '{budget.duckdb_mb}MB'")

@@ -147,3 +147,14 @@ def test_a_contract_costs_its_price_over_its_term_even_in_a_month_with_no_data(s
     assert scenario.totals("provider", "cost is not null") == {"x": 1000}
     query = "select month, round(bought_cost * 51 / 1000) from commitments order by month"
     assert scenario.rows(query) == [("2026-03", 12), ("2026-04", 30), ("2026-05", 9)]
+
+
+@pytest.mark.parametrize(("billed_as", "warnings"), [("", 1), ('billed_as = "Prepayment*"', 0)])
+def test_a_fee_that_may_count_twice_is_warned_of(run_model, billed_as, warnings):
+    settings = SETTINGS.replace('billed_as = "Prepayment*"', billed_as)
+    line = {"provider": "acme", "role": "non_gpu", "line_kind": "fee", "start_ms": 0}
+    lines = [line | {"effective_cost": 480}, line | {"effective_cost": 9}]
+    rows = run_model(
+        "status_contract_notices", "kind, subject", settings=settings, stg_bill_lines=lines
+    )
+    assert rows == [("contract_billed_twice", "prepaid")] * warnings
