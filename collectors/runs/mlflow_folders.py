@@ -13,10 +13,11 @@ from gpuledger.collectors.parsing.layouts import Head
 from gpuledger.collectors.parsing.reader import Reader, Reading
 from gpuledger.collectors.parsing.text import text_of
 from gpuledger.collectors.runs.mlflow_source import GPU_KEY, PARENT_TAG, ListedRun, tracker_run
-from gpuledger.collectors.runs.tracker_runs import attempts_and_samples, from_epoch, progress_of
+from gpuledger.collectors.runs.tracker_runs import (
+    from_epoch,
+    give_run,
+)
 from gpuledger.models.database import Row
-from gpuledger.models.stored.runs import ATTEMPT_RECORDS
-from gpuledger.models.stored.samples import SAMPLES
 
 _META = "meta.yaml"
 _FOLDERS = ("metrics", "params", "tags")
@@ -124,12 +125,7 @@ def _read(reading: Reading) -> None:
     listed = ListedRun(info, tags, params, list(files["metrics"]), last_metric_ms)
     experiment = _meta(reading.neighbours.get(folder.parent / _META)).get("name")
     run = tracker_run(listed, history, experiment, datetime.now(UTC).replace(tzinfo=None))
-    records, samples = attempts_and_samples(run)
-    reading.rows.update({ATTEMPT_RECORDS: records, **progress_of(run, records)})
-    reading.rows_read = max(len(records), len(samples))
-    if len(samples):
-        reading.connection.register("mlflow_samples", samples)
-        reading.queries[SAMPLES] = "from mlflow_samples"
+    give_run(reading, run)
 
 
 READERS = (

@@ -15,6 +15,7 @@ import pyarrow
 from gpuledger.collectors.collector import Batch, Pull, Rows
 from gpuledger.collectors.node.labels import labels_text
 from gpuledger.collectors.node.log_scan import LogScan
+from gpuledger.collectors.parsing.reader import Reading
 from gpuledger.collectors.parsing.training_rows import training_rows
 from gpuledger.collectors.runs.tracker_gpus import GpuKey, GpuSeries, held_gpus
 from gpuledger.collectors.runs.tracker_history import LoggedStep, as_ms, config_labels
@@ -180,6 +181,16 @@ def progress_of(run: TrackerRun, records: list[Row]) -> dict[Table, list[Row]]:
         begun = [each for each in records if each["started_at"] <= (row["last_at"] or datetime.max)]
         row["run_at"] = (begun if begun and row["clock"] == "utc" else records)[-1]["started_at"]
     return tables
+
+
+def give_run(reading: Reading, run: TrackerRun) -> None:
+    """Makes the run the result of reading its folder."""
+    records, samples = attempts_and_samples(run)
+    reading.rows.update({ATTEMPT_RECORDS: records, **progress_of(run, records)})
+    reading.rows_read = max(len(records), len(samples))
+    if len(samples):
+        reading.connection.register("tracker_samples", samples)
+        reading.queries[SAMPLES] = "from tracker_samples"
 
 
 def _device(run: TrackerRun, index: int) -> Row:

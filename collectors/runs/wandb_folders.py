@@ -22,16 +22,13 @@ from gpuledger.collectors.runs.tracker_history import (
 )
 from gpuledger.collectors.runs.tracker_runs import (
     TrackerRun,
-    attempts_and_samples,
     from_epoch,
     from_iso,
-    progress_of,
+    give_run,
 )
 from gpuledger.collectors.runs.wandb_records import MAGIC, Message, read_records
 from gpuledger.collectors.runs.wandb_values import json_object
 from gpuledger.models.database import Row
-from gpuledger.models.stored.runs import ATTEMPT_RECORDS
-from gpuledger.models.stored.samples import SAMPLES
 
 _RUN_FOLDER = re.compile(r"(?:offline-run|dryrun|run)-\d{8}_\d{6}-(.+)|latest-run")
 _RUN_FILE = re.compile(r"run-(.+)\.wandb(?:\.gz)?")
@@ -254,13 +251,7 @@ def _read(reading: Reading) -> None:
     run = _Folder(reading).read()
     if not run.started_at:
         reading.skip_rows(1, "a run whose start is not recorded")
-    records, samples = attempts_and_samples(run)
-    reading.rows[ATTEMPT_RECORDS] = records
-    reading.rows.update(progress_of(run, records))
-    reading.rows_read = max(len(records), len(samples))
-    if len(samples):
-        reading.connection.register("wandb_samples", samples)
-        reading.queries[SAMPLES] = "from wandb_samples"
+    give_run(reading, run)
 
 
 READERS = (
