@@ -35,7 +35,7 @@ TIERS = {
     ],
 }
 # The sources may share code with each other, apart from the pair that a test below forbids.
-SIDEWAYS = TIERS["gpuledger.collectors"][1]
+SIDEWAYS = {"billing", "inventory", "runs", "telemetry"}
 
 
 @cache
