@@ -39,18 +39,32 @@ def true_costs(fleet: Fleet) -> Costs:
 
 def _true_uses(machine: Machine) -> Iterator[tuple[str | None, str, Span, float]]:
     def split(
-        run_id: str | None, category: str, span: Span, gpus: float, needs_samples: bool
+        run_id: str | None,
+        category: str,
+        span: Span,
+        gpus: float,
+        needs_samples: bool,
+        unseen_as: str = "unobserved",
     ) -> Iterator[tuple[str | None, str, Span, float]]:
         dark = machine.logger_outages if machine.has_logger else [span]
         seen = without(span, dark) if needs_samples else [span]
         yield from ((run_id, category, covered, gpus) for covered in seen)
-        yield from ((run_id, "unobserved", covered, gpus) for covered in without(span, seen))
+        yield from ((run_id, unseen_as, covered, gpus) for covered in without(span, seen))
 
     for phase in machine.phases:
+        # With no samples, the log still shows that nothing was kept after the last save.
+        unseen_as = (
+            "interrupted" if phase.behaviour == "hung" and machine.is_in_slurm else "unobserved"
+        )
         for category, share in phase.truth.items():
             span, gpus = (phase.start, phase.end), share * len(phase.gpus)
             yield from split(
-                phase.run_id, category, span, gpus, category not in _KNOWN_WITHOUT_SAMPLES
+                phase.run_id,
+                category,
+                span,
+                gpus,
+                category not in _KNOWN_WITHOUT_SAMPLES,
+                unseen_as,
             )
     for gpu in range(machine.hardware.gpu_count):
         used = [(phase.start, phase.end) for phase in machine.phases if gpu in phase.gpus]

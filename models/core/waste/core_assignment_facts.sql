@@ -6,7 +6,7 @@ with doubtful as (
     from core_workload_slices where signal in ('cool', 'no_traffic') group by all
 )
 select
-    day, workload_id, gpu_id, is_in_sweep, is_job_mean, is_unused, spare_share,
+    day, workload_id, gpu_id, is_in_sweep, is_job_mean, is_unused, is_slow, spare_share,
     is_cool_work, is_no_traffic_work,
     if(is_job_mean, mean_util_pct, null) as mean_util_pct,
     capped_length(length_ms) as length_ms

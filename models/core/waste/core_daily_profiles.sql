@@ -11,6 +11,7 @@ select
     sum(round(busy_share * 1e6)::bigint * (end_ms - start_ms)) filter (signal = 'low')::bigint
         as low_ppm_ms,
     sum(end_ms - start_ms) filter (signal = 'quiet')::bigint as quiet_ms,
+    sum(round(quiet_share * (end_ms - start_ms))::bigint) filter (signal <> 'quiet')::bigint as pause_ms,
     max(if(signal is null, null, peak_5min_pct)) as peak_5min_pct,
     max(peak_memory_mib) as peak_memory_mib
 from core_assigned_intervals group by all

@@ -7,6 +7,11 @@ with sampled as (
         sum(busy_ppm_ms) / sum(sampled_ms) / 1e4 as sampled_mean_pct,
         sum(sampled_ms) - coalesce(sum(quiet_ms), 0) as active_ms,
         active_ms - coalesce(sum(low_ms), 0) as fast_ms,
+        -- With sparse readings a 15-minute mean is noisy, and the whole run's is surer. Where work
+        -- comes in bursts, the idle streaks between them belong in that mean.
+        active_ms >= getvariable('stalled_ms') and sum(busy_ppm_ms) / 1e4
+            < getvariable('stalled_util_pct')
+                * if(5 * sum(pause_ms) >= active_ms, sum(sampled_ms), active_ms) as is_slow,
         -- A run that is fast for a tenth of its time needs GPUs for that phase.
         if(10 * fast_ms >= active_ms,
             (sum(busy_ppm_ms) - coalesce(sum(low_ppm_ms), 0)) / nullif(fast_ms, 0),
@@ -38,7 +43,7 @@ measured as (
     from summarised
 )
 select
-    workload_id, gpu_id, host_id, gpu_index, share, held_ms, is_job_mean, peak_5min_pct,
+    workload_id, gpu_id, host_id, gpu_index, share, held_ms, is_job_mean, peak_5min_pct, is_slow,
     if(is_job_mean, held_ms, sampled_ms) as observed_ms,
     if(is_job_mean, job_mean_pct, sampled_mean_pct) as mean_util_pct,
     if(is_job_mean, coalesce(own_mean_pct, job_mean_pct), sampled_working_pct) as working_util_pct,

@@ -31,6 +31,7 @@ with judged as (
                 or is_job_mean and mean_util_pct < getvariable('stalled_util_pct')
                     and length_ms >= getvariable('stalled_ms')
                 then 'low_job_mean'
+            when is_slow and 50 * busy_share < getvariable('stalled_util_pct') then 'stalled'
             when signal in ('quiet', 'low') and slow_ms >= getvariable('stalled_ms') then 'stalled'
         end as reason
     from core_assigned_intervals as gpu_interval

@@ -82,6 +82,12 @@ def test_short_quiet_and_low_spells_make_one_stall(verdicts):
     assert verdicts(*spells) == {"idle/stalled": 16 + 10, FINE: 4}
 
 
+def test_a_noisy_mean_does_not_break_the_stall_of_a_run_that_is_slow_as_a_whole(verdicts):
+    noisy = {**interval(20, 35, "busy"), "busy_share": 0.4}
+    rows = verdicts(interval(0, 20, "low"), noisy, interval(35, 55, "low"))
+    assert rows == {"idle/stalled": 16 + 9 + 16, FINE: 14}
+
+
 def test_the_idle_streak_is_a_setting(verdicts):
     rows = verdicts(interval(0, 10, "quiet"), settings="thresholds.idle_minutes = 5")
     assert rows == {"idle/held_idle": 10}
