@@ -10,7 +10,7 @@ with sampled as (
         -- With sparse readings a 15-minute mean is noisy, and the whole run's is surer. Where work
         -- comes in bursts, the idle streaks between them belong in that mean.
         active_ms >= getvariable('stalled_ms') and sum(busy_ppm_ms) / 1e4
-            < getvariable('stalled_util_pct')
+            < 2 / 3 * getvariable('stalled_util_pct')
                 * if(5 * sum(pause_ms) >= active_ms, sum(sampled_ms), active_ms) as is_slow,
         -- A run that is fast for a tenth of its time needs GPUs for that phase.
         if(10 * fast_ms >= active_ms,
@@ -43,7 +43,8 @@ measured as (
     from summarised
 )
 select
-    workload_id, gpu_id, host_id, gpu_index, share, held_ms, is_job_mean, peak_5min_pct, is_slow,
+    workload_id, gpu_id, host_id, gpu_index, share, held_ms, is_job_mean, peak_5min_pct,
+    bool_and(is_slow or not does_work) over (partition by workload_id) and is_slow as is_slow,
     if(is_job_mean, held_ms, sampled_ms) as observed_ms,
     if(is_job_mean, job_mean_pct, sampled_mean_pct) as mean_util_pct,
     if(is_job_mean, coalesce(own_mean_pct, job_mean_pct), sampled_working_pct) as working_util_pct,

@@ -84,8 +84,9 @@ def test_short_quiet_and_low_spells_make_one_stall(verdicts):
 
 def test_a_noisy_mean_does_not_break_the_stall_of_a_run_that_is_slow_as_a_whole(verdicts):
     noisy = {**interval(20, 35, "busy"), "busy_share": 0.4}
-    rows = verdicts(interval(0, 20, "low"), noisy, interval(35, 55, "low"))
-    assert rows == {"idle/stalled": 16 + 9 + 16, FINE: 14}
+    slow = [{**interval(start, start + 20, "low"), "busy_share": 0.1} for start in (0, 35)]
+    rows = verdicts(*slow, noisy)
+    assert rows == {"idle/stalled": 18 + 9 + 18, FINE: 10}
 
 
 def test_the_idle_streak_is_a_setting(verdicts):
