@@ -22,12 +22,14 @@ from gpuledger.collectors.telemetry.dcgm import (
 )
 from gpuledger.collectors.telemetry.dcgm_labels import Hosts, Labels
 from gpuledger.collectors.telemetry.prometheus_answers import parse_answers
+from gpuledger.collectors.telemetry.token_counters import COUNTERS, counter_readings, thinned
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.stored.samples import GPU_USES, SAMPLES
+from gpuledger.models.stored.units import UNIT_COUNTS
 
 _METRIC_LINE = re.compile(r"\s*(DCGM_\w+)(\{.*\})\s+(\S+)(?:\s+(\d+(?:\.\d+)?))?\s*")
 _RESULT_TYPE = re.compile(r'"resultType"\s*:\s*"(matrix|vector)"|"metric"\s*:\s*\{')
-_DCGM_LABEL = re.compile(r'"(DCGM_FI_\w+|UUID|modelName)"')
+_KNOWN_LABEL = re.compile(rf'"(DCGM_FI_\w+|UUID|modelName|{"|".join(COUNTERS)})"')
 # The text format's times are milliseconds, and OpenMetrics' are seconds.
 _MS_PER_UNIT_BY_DIGITS = {13: 1, 10: 1000}
 
@@ -41,7 +43,12 @@ def _read_answer(reading: Reading) -> None:
             f"{reading.file} names no metric, as happens after sum() or avg(). Query the bare "
             "metric, for example DCGM_FI_DEV_GPU_UTIL[1d]."
         )
-    _keep(reading, answer.series)
+    counters = counter_readings(answer.series)
+    if counters.is_empty() or any(each.get("__name__") in METRICS for each in answer.series.labels):
+        _keep(reading, answer.series)
+    if not counters.is_empty():
+        reading.rows[UNIT_COUNTS] = thinned([counters]).to_dicts()
+        reading.rows_read += len(counters)
 
 
 def _read_scrape(reading: Reading) -> None:
@@ -131,7 +138,7 @@ def _keep(reading: Reading, series: Series) -> None:
 def _is_answer(head: Head) -> bool:
     text = "\n".join(head.lines)
     is_json = text.lstrip().startswith("{") and '"data"' in text
-    return is_json and bool(_RESULT_TYPE.search(text) and _DCGM_LABEL.search(text))
+    return is_json and bool(_RESULT_TYPE.search(text) and _KNOWN_LABEL.search(text))
 
 
 def _is_scrape(head: Head) -> bool:

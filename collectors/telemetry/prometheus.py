@@ -1,4 +1,4 @@
-"""Pulls DCGM metrics from a Prometheus-compatible server.
+"""Pulls DCGM metrics and token counters from a Prometheus-compatible server.
 
 It asks for `metrics[1h]` at an instant, which gives the stored samples. A range query would
 repeat each series' last sample for five minutes.
@@ -28,9 +28,11 @@ from gpuledger.collectors.telemetry.dcgm import (
 )
 from gpuledger.collectors.telemetry.dcgm_labels import Hosts
 from gpuledger.collectors.telemetry.prometheus_answers import parse_answers
+from gpuledger.collectors.telemetry.token_counters import COUNTERS, counter_readings, thinned
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings.sources import AwsAccess, PrometheusSource
 from gpuledger.models.stored.samples import GPU_USES, SAMPLES
+from gpuledger.models.stored.units import UNIT_COUNTS
 
 # Stay this far behind now: remote write is late, and time before the cursor is never read again.
 SETTLING_SECONDS = 300
@@ -86,7 +88,10 @@ class _Server:
         self._where = public_url(source.url)
         self._nodes_of_pods: dict[str, str] = {}
         self._chunk_seconds = LONGEST_CHUNK_SECONDS
-        self._name_matchers = [f'__name__=~"{"|".join(METRICS)}"']
+        self._names = [*METRICS, *COUNTERS]
+        self._name_matchers = [f'__name__=~"{"|".join(self._names)}"']
+        self.counters: list[pl.DataFrame] = []
+        """The token counters' readings that no batch has taken yet."""
         self.warnings: set[str] = set()
 
     def next_chunk(self, start: int) -> tuple[int, Readings | None]:
@@ -110,6 +115,10 @@ class _Server:
             self._shorten_chunks()
         # Before version 3, Prometheus includes both ends of a range.
         points = series.points.filter(pl.col("ms").is_between(start * 1000, end * 1000, "right"))
+        if not (counters := counter_readings(Series(series.labels, points))).is_empty():
+            self.counters.append(counters)
+            of_gpus = [n for n, each in enumerate(series.labels) if each.get("__name__") in METRICS]
+            points = points.filter(pl.col("series").is_in(of_gpus))
         if points.is_empty():
             return end, None
         hosts = Hosts(self._source.host_label, self._nodes_of_pods)
@@ -139,8 +148,8 @@ class _Server:
         """Saves a query an hour for each metric that the server has never had."""
         with suppress(RefusedError, ValueError, TypeError, KeyError):
             names = parse_json(self._client.get_bytes("api/v1/label/__name__/values"))["data"]
-            return sorted(METRICS.keys() & set(names)) or list(METRICS)
-        return list(METRICS)
+            return sorted(set(self._names) & set(names)) or self._names
+        return self._names
 
     def _shorten_chunks(self) -> bool:
         was_longer = self._chunk_seconds > SHORTEST_CHUNK_SECONDS
@@ -176,13 +185,20 @@ class _Server:
 
 
 def _batch(
-    chunks: list[Readings], until: int, source: PrometheusSource, warnings: list[str]
+    chunks: list[Readings],
+    counters: list[pl.DataFrame],
+    until: int,
+    source: PrometheusSource,
+    warnings: list[str],
 ) -> Batch:
-    tables = {
-        SAMPLES: pl.concat(chunk.samples for chunk in chunks).to_arrow(),
-        GPU_USES: uses_of([chunk.spans for chunk in chunks], source.cluster).to_arrow(),
-    }
+    tables = {}
+    if chunks:
+        tables[SAMPLES] = pl.concat(chunk.samples for chunk in chunks).to_arrow()
+        tables[GPU_USES] = uses_of([chunk.spans for chunk in chunks], source.cluster).to_arrow()
+    if counters:
+        tables[UNIT_COUNTS] = thinned(counters).to_arrow()
     chunks.clear()
+    counters.clear()
     return Batch(rows=Rows(FORMAT, "Prometheus batch", tables, warnings=warnings), cursor=until)
 
 
@@ -199,8 +215,11 @@ def _pull(source: PrometheusSource, pull: Pull) -> Iterator[Batch]:
         chunks += [readings] if readings else []
         # Storing a batch rewrites its days, so keep each batch within one day.
         is_due = position == last or position % _DAY_SECONDS == 0
-        if chunks and (is_due or sum(len(each.samples) for each in chunks) >= SAMPLES_PER_BATCH):
-            yield _batch(chunks, position, source, sorted(server.warnings - warned))
+        held = sum(len(each.samples) for each in chunks) + sum(map(len, server.counters))
+        if held and (is_due or held >= SAMPLES_PER_BATCH):
+            yield _batch(
+                chunks, server.counters, position, source, sorted(server.warnings - warned)
+            )
             warned, has_found = set(server.warnings), True
     if pull.cursor and first < last:
         yield Batch(cursor=last)

@@ -62,3 +62,10 @@ create macro all_plans_of(provider, kind) as if(kind = 'savings_plan', 'plans of
 -- gives NULL, so that an absurd factor cannot stop a build.
 create macro times(amount, factor) as
     try((amount::decimal(28, 12) * factor::decimal(10, 6))::decimal(38, 12));
+
+-- `is_judged` is false where nothing could be called waste or not.
+create macro energy_totals(energy_uj, waste_uj, is_judged) as {
+    'energy_kwh': energy_uj / 3.6e12,
+    'waste_energy_kwh': if(is_judged and energy_uj is not null, coalesce(waste_uj, 0) / 3.6e12, null),
+    'co2_kg': energy_uj / 3.6e12 * getvariable('co2_kg_per_kwh')
+};

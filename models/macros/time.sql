@@ -76,3 +76,6 @@ create macro time_of_step(points, wanted) as time_between(wanted,
 -- Over the rows that are wanted and have a reading. Whole numbers, so that order does not matter.
 create macro mean_power_w(is_wanted, power_w, length_ms) as
     sum(power_w * length_ms) filter (is_wanted) / sum(length_ms) filter (is_wanted and power_w > 0);
+
+-- A server shows no counters while it loads its model or drains. That time still belongs to them.
+create macro counter_slack_ms() as 15 * minute_ms();

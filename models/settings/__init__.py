@@ -28,7 +28,15 @@ from gpuledger.models.settings.base import Currency, Section, Source, written_as
 from gpuledger.models.settings.finance import Finance
 from gpuledger.models.settings.logs import LogPattern
 from gpuledger.models.settings.mappings import AnyMapping
-from gpuledger.models.settings.operations import Advice, Build, Quality, Report, Schedule
+from gpuledger.models.settings.operations import (
+    Advice,
+    Build,
+    Energy,
+    Export,
+    Quality,
+    Report,
+    Schedule,
+)
 from gpuledger.models.settings.prices import Catalogue, Contract, RateCardEntry
 from gpuledger.models.settings.sources import SOURCE_TYPES
 from gpuledger.models.settings.thresholds import Thresholds
@@ -65,6 +73,8 @@ class Settings(Section):
     mappings: dict[SourceName, AnyMapping] = Field(default={})
     finance: Finance = Finance.model_validate({})
     report: Report = Report.model_validate({})
+    energy: Energy = Energy()
+    export: Export = Export()
     advice: Advice = Advice.model_validate({})
     alerts: Alerts = Alerts.model_validate({})
     quality: Quality = Quality.model_validate({})

@@ -1,4 +1,4 @@
-"""How advice, builds, checks, reports and schedules run. None of it can move the ledger."""
+"""Advice, builds, checks, reports, exports and schedules. None of it can move the ledger."""
 
 from datetime import date
 from pathlib import Path
@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gpuledger.models.settings.base import Name, Percent, Section
+from gpuledger.models.settings.base import Name, OneOrMore, Percent, Section
+from gpuledger.models.settings.sources import AwsAccess
 
 
 class Advice(Section):
@@ -33,6 +34,19 @@ class Quality(Section):
     max_unowned_pct: Percent = 10
     max_unmatched_pct: Percent = 10
     blocking: tuple[Advisory, ...] = ()
+
+
+class Energy(Section):
+    co2_kg_per_kwh: Annotated[float, Field(ge=0, le=5)] | None = None
+
+
+ExportFormat = Literal["parquet", "focus"]
+
+
+class Export(AwsAccess):
+    to: Name | None = None
+    """A folder or an s3:// address."""
+    formats: Annotated[tuple[ExportFormat, ...], OneOrMore, Field(min_length=1)] = ("parquet",)
 
 
 class Report(Section):

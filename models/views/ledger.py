@@ -7,6 +7,12 @@ from gpuledger.models.stored.runs import OUTCOMES
 
 _LOST_WORK_BASES = ("resume", "finished", "checkpoint", "nothing_saved", "assumed")
 
+ENERGY = (
+    Column("energy_kwh", "DOUBLE", "Energy of the GPUs alone, where their power was read"),
+    Column("waste_energy_kwh", "DOUBLE", "Of that, the part used in wasted GPU time"),
+    Column("co2_kg", "DOUBLE", "The energy times co2_kg_per_kwh. NULL without that setting"),
+)
+
 RUNS = Table(
     "runs",
     "One row per attempt of a job or run that asked for GPUs",
@@ -64,6 +70,9 @@ RUNS = Table(
             DIMENSIONS,
             "Each declared dimension's value. Where it changed during the run, see the ledger",
         ),
+        Column("steps_done", "BIGINT", "Training steps that this attempt did", at_least=0),
+        Column("tokens_done", "DOUBLE", "Those steps times its tokens per step", at_least=0),
+        *ENERGY,
         Column("last_step", "BIGINT", "The last step that its log or tracker shows"),
         Column("total_steps", "BIGINT", "The steps that it planned"),
         Column("resumed_from_step", "BIGINT", "The step of the checkpoint that it went on from"),

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gpuledger.models.schema import MONEY, TEXT, Column, Table
 from gpuledger.models.views.bills import BILLING_LINES
-from gpuledger.models.views.ledger import LEDGER
+from gpuledger.models.views.ledger import ENERGY, LEDGER
 
 _MONTH = LEDGER.pick("month")
 _TOTALS = (
@@ -22,7 +22,13 @@ _TOTALS = (
 MONTHLY_BY_TEAM = Table(
     "monthly_by_team",
     "One row per month, team and currency",
-    (*_MONTH, *LEDGER.pick("team"), *_TOTALS),
+    (
+        *_MONTH,
+        *LEDGER.pick("team"),
+        *_TOTALS,
+        *ENERGY,
+        Column("power_gpu_hours", "DOUBLE", "GPU-hours whose power was read", at_least=0),
+    ),
     key=("month", "team", "currency"),
 )
 MONTHLY_BY_RUN = Table(
@@ -85,6 +91,23 @@ LABEL_KEYS = Table(
     ),
     key=("month", "source", "key", "currency"),
 )
+UNIT_COSTS = Table(
+    "unit_costs",
+    "One row per month, experiment, unit and currency. Each unit's row bears the whole cost, so "
+    "rows of different units must not be added",
+    (
+        *_MONTH,
+        Column("experiment", TEXT, "As in `runs`. For counts that match no run, their own name"),
+        Column("unit", TEXT, "input_tokens, output_tokens, steps, training_tokens, or your own"),
+        Column("quantity", "DOUBLE", "How many were counted", at_least=0),
+        *MONTHLY_BY_TEAM.pick("currency"),
+        Column("cost", MONEY, "The experiment's cost in the time that was counted"),
+        Column("cost_per_million", MONEY, "NULL with no quantity, or with only part of the cost"),
+        Column("headroom_cost", MONEY, "Of `cost`, a service's headroom"),
+        Column("cost_per_million_without_headroom", MONEY, "The same rate without that"),
+    ),
+    key=("month", "experiment", "unit", "currency"),
+)
 
 MARTS = (
     MONTHLY_BY_TEAM,
@@ -93,4 +116,5 @@ MARTS = (
     MONTHLY_BY_INSTANCE,
     MONTHLY_BY_DIMENSION,
     LABEL_KEYS,
+    UNIT_COSTS,
 )

@@ -17,7 +17,7 @@ from gpuledger.pipelines.storage.fingerprint import is_up_to_date
 
 _BUILD = dg.AssetSelection.groups(
     "staging", "core", "marts", "deprecated"
-) | dg.AssetSelection.assets(WAREHOUSE)
+) | dg.AssetSelection.assets(WAREHOUSE, "export")
 _ANALYZE = (
     dg.AssetSelection.groups("sources", "record") | _BUILD | dg.AssetSelection.assets("report")
 )

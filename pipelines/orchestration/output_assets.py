@@ -1,10 +1,12 @@
-"""The reports and the alerts."""
+"""The reports, the export and the alerts."""
 
+from collections.abc import Iterator
 from datetime import date
 
 import dagster as dg
 
 from gpuledger.models.database import fetch_value
+from gpuledger.models.settings import load_settings
 from gpuledger.pipelines.orchestration.common import (
     LoggedProgress,
     plain_failures,
@@ -53,6 +55,24 @@ def _write_report(home: Home, month: str | None) -> dg.MaterializeResult[None]:
     return dg.MaterializeResult(
         metadata={"path": dg.MetadataValue.path(written.path), "summary": headlines}
     )
+
+
+@dg.asset(deps=[WAREHOUSE], group_name="published", output_required=False)
+def export(gpuledger_home: dg.ResourceParam[Home]) -> Iterator[dg.MaterializeResult[None]]:
+    """The views or the ledger, if the settings name a place for them."""
+    from gpuledger.pipelines.export import write
+    from gpuledger.pipelines.export.places import place_at
+
+    with plain_failures():
+        settings = load_settings(gpuledger_home.settings_file).export
+        if settings.to is None:
+            return
+        place = place_at(settings.to, settings, gpuledger_home.folder)
+        results = {
+            str(each): str(write.export(gpuledger_home, place, each, None, LoggedProgress()))
+            for each in settings.formats
+        }
+    yield dg.MaterializeResult(metadata={"to": settings.to, **results})
 
 
 # Runs last. If an earlier step fails, the `failed_runs` sensor sends the alerts instead.

@@ -18,7 +18,9 @@ def is_up_to_date(home: Home) -> bool:
 
 def fingerprint_of(home: Home, store: Store, settings: Settings) -> str:
     """Changes whenever the warehouse would: with the data, settings, rules or the home's place."""
-    rules = settings.model_dump_json(exclude={"sources", "alerts", "schedule", "report", "build"})
+    rules = settings.model_dump_json(
+        exclude={"sources", "alerts", "schedule", "report", "build", "export"}
+    )
     inputs = str(home.folder), sorted(file.name for file in store.live), rules
     return hashlib.sha256(repr((inputs, code_digest())).encode()).hexdigest()
 

@@ -22,7 +22,16 @@ from gpuledger.pipelines.transform.slices import days_around, stored_days
 from gpuledger.pipelines.transform.workspace import ParquetTable, for_parquet, types_of
 
 # No month reads these sections. One that is added later counts until it is listed here.
-_NOT_FOR_MONTHS = {"sources", "alerts", "schedule", "report", "build", "quality", "finance"}
+_NOT_FOR_MONTHS = {
+    "sources",
+    "alerts",
+    "schedule",
+    "report",
+    "build",
+    "quality",
+    "finance",
+    "export",
+}
 
 
 def find_months(connection: Connection, store: Store, settings: Settings) -> list[Month]:

@@ -1,4 +1,4 @@
-"""Dimensions, from labels in files through to the views. One fleet holds all the cases."""
+"""Dimensions, from labels in files through to the views."""
 
 import pytest
 

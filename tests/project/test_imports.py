@@ -18,7 +18,7 @@ TIERS = {
         {"cli", "orchestration"},
         {"report"},
         {"close"},
-        {"ingest", "transform", "alerts", "demo"},
+        {"ingest", "transform", "alerts", "demo", "export"},
         {"quality"},
         {"executors"},
         {"storage"},

@@ -29,7 +29,8 @@ select
         if(is_own, own.busy_share, busy_share) as busy_share,
         if(is_own, own.quiet_share, quiet_share) as quiet_share,
         if(is_own, own.peak_5min_pct, peak_5min_pct) as peak_5min_pct,
-        if(is_own, own.peak_memory_mib, peak_memory_mib) as peak_memory_mib
+        if(is_own, own.peak_memory_mib, peak_memory_mib) as peak_memory_mib,
+        coalesce(power_w, if(is_own, own.power_w, null)) as power_w
     ),
     is_own and signal is null and own.signal is not null as adds_coverage,
     is_own and own.is_mig and own.signal is not null as is_mig,

@@ -53,6 +53,7 @@ select
     if(crosses_handover(read_at_ms, handover_ms), null, nullif(signal, 'blank')) as signal,
     busy_share, quiet_share, peak_5min_pct,
     if(crosses_handover(read_at_ms, handover_ms), null, peak_memory_mib) as peak_memory_mib,
+    if(crosses_handover(read_at_ms, handover_ms), null, power_w) as power_w,
     coalesce(not is_tail and not crosses_handover(read_at_ms, handover_ms), false)
         or list_contains(gpu_pool, gpu_interval.gpu_id - gpu_id_of(span.host_id, 0)) as is_known_gpu
 from intervals as gpu_interval

@@ -37,6 +37,15 @@ unowned_rows as (
         from core_contract_usage
     )
 ),
+-- Energy follows GPU time into the ledger, at the mean power of that run or host, day and verdict.
+power as (
+    select
+        day, attempt_id, if(attempt_id is null, host, null) as free_host, category,
+        sum(energy_uj) / sum(gpu_us) as mean_w, sum(power_us) / sum(gpu_us) as power_share
+    from core_gpu_usage join core_host_spans using (span_id, day) join core_hosts using (host_id)
+    group by all
+    having sum(power_us) > 0
+),
 described as (
     select
         unowned_rows.*, attempt_key, run_id, outcome, experiment, "user", name, "partition", qos,
@@ -45,6 +54,7 @@ described as (
             coalesce(run_labels.dimension_values[number], tags.dimension_values[number])
             for number in range(1, len(getvariable('dimension_names')) + 1)
         ] as labelled_values,
+        mean_w, power_share,
         coalesce(team, team_in_tree(reserved_for)) as run_team,
         coalesce(account_path, reserved_for, team) as accounts,
         coalesce(run_team, team_tag, owner) as default_team,
@@ -62,6 +72,9 @@ described as (
         on run_labels.set_id = label_set_id
     left join (from core_label_sets where source = 'machine') as tags
         on tags.set_id = tag_set_id::ubigint
+    left join power on power.day = unowned_rows.day and power.category = unowned_rows.category
+        and power.attempt_id is not distinct from unowned_rows.attempt_id
+        and free_host is not distinct from if(unowned_rows.attempt_id is null, unowned_rows.host, null)
 ),
 matched_rules as (
     select row_id, arg_min(rule.value, position) as rule_team, min(position) as rule_number
@@ -158,6 +171,8 @@ select
     sum(gpu_us) as gpu_us,
     sum(gpu_us) / hour_us() as gpu_hours,
     from_units(sum(cost_units)) as cost,
+    sum(round(gpu_us * mean_w)::hugeint) as energy_uj,
+    sum(round(gpu_us * power_share)::bigint) as power_us,
     coalesce(sum(cost_units) filter (levy = 'tax'), 0) as tax_units,
     coalesce(sum(cost_units) filter (levy = 'support'), 0) as support_units,
     max(on_demand_ratio) filter (is_cash) as on_demand_ratio

@@ -55,7 +55,7 @@ select
         else signal
     end as signal,
     if(is_job_mean, mean_util_pct / 100, busy_share) as busy_share,
-    quiet_share, peak_5min_pct, peak_memory_mib, streak_ms, keeps_headroom,
+    quiet_share, peak_5min_pct, peak_memory_mib, power_w, streak_ms, keeps_headroom,
     (end_ms - start_ms) * 1000 * share as gpu_us,
     reason,
     case

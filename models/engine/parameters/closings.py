@@ -15,6 +15,7 @@ _CANNOT_MOVE_THE_LEDGER: dict[str, Any] = {
     **dict.fromkeys(
         ("advice", "alerts", "build", "finance", "quality", "report", "schedule", "sources"), True
     ),
+    **dict.fromkeys(("energy", "export"), True),
     "dimensions": True,  # they split rows, and move no money between teams or categories
     "mappings": True,  # they act at ingest, so a change shows as the bill's
     "overrides": {"__all__": {"author", "reason"}},

@@ -10,6 +10,8 @@ with by_team as (
         sum(cost) filter (is_waste) as waste_cost,
         sum(gpu_us) filter (is_waste) as waste_us,
         sum(gpu_us) filter (cost is null) as unpriced_us,
+        sum(energy_uj) as energy_uj,
+        sum(energy_uj) filter (is_waste) as waste_energy_uj,
         bool_or(category <> 'unobserved') as is_judged,
         max((gpu_us, dimension_values)) as largest_row
     from core_ledger as entry
@@ -21,7 +23,7 @@ booked as (
         attempt_id,
         list({'gpu_us': gpu_us::bigint, 'team': team}) as booked_teams,
         sum(columns('^(gpu|waste|unpriced)_us$'))::bigint,
-        sum(columns('^(waste_)?cost$')),
+        sum(columns('^(waste_)?(cost|energy_uj)$')),
         bool_and(are_hours_known) as are_hours_known,
         min(first_currency) as first_currency,
         max(last_currency) as last_currency,
@@ -64,6 +66,11 @@ select
     epoch_ms(attempt.end_ms) as ended_at,
     epoch_ms(greatest(attempt.checkpoint_ms, saved_ms, last_save_ms)) as last_checkpoint_at,
     last_step, total_steps, resumed_from_step, last_checkpoint_step, unit as step_unit,
+    -- The steps describe only the last training, so after an earlier one the count is unknown.
+    if(unit = 'step' and training_count = 1 and core_progress.earlier_kept_ms is null, nullif(greatest(
+        last_step - coalesce(resumed_from_step, if(is_resumed is false, 0, first_step)), -1
+    ), -1), null) as steps_done,
+    steps_done::double * tokens_per_step as tokens_done,
     lost_work_basis, lost_work_evidence, epoch_ms(lost_from_ms) as lost_work_from,
     attempt.outcome, hosts,
     allocation.attempt_key as allocation_key,

@@ -9,7 +9,7 @@ sums as (
     select
         attempt_key,
         sum(columns('^(gpu|waste|unpriced)_us$'))::bigint,
-        sum(columns('^(waste_)?cost$')),
+        sum(columns('^(waste_)?(cost|energy_uj)$')),
         bool_and(are_hours_known) as are_hours_known,
         min(first_currency) as first_currency,
         max(last_currency) as last_currency,
@@ -31,7 +31,7 @@ teams as (
 last_shares as (
     select * exclude (
         gpu_us, waste_us, unpriced_us, cost, waste_cost, are_hours_known, first_currency,
-        last_currency, is_judged, booked_teams
+        last_currency, is_judged, booked_teams, energy_uj, waste_energy_uj
     )
     from split
     qualify row_number() over (partition by attempt_key order by is_last_share desc, ended_at desc) = 1
@@ -58,6 +58,7 @@ select
     if(booked_teams is null, null, coalesce(unpriced_us, 0) / hour_us()) as unpriced_gpu_hours,
     if(first_currency = last_currency, nullif(first_currency, ''), null) as currency,
     if(first_currency = last_currency, cost, null) as cost,
-    if(first_currency = last_currency and is_judged, coalesce(waste_cost, 0), null) as waste_cost
+    if(first_currency = last_currency and is_judged, coalesce(waste_cost, 0), null) as waste_cost,
+    unnest(energy_totals(energy_uj, waste_energy_uj, is_judged))
 from whole
 order by month, started_at, attempt_key
