@@ -32,6 +32,26 @@ def build_week(bench: Bench) -> Iterator[Comparison]:
     yield Comparison("build with memory_limit_mb = 600", limited, "the default", full)
 
 
+def dimensions(bench: Bench) -> Iterator[Comparison]:
+    """Each run has five labels, and few runs have the same five."""
+    fleet, folder, home = bench.fleet(days=7), bench.new_folder(), bench.new_folder()
+    fleet.write(folder)
+    sizes = {"project": 20, "model": 50, "product": 5, "customer": 200, "env": 3}
+    labels = {
+        name: pl.format(name + "{}", pl.col("run_id").hash(size) % size)
+        for name, size in sizes.items()
+    }
+    for path in (folder / "runs").iterdir():
+        pl.read_csv(path, infer_schema=False).with_columns(**labels).write_csv(path)
+    gpuledger("ingest", folder, "--home", home)
+    (home / "gpuledger.toml").write_text("".join(f"[dimensions.{name}]\n" for name in sizes))
+    labelled, plain = (
+        gpuledger("build", "--full", "--home", each, repeats=3)
+        for each in (home, bench.loaded_home(fleet))
+    )
+    yield Comparison("build of 7 days with five dimensions", labelled, "no labels", plain, 1.1)
+
+
 def new_day(bench: Bench) -> Iterator[Comparison]:
     yield from _new_day(bench, 64, sampled_days=395)
 
@@ -112,6 +132,7 @@ def _bill_alone(bench: Bench, fleet: Fleet) -> Cost:
 CASES = (
     build_month,
     build_week,
+    dimensions,
     new_day,
     new_day_large,
     dask_share,

@@ -77,6 +77,17 @@ def hours(amount: Decimal | float) -> str:
     return f"{amount:,.4f}" if 0 < abs(float(amount)) < 0.1 else f"{amount:,.2f}"
 
 
+def rate(per_million: Decimal | None, currency: str | None) -> str:
+    """A unit cost, on the scale that suits it."""
+    if per_million is None:
+        return "not known"
+    prefix = Unit(True, currency).prefix
+    amount, per = (
+        (per_million, "per million") if per_million < 1000 else (per_million / 10**6, "each")
+    )
+    return f"{prefix}{amount:,.{4 if 0 < amount < 0.1 else 2}f} {per}"
+
+
 def percent(part: Decimal | float, whole: Decimal | float) -> str:
     if whole <= 0:
         return "n/a"

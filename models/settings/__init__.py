@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -13,6 +13,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     ValidationError,
+    model_validator,
 )
 
 from gpuledger.models.errors import GpuledgerError
@@ -81,6 +82,19 @@ class Settings(Section):
     schedule: Schedule = Schedule.model_validate({})
     build: Build = Build.model_validate({})
 
+    @model_validator(mode="after")
+    def _dimensions_are_declared(self) -> Self:
+        if len({name.lower() for name in self.dimensions}) < len(self.dimensions):
+            raise ValueError("two dimensions' names differ only in case")
+        named = (
+            *(each.dimension for each in self.finance.budgets),
+            *(self.alerts.dimensions or ()),
+        )
+        for name in filter(None, named):
+            if name not in self.dimensions:
+                raise ValueError(f"a budget or alert names `{name}`. Declare [dimensions.{name}]")
+        return self
+
 
 def load_settings(path: Path) -> Settings:
     if not path.exists():
@@ -115,7 +129,7 @@ def _explain(problem: Mapping[str, Any], values: Mapping[str, Any]) -> str:
     if problem["type"] in ("decimal_parsing", "float_parsing"):
         return f"`{place}`: write it as a plain number, such as 1.80."
     if problem["type"] != "extra_forbidden":
-        return f"`{place}`: {problem['msg'].removeprefix('Value error, ')}."
+        return f"`{place}`: " * bool(place) + f"{problem['msg'].removeprefix('Value error, ')}."
     known = list((_section_at(location[:-1], values) or Settings).model_fields)
     # Uncommenting a setting but not its heading leaves it under the previous heading.
     if heading := _heading_of(location[-1]):

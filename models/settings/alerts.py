@@ -44,6 +44,8 @@ class Alerts(Section):
     min_gpu_hours: Floor = Decimal(50)
     regression_points: Percent = 5
     regression_deviations: Annotated[float, Field(ge=0, le=100)] = 2.5
+    dimensions: Patterns | None = None
+    """Those that `waste_regression` watches. If None, all."""
     idle_hours: Annotated[float, Field(gt=0, le=24 * 30)] = 2
     oom_attempts: Annotated[int, Field(ge=1)] = 3
     budget_pcts: tuple[Annotated[int, Field(gt=0, le=1000)], ...] = (100,)

@@ -48,6 +48,13 @@ class Dimension(Section):
     aliases: dict[str, Name] = Field(default={})
     rules: tuple[DimensionRule, ...] = ()
 
+    @property
+    def by_lower_case_alias(self) -> dict[str, str]:
+        return {spelling.lower(): value for spelling, value in self.aliases.items()}
+
+    def unaliased(self, value: str) -> str:
+        return self.by_lower_case_alias.get(value.lower(), value)
+
 
 class Teams(Section):
     tag_keys: Patterns = ("team",)

@@ -42,8 +42,16 @@ class Invoice(Section):
 
 class Budget(Dated):
     team: Name | None = None
+    dimension: Name | None = None
+    value: Name | None = None
     monthly: Price
     currency: Currency | None = None
+
+    @model_validator(mode="after")
+    def _is_for_one_thing(self) -> Self:
+        if bool(self.dimension) != bool(self.value) or (self.dimension and self.team):
+            raise ValueError("give either `team`, or `dimension` with `value`")
+        return self
 
 
 class PlannedSpend(Dated):

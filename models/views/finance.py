@@ -164,6 +164,19 @@ BUDGETS = Table(
     ),
     key=("month", "team", "currency"),
 )
+DIMENSION_BUDGETS = Table(
+    "dimension_budgets",
+    "One row per day, dimension's value that has a budget, and currency: spend and forecast as of "
+    "the end of that day",
+    (
+        *DAILY_FORECASTS.pick("month", "day"),
+        Column("is_latest", "BOOLEAN", "It is the month's last day with data"),
+        Column("dimension", TEXT, "Its name in the settings"),
+        Column("value", TEXT, "The value that has the budget"),
+        *_FORECAST[1:],
+    ),
+    key=("day", "dimension", "value", "currency"),
+)
 UNOWNED_SPEND = Table(
     "unowned_spend",
     "One row per month, currency and suggested team rule. The rows add up to unowned GPU spend",
@@ -246,6 +259,7 @@ MARTS = (
     JOURNAL,
     BUDGETS,
     DAILY_FORECASTS,
+    DIMENSION_BUDGETS,
     UNOWNED_SPEND,
     EXCHANGE_RATES,
     CLOSED_MONTHS,

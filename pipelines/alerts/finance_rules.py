@@ -18,8 +18,12 @@ _CAUSES = {
     "changed_rules": "the rules changed",
 }
 _FORECASTS = """
-    from daily_forecasts where budget is not null and month = $month and day <= $day
-    qualify day = max(day) over () order by team, currency
+    from (
+        from daily_forecasts
+        union all by name select *, dimension || '=' || value as scope from dimension_budgets
+    )
+    where budget is not null and month = $month and day <= $day
+    qualify day = max(day) over () order by scope nulls first, team, currency
 """
 _COMMITMENTS = """
     from commitments where month <= $month and gpu_share > 0 and commitment_id is not null
@@ -37,7 +41,8 @@ def budget(now: Situation) -> Iterator[Alert]:
         unit, allowed, spent = Unit(True, row["currency"]), row["budget"], row["cost"]
         expected = max(spent, row["forecast"] or 0)
         limits = {pct: allowed * pct / 100 for pct in now.settings.alerts.budget_pcts}
-        subject = f"{month} {row['currency']}"
+        scope = f"{row['scope']}: " if row["scope"] else ""
+        subject = f"{scope}{month} {row['currency']}"
         passed = [pct for pct, limit in limits.items() if expected > limit]
         if not passed:
             earlier = now.open_alerts.get(alert_id("budget", row["team"], None, subject))
@@ -59,7 +64,8 @@ def budget(now: Situation) -> Iterator[Alert]:
             team=row["team"],
             subject=subject,
             day=now.day,
-            title=f"{formats.month(month)} {'has passed' if is_spent else 'is set to pass'} "
+            title=f"{scope}{formats.month(month)} "
+            f"{'has passed' if is_spent else 'is set to pass'} "
             f"{'' if pct == 100 else f'{pct}% of '}its budget of {unit.phrase(allowed)}. It "
             f"may end {unit.phrase(expected - limits[pct])} above that",
             evidence=tuple(evidence),

@@ -1,4 +1,4 @@
-"""`waste_regression`: a team's share of one kind of waste has risen."""
+"""`waste_regression`: one kind of waste has risen, in a team or a dimension's value."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ from datetime import date, timedelta
 from gpuledger.models.alert import Alert, alert_id
 from gpuledger.models.categories import CATEGORIES, waste_shown_by
 from gpuledger.models.settings.alerts import Alerts
+from gpuledger.models.settings.attribution import Dimension
+from gpuledger.models.settings.base import Dated
 from gpuledger.pipelines.alerts.situation import Situation, amount_fields, in_cents, query_file
 from gpuledger.pipelines.alerts.variation import BASELINE, WEEK, Comparison, compare
 from gpuledger.reports import formats
@@ -40,10 +42,21 @@ class Series:
     unit: Unit
     wastes: list[float]
     totals: list[float]
+    dimension: str | None = None
+    """If set, `team` is one of its values."""
+
+    @property
+    def owning_team(self) -> str | None:
+        return None if self.dimension else self.team
+
+    @property
+    def scope(self) -> str:
+        return f"{self.dimension}={self.team}: " if self.dimension else ""
 
     @property
     def subject(self) -> str:
-        return (self.unit.currency or "money") if self.unit.is_money else "GPU-hours"
+        unit = (self.unit.currency or "money") if self.unit.is_money else "GPU-hours"
+        return self.scope + unit
 
 
 def waste_regression(now: Situation) -> Iterator[Alert]:
@@ -51,10 +64,17 @@ def waste_regression(now: Situation) -> Iterator[Alert]:
     if last_day is None or (now.day - last_day).days > WEEK:
         yield from now.still_open("waste_regression")
         return
+    yield from _regressions(now, last_day, None)
+    watched = now.settings.alerts.dimensions
+    for name in now.settings.dimensions if watched is None else watched:
+        yield from _regressions(now, last_day, name)
+
+
+def _regressions(now: Situation, last_day: date, dimension: str | None) -> Iterator[Alert]:
     limits = now.settings.alerts
-    for series in daily_series(now, last_day):
+    for series in daily_series(now, last_day, dimension):
         week = compare(series.wastes, series.totals)
-        key = alert_id("waste_regression", series.team, series.category, series.subject)
+        key = alert_id("waste_regression", series.owning_team, series.category, series.subject)
         earlier = now.open_alerts.get(key)
         if week and _has_risen(week, limits) and in_cents(week.excess) >= now.floor(series.unit):
             alert = _alert(now, series, week, last_day)
@@ -83,13 +103,20 @@ def _is_still_up(week: Comparison, earlier: Alert, limits: Alerts) -> bool:
     return week.share - (earlier.usual_share or 0) > limits.regression_points / 100 / 2
 
 
-def daily_series(now: Situation, last_day: date) -> Iterator[Series]:
+def daily_series(now: Situation, last_day: date, dimension: str | None = None) -> Iterator[Series]:
     first_day = last_day - timedelta(days=BASELINE + WEEK - 1)
+
+    def starts_or_ends(rule: Dated) -> bool:
+        return any(day and first_day < day <= last_day for day in (rule.valid_from, rule.valid_to))
+
     dated_rules = [
         f"teams.rules[{number}]"
         for number, rule in enumerate(now.settings.teams.rules, 1)
-        if any(day and first_day < day <= last_day for day in (rule.valid_from, rule.valid_to))
+        if starts_or_ends(rule) and not dimension
     ]
+    # A value that a dated rule gives changes its make-up, so its weeks cannot be compared.
+    declared = now.settings.dimensions[dimension] if dimension else Dimension()
+    moved = {declared.unaliased(rule.value) for rule in declared.rules if starts_or_ends(rule)}
     now.warehouse.execute(
         f"create or replace temp table comparable_rows as {query_file('comparable_rows')}",
         {
@@ -97,17 +124,20 @@ def daily_series(now: Situation, last_day: date) -> Iterator[Series]:
             "last_day": last_day,
             "cutoff": now.cutoff,
             "dated_rules": dated_rules,
+            "dimension": dimension,
             "shown_by_records": [*waste_shown_by("job records"), *waste_shown_by("node states")],
             "shown_by_bill": waste_shown_by("a bill"),
         },
     )
     for row in now.rows(query_file("daily_waste"), shown_by_samples=waste_shown_by("GPU samples")):
+        if row["team"] in moved:
+            continue
         if row["had_records"] or CATEGORIES[row["category"]].needs != "job records":
             wastes, totals = [0.0] * (BASELINE + WEEK), [0.0] * (BASELINE + WEEK)
             for position, day in enumerate(row["day_numbers"]):
                 wastes[day], totals[day] = row["wastes"][position], row["totals"][position]
             unit = Unit(row["is_priced"], row["currency"])
-            yield Series(row["team"], row["category"], unit, wastes, totals)
+            yield Series(row["team"], row["category"], unit, wastes, totals, dimension)
 
 
 def _alert(now: Situation, series: Series, week: Comparison, last_day: date) -> Alert:
@@ -130,11 +160,12 @@ def _alert(now: Situation, series: Series, week: Comparison, last_day: date) -> 
         step += f" Start with {explain_command(culprits[0]['run_id'] or culprits[0]['host'])}"
     return Alert(
         rule="waste_regression",
-        team=series.team,
+        team=series.owning_team,
         category=series.category,
         subject=series.subject,
         day=now.day,
-        title=f"{CATEGORIES[series.category].label} rose from {week.usual_share:.0%} to "
+        title=f"{series.scope}{CATEGORIES[series.category].label} "
+        f"rose from {week.usual_share:.0%} to "
         f"{week.share:.0%} of {unit.noun}: {unit.phrase(in_cents(week.excess))} more in a week",
         evidence=(
             f"The 7 days to {formats.day(last_day)} are {100 * week.rise:.1f} points above the "

@@ -11,7 +11,11 @@ from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.storage.store import Store
 from gpuledger.pipelines.storage.warehouse import open_warehouse, warehouse_fault
 from gpuledger.reports.queries.figures import read_figures
-from gpuledger.reports.queries.status import read_latest_by_source, read_scheduler_ties
+from gpuledger.reports.queries.status import (
+    read_label_keys,
+    read_latest_by_source,
+    read_scheduler_ties,
+)
 from gpuledger.reports.render.tables import text_table
 from gpuledger.reports.text import terminal
 
@@ -32,6 +36,8 @@ def describe_home(home: Home) -> str:
             figures = read_figures(connection)
             blocks.append(terminal.status(figures, read_latest_by_source(connection)))
             blocks += map(terminal.scheduler_tie, read_scheduler_ties(connection))
+            if keys := read_label_keys(connection):
+                blocks.append(terminal.label_keys(keys))
         if is_up_to_date(home):
             state, step = "The warehouse is up to date.", terminal.next_step(figures)
         else:

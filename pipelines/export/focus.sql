@@ -38,7 +38,6 @@ select
     vendor as ProviderName,
     vendor as PublisherName,
     vendor as InvoiceIssuerName,
-    null::varchar as InvoiceId,
     coalesce(billing_account, account, vendor) as BillingAccountId,
     null::varchar as BillingAccountName,
     account as SubAccountId,

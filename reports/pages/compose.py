@@ -12,6 +12,7 @@ from gpuledger.reports.pages import (
     actions,
     budgets,
     commitments,
+    dimensions,
     method,
     movement,
     reconciliation,
@@ -40,12 +41,14 @@ def compose(
 ) -> dict[str, Document]:
     """By the name of their files, less the extension."""
     books = read_books(connection, figures)
+    withhold = Names(read_user_names(connection)).withhold
+    *leading, closing = _sections(figures, books, withhold)
     finance_copy = Document(
         title="GPU spend and waste",
         period=findings.period(figures),
         stamp=_stamp(figures, restatements.status(figures, books, revision)),
         is_simulated=is_simulated,
-        sections=list(_sections(figures, books, Names(read_user_names(connection)).withhold)),
+        sections=[*leading, *dimensions.sections(connection, figures, withhold), closing],
         footer=f"Made by gpuledger {version('gpuledger')}",
     )
     by_team: dict[str, list[TeamPart]] = {}

@@ -1,7 +1,8 @@
 """Keeps individuals out of the finance copy.
 
-That copy prints no user, job, experiment or file name, and names runs and machines only by
-generated ids. `Names` also removes user names from free text, such as an override's reason.
+That copy prints no user, job or file name, no experiment but one whose output is counted, and names
+runs and machines only by generated ids. `Names` also removes user names from free text,
+such as an override's reason.
 """
 
 import re

@@ -59,7 +59,7 @@ def read_similar_names(warehouse: Connection, name: str) -> list[str]:
         """
         select known, jaro_winkler_similarity(known, $name) as similarity
         from (
-            select run_id as known from runs
+            select distinct unnest([run_id, experiment, name]) as known from runs
             union select unnest([resource_id, host]) from monthly_by_instance
         )
         where similarity > 0.85 and known <> $name order by similarity desc, known limit 3

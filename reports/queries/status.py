@@ -23,10 +23,35 @@ def read_latest_by_source(warehouse: Connection) -> dict[str, date | datetime]:
 
 def read_scheduler_ties(warehouse: Connection) -> list[Row]:
     """Each cluster's last three periods. A warehouse of release 0.1.0 has none."""
-    listed = "from information_schema.tables where table_name = 'scheduler_reconciliation'"
     query = """
         from scheduler_reconciliation
         qualify row_number() over (partition by cluster order by started_at desc) <= 3
         order by cluster, started_at
     """
-    return fetch_rows(warehouse, query) if fetch_rows(warehouse, listed) else []
+    return fetch_rows(warehouse, query) if has_view(warehouse, "scheduler_reconciliation") else []
+
+
+def read_label_keys(warehouse: Connection, most: int = 10) -> list[Row]:
+    """Those on most of the GPU spend in its main currency, or of the GPU time if none is priced."""
+    query = """
+        with main as (
+            select currency, sum(cost) is not null as is_money,
+                coalesce(sum(cost), sum(gpu_hours)) as whole
+            from monthly_by_team group by all
+            order by is_money desc, sum(gpu_hours) desc, currency limit 1
+        )
+        select source, key, is_money, max(value_count) as value_count,
+            sum(if(is_money, cost, gpu_hours)) / min(whole) as share
+        from label_keys join main on label_keys.currency is not distinct from main.currency
+        where whole > 0
+        group by all having share > 0
+        -- Of two keys on the same spend, one with a value for each pod or machine is of less use.
+        order by round(share, 2) desc, value_count, key, source limit ?
+    """
+    return fetch_rows(warehouse, query, [most]) if has_view(warehouse, "label_keys") else []
+
+
+def has_view(warehouse: Connection, view: str) -> bool:
+    return bool(
+        fetch_rows(warehouse, "from information_schema.tables where table_name = ?", [view])
+    )

@@ -75,6 +75,21 @@ def status(figures: Figures, latest_by_source: Mapping[str, date | datetime]) ->
     return "\n\n".join(blocks)
 
 
+def label_keys(keys: Sequence[Row]) -> str:
+    rows = [
+        (
+            row["key"],
+            f"on {row['source']}s",
+            formats.percent(row["share"], 1),
+            formats.counted(row["value_count"], "value"),
+        )
+        for row in keys
+    ]
+    noun = "spend" if keys[0]["is_money"] else "time"
+    title = f"Label keys, by share of GPU {noun}. Cut cost by one with [dimensions.NAME]"
+    return "\n".join([title, *text_table(rows, right_aligned={2, 3}, indent=2)])
+
+
 def scheduler_tie(tie: Row) -> str:
     """Bridges the runs' GPU-hours to sreport's."""
     unexplained = tie["unexplained_gpu_hours"]

@@ -88,6 +88,11 @@ def teams(tmp_path_factory):
     # The data ends in a morning, when `weekends` is always idle.
     scenario.samples(35 * DAY, 35 * DAY + 600, 0, host="weekends", every=10)
     scenario.settings("""
+        alerts.dimensions = []
+        dimensions.project.rules = [
+            { value = "atlas", host = "rises" },
+            { value = "steady", host = "slight" },
+        ]
         [[teams.rules]]
         team = "moved"
         host = "handed-over"
@@ -106,6 +111,16 @@ def teams(tmp_path_factory):
         expires = 2027-01-01
     """)
     return scenario.analyze()
+
+
+def test_waste_may_rise_in_a_dimensions_value(teams):
+    settings = Settings.model_validate({"dimensions": {"project": {}}})
+    with open_warehouse(teams.home) as warehouse:
+        alerts = RULES["waste_regression"](Situation(warehouse, settings, moment(35 * DAY).date()))
+        (alert,) = (each for each in alerts if each.team is None)
+    assert (alert.subject, alert.category) == ("project=atlas: USD", "idle")
+    assert alert.title.startswith("project=atlas: Idle")
+    assert alert.runs[0].startswith("rises-")
 
 
 @pytest.mark.parametrize("day", [LAST, LAST + 1])

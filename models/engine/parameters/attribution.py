@@ -24,12 +24,11 @@ def _load_rules(connection: Connection, settings: Settings) -> None:
         for rule in numbered(settings.teams.rules)
     ]
     for number, dimension in enumerate(settings.dimensions.values(), start=1):
-        aliases = {spelling.lower(): value for spelling, value in dimension.aliases.items()}
         rules += [
             {
                 **rule,
                 "dimension": number,
-                "value": aliases.get(rule["value"].lower(), rule["value"]),
+                "value": dimension.unaliased(rule["value"]),
                 "only_if_unset": rule["only_if_unlabelled"],
             }
             for rule in numbered(dimension.rules)
@@ -76,10 +75,9 @@ def _load_dimensions(connection: Connection, settings: Settings) -> None:
                 ("machine", _EXPORT_PREFIX.sub("", key)),
             )
         ]
-        by_spelling = {spelling.lower(): value for spelling, value in dimension.aliases.items()}
         aliases += [
             {"aliased_dimension": name, "spelling": spelling, "value": value}
-            for spelling, value in by_spelling.items()
+            for spelling, value in dimension.by_lower_case_alias.items()
         ]
     columns = {"dimension": TEXT, "position": "INTEGER", "source": TEXT, "key_text": TEXT}
     create_table(connection, "dimension_keys", columns, keys)

@@ -9,7 +9,11 @@ from gpuledger.models.settings import Settings
 from gpuledger.models.settings.finance import Finance
 
 _LISTS = {
-    "budgets": {**DATED, "team": TEXT, "monthly": MONEY, "currency": TEXT},
+    "budgets": {
+        **DATED,
+        "monthly": MONEY,
+        **dict.fromkeys(("team", "dimension", "value", "currency"), TEXT),
+    },
     "planned": {**DATED, "cost": MONEY, "currency": TEXT},
     "cost_centres": {**DATED, "team": TEXT, "code": TEXT, "ledger_code": TEXT},
     "exchange_rates": {"currency": TEXT, "rate": MONEY, "month": TEXT},
@@ -37,6 +41,8 @@ def _load_finance(connection: Connection, settings: Settings) -> None:
         for row in rows:
             if team := row.get("team"):
                 row["team"] = aliases.get(team.lower(), team)
+            if name == "budgets" and row["dimension"]:
+                row["value"] = settings.dimensions[row["dimension"]].unaliased(row["value"])
         create_table(connection, f"given_{name}", columns, rows)
 
     for name, columns in _LISTS.items():

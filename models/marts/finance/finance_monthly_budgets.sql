@@ -1,4 +1,5 @@
--- Grain: one row per month, team and currency that has a budget. Team NULL is all teams together.
+-- Grain: one row per month, team or scope, and currency that has a budget. With neither, it is
+-- for all teams together.
 -- Each day gets its share of the monthly budget that is in force on it.
 with spellings as (
     select lower(team) as team_key, min(team) as known_team from finance_budget_spend group by all
@@ -16,18 +17,23 @@ listed as (
     select
         month, month_days, day, lower(team) as team_key,
         coalesce(exchange.reporting_currency, given_currency) as currency,
+        scope,
         arg_min_null(team, position) as team,
         arg_min(converted_units(to_units(monthly), rate), position) as monthly_units
     from (
-        select days.*, team, monthly, position,
+        select days.*, team, scope, monthly, position,
             coalesce(currency, reporting_currency, main_currency) as given_currency
-        from days join given_budgets on is_valid_on(day, valid_from, valid_to)
+        from days
+        join (
+            select *, min(dimension || '=' || value) over (partition by dimension, lower(value)) as scope
+            from given_budgets
+        ) on is_valid_on(day, valid_from, valid_to)
         cross join finance_options
         cross join main
     )
     left join (select month as rate_month, * exclude (month) from exchange_rates) as exchange
         on rate_month = month and exchange.currency = given_currency
-    group by 1, 2, 3, 4, 5
+    group by 1, 2, 3, 4, 5, 6
 ),
 renamed as (
     select listed.*, new.team as new_team, lower(coalesce(new.team, listed.team)) as holder_key
@@ -45,7 +51,7 @@ held as (
     qualify team_key is not distinct from holder_key
         or not bool_or(team_key = holder_key) over (partition by day, holder_key)
 )
-select month, coalesce(min(known_team), min(coalesce(new_team, team))) as team, currency,
+select month, coalesce(min(known_team), min(coalesce(new_team, team))) as team, scope, currency,
     from_units(sum(monthly_units) // month_days) as budget
 from held left join spellings on spellings.team_key = holder_key
-group by month, month_days, holder_key, currency
+group by month, month_days, holder_key, scope, currency

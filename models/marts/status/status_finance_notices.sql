@@ -16,7 +16,11 @@ union
 select 'unknown_team', team,
     'It has a budget or a cost centre under [finance], but no spend. Check its spelling.', false
 from (select team from given_budgets union select team from given_cost_centres)
-where lower(team) not in (select lower(team) from chargeback)
+where team is not null and lower(team) not in (select lower(team) from chargeback)
+
+union
+select 'unknown_value', scope, 'It has a budget, but no spend. Check its spelling.', false
+from finance_monthly_budgets anti join finance_budget_spend using (scope) where scope is not null
 
 union
 select 'no_exchange_rate', currency,
@@ -30,7 +34,7 @@ select 'budget_in_other_currency', coalesce(spent.team, 'all teams'),
     format('Its budget leaves out its spend in {}. Give a rate under [[finance.exchange_rates]].',
         coalesce(spent.currency, 'an unknown currency')), true
 from budgets as spent
-join finance_monthly_budgets as given
+join (from finance_monthly_budgets where scope is null) as given
     on given.month = spent.month and given.team is not distinct from spent.team
 where spent.budget is null
 

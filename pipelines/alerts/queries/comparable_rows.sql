@@ -1,9 +1,11 @@
 -- Grain: the ledger's rows for 35 days, without those that would distort a comparison of weeks.
 -- `value` is GPU-hours at the machine's mean rate, so that a price change does not alter shares.
+-- With a $dimension, its values take the place of teams.
 with lapsed_overrides as (select override_number from overrides where expires <= $last_day),
 windowed as (
     select
-        day - $first_day as day_number, entry.team, team_rule, entry.run_id, cost_basis,
+        day - $first_day as day_number, team_rule, entry.run_id, cost_basis,
+        if($dimension::varchar is null, entry.team, entry.dimensions[$dimension]) as team,
         entry.currency, entry.cost, entry.gpu_hours,
         coalesce(resource_id, host, provider, '') as machine,
         coalesce(host, resource_id) as machine_name,
@@ -53,7 +55,7 @@ select day_number, team, is_priced, currency, hash(team, is_priced, currency) as
     hash(machine) as machine, machine_name, run_id, is_held, found, is_lost_work, is_from_bill,
     counted_as, value
 from valued
-where value > 0
+where value > 0 and team is not null
 -- With no bill, a host enters the ledger when its data does. If the team's hosts are long-lived,
 -- a new one only means better coverage, so leave it out. If they come and go, keep it.
 qualify is_rented or first_seen < 14 or coalesce(

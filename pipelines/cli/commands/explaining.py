@@ -14,12 +14,16 @@ app = typer.Typer()
 def explain(
     context: typer.Context,
     name: Annotated[
-        str, typer.Argument(metavar="ID", help="A run id, attempt key, resource id or host name.")
+        str,
+        typer.Argument(
+            metavar="ID",
+            help="A run id, attempt key, resource id, host, experiment, job name or NAME=VALUE.",
+        ),
     ],
     month: Month = None,
     home: HomeOption = None,
 ) -> None:
-    """Show a run's or machine's timeline, verdicts, evidence and cost."""
+    """Show the cost and verdicts of a run, a machine, an experiment or a dimension's value."""
     from gpuledger.models.settings.base import check_month
     from gpuledger.pipelines.storage.warehouse import open_warehouse
     from gpuledger.reports import explanation
