@@ -10,6 +10,7 @@ from gpuledger.pipelines.demo.run_exports import write_run_records
 from gpuledger.pipelines.demo.sample_export import write_samples
 from gpuledger.pipelines.demo.settings_export import demo_settings
 from gpuledger.pipelines.demo.story import tell_story
+from gpuledger.pipelines.demo.token_export import write_token_counters
 from gpuledger.pipelines.demo.world import Fleet
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.storage.home import Home
@@ -36,6 +37,7 @@ def set_up_demo(home: Home, seed: int, progress: Progress) -> None:
             )
         shutil.rmtree(home.demo_exports, ignore_errors=True)
         fleet = tell_story(seed, with_poor_choices=True)
+        write_token_counters(fleet, home.demo_exports / "prometheus")
         write_exports(fleet, home.demo_exports, _DEMO_INTERVAL_SECONDS)
         settings = demo_settings(home.demo_exports / "billing")
         home.demo_settings_file.write_text(settings, encoding="utf-8")

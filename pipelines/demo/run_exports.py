@@ -3,6 +3,7 @@
 import csv
 from pathlib import Path
 
+from gpuledger.pipelines.demo.projects import project_of
 from gpuledger.pipelines.demo.world import Fleet, Run
 
 _SLURM_ENDINGS = {
@@ -21,6 +22,7 @@ def write_run_records(fleet: Fleet, folder: Path) -> None:
     logs.mkdir(parents=True)
     lines = [
         "JobID|Cluster|User|Account|State|ExitCode|Start|End|ElapsedRaw|AllocTRES|NodeList|JobName"
+        "|Comment"
     ]
     for run in (run for run in fleet.runs if run.is_in_slurm):
         lines += _sacct_lines(fleet, run)
@@ -46,6 +48,7 @@ def write_run_records(fleet: Fleet, folder: Path) -> None:
                 "experiment": run.name,
                 "sweep": run.sweep or "",
                 "kind": run.kind,
+                "project": project_of(run),
                 "last_checkpoint_at": time(run.last_checkpoint),
             }
             for run in fleet.runs
@@ -67,6 +70,7 @@ def _sacct_lines(fleet: Fleet, run: Run) -> list[str]:
     nodes = run.hosts[0]
     if len(run.hosts) > 1:
         nodes = f"{nodes[:-2]}[{nodes[-2:]}-{run.hosts[-1][-2:]}]"
+    comment = project_of(run) and f"project={project_of(run)}"
     shared = [
         *_SLURM_ENDINGS[run.outcome],
         fleet.moment(run.start).isoformat(),
@@ -76,8 +80,8 @@ def _sacct_lines(fleet: Fleet, run: Run) -> list[str]:
         nodes,
     ]
     return [
-        "|".join([run.run_id, "research", run.user, run.team, *shared, run.name]),
-        "|".join([f"{run.run_id}.batch", "research", "", run.team, *shared, "batch"]),
+        "|".join([run.run_id, "research", run.user, run.team, *shared, run.name, comment]),
+        "|".join([f"{run.run_id}.batch", "research", "", run.team, *shared, "batch", ""]),
     ]
 
 

@@ -5,6 +5,8 @@ import gzip
 from decimal import Decimal
 from pathlib import Path
 
+from gpuledger.pipelines.demo import projects
+
 _BUDGETS_AND_COST_CENTRES = {
     "language": (20_000, "CC-4100"),
     "platform": (8_000, "CC-1200"),
@@ -26,4 +28,4 @@ def demo_settings(bill_folder: Path) -> str:
     for team, (budget, code) in _BUDGETS_AND_COST_CENTRES.items():
         entries.append(f'[[finance.budgets]]\nteam = "{team}"\nmonthly = {budget}')
         entries.append(f'[[finance.cost_centres]]\nteam = "{team}"\ncode = "{code}"')
-    return "\n\n".join(entries) + "\n"
+    return "\n\n".join([*entries, projects.SETTINGS]) + "\n"

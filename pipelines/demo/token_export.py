@@ -10,7 +10,7 @@ _OUTPUT_TOKENS_PER_BUSY_GPU_SECOND = 900
 _INPUT_TOKENS_PER_OUTPUT_TOKEN = 4.3
 
 
-def write_token_counters(fleet: Fleet, path: Path) -> None:
+def write_token_counters(fleet: Fleet, folder: Path) -> None:
     """Each restart of a service resets its counters."""
     series: dict[tuple[str, str], list[tuple[float, str]]] = {}
     for run in sorted(fleet.runs, key=lambda run: run.start):
@@ -26,8 +26,8 @@ def write_token_counters(fleet: Fleet, path: Path) -> None:
         for (name, host), values in series.items()
     ]
     answer = {"status": "success", "data": {"resultType": "matrix", "result": result}}
-    if result:
-        path.write_text(json.dumps(answer), encoding="utf-8")
+    folder.mkdir(parents=True)
+    (folder / "tokens.json").write_text(json.dumps(answer), encoding="utf-8")
 
 
 def _output_tokens(fleet: Fleet, run: Run) -> list[tuple[int, float]]:

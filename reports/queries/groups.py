@@ -51,7 +51,7 @@ _PARTS = f"""
             when attempt_key in (from chain) then 'final run'
             when kind = 'inference' then 'serving'
             when kind = 'interactive' then 'sessions'
-            when sweep is not null or entry.category in ('exploration', 'ablation_tax') then 'trials'
+            when sweep is not null or category in ('exploration', 'ablation_tax') then 'trials'
             else 'other runs'
         end as part
         from entries as entry left join attempts using (attempt_key)
