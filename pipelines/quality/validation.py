@@ -110,6 +110,8 @@ def _frames(connection: Connection, view: Table) -> Iterator[Any]:
 
 def _cell(column: Column) -> str:
     name = identifier(column.name)
+    if column.sql_type.upper().startswith("MAP"):  # pandas cannot group by a dict
+        return f"{name}::varchar"
     # pandas would take NaN for a missing value, which passes.
     return f"if(isnan({name}), '-inf', {name}::double)" if "bounds" in column.rules else name
 
