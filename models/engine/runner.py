@@ -6,10 +6,11 @@ from gpuledger.models.algorithms.gpu_assignment import infer_gpus
 from gpuledger.models.algorithms.placement import place_requests
 from gpuledger.models.database import Connection, column_names, run_fixed
 from gpuledger.models.engine.category_macros import category_macros
-from gpuledger.models.engine.graph import MODELS_FOLDER, Model
+from gpuledger.models.engine.graph import MODELS_FOLDER, Model, all_models
 
 HostGroups = Sequence[tuple[int, int]]
 """The first and last `host_id` of each group."""
+_MANY_GROUPS = 5
 _PYTHON_STEPS = {"inferred_gpus": infer_gpus, "placed_requests": place_requests}
 
 
@@ -28,6 +29,19 @@ def create(connection: Connection, model: Model, host_groups: HostGroups = ()) -
         _create_by_host(connection, model, host_groups)
     else:
         run_fixed(connection, f"create temp {_kind(model)} {model.name} as {model.sql}")
+        order_by_host(connection, model, host_groups)
+
+
+def order_by_host(connection: Connection, model: Model, host_groups: HostGroups) -> None:
+    """Lets each of many groups skip the other groups' rows, which may have spilled to disk."""
+    if len(host_groups) < _MANY_GROUPS or _kind(model) == "view":
+        return
+    readers = (each for each in all_models().values() if model.name in each.reads)
+    if any(reader.header("Runs") == "by host" for reader in readers) and (
+        column := _host_column(connection, model.name)
+    ):
+        in_order = f"from {model.name} order by {column}"
+        connection.execute(f"create or replace temp table {model.name} as {in_order}")
 
 
 def drop(connection: Connection, model: Model) -> None:
@@ -60,17 +74,22 @@ def _kind(model: Model) -> str:
 
 def _create_by_host(connection: Connection, model: Model, host_groups: HostGroups) -> None:
     """Each input that has a `gpu_id` or `host_id` is narrowed to one group of hosts at a time."""
-    host_of = {}
-    for table in sorted(model.reads):
-        columns = column_names(connection, f"from {table}")
-        if "host_id" in columns:
-            host_of[table] = "host_id between {0} and {1}"
-        elif "gpu_id" in columns:
-            host_of[table] = "gpu_id between gpu_id_of({0}, 0) and gpu_id_of({1} + 1, 0) - 1"
-    for number, group in enumerate(host_groups):
+    columns = {table: _host_column(connection, table) for table in sorted(model.reads)}
+    for number, (first, last) in enumerate(host_groups):
+        ranges = {
+            "host_id": f"{first} and {last}",
+            "gpu_id": f"gpu_id_of({first}, 0) and gpu_id_of({last + 1}, 0) - 1",
+        }
         narrowed = ", ".join(
-            f"{table} as not materialized (from temp.{table} where {condition.format(*group)})"
-            for table, condition in host_of.items()
+            f"{table} as not materialized "
+            f"(from temp.{table} where {column} between {ranges[column]})"
+            for table, column in columns.items()
+            if column
         )
         into = f"insert into {model.name}" if number else f"create temp table {model.name} as"
         connection.execute(f"{into} with {narrowed} from ({model.sql}\n)")
+
+
+def _host_column(connection: Connection, table: str) -> str | None:
+    columns = column_names(connection, f"from {table}")
+    return next((name for name in ("host_id", "gpu_id") if name in columns), None)

@@ -183,7 +183,9 @@ def _run_models(connection: Connection, budget: Budget) -> None:
         if model not in (*plan, *first) and model.name not in _VIEWS.keys() & month_results().keys()
     ]
     keep = _read_after([*plan, *first, *rest])
-    runner.create_all(connection, rest, keep, _host_groups(connection, budget))
+    groups = _host_groups(connection, budget)
+    runner.order_by_host(connection, first[-1], groups)
+    runner.create_all(connection, rest, keep, groups)
 
 
 def _read_after(models: list[Model]) -> set[str]:
