@@ -38,6 +38,7 @@ def definitions_for(home: Home | None = None) -> dg.Definitions:
                     model_assets.months_asset(schedule.first_day),
                     model_assets.model_assets(),
                     output_assets.report,
+                    output_assets.current_report,
                     output_assets.monthly_report_asset(schedule.first_day),
                     output_assets.export,
                     output_assets.alerts,

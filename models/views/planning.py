@@ -24,6 +24,17 @@ MONTHLY_BY_PROVIDER = Table(
     ),
     key=(*_WAYS_OF_BUYING, "item", "currency"),
 )
+_MACHINE_TYPE = ("month", "team", "provider", "instance_type", "gpu_model", "currency")
+MONTHLY_BY_MACHINE_TYPE = Table(
+    "monthly_by_machine_type",
+    "One row per month, team, type of machine and currency: the GPU time, with no overhead",
+    (
+        *LEDGER.pick(*_MACHINE_TYPE),
+        Column("machines", "INTEGER", "How many named machines the team had time on", at_least=0),
+        *LEDGER.pick("gpu_hours", "cost"),
+    ),
+    key=_MACHINE_TYPE,
+)
 FORECAST = Table(
     "forecast",
     "One row per month, currency and each of the 12 months after it: their forecast GPU spend",
@@ -59,4 +70,4 @@ ON_DEMAND_LEVELS = Table(
     key=("month", "provider", "gpu_model", "currency", "gpus"),
 )
 
-MARTS = (MONTHLY_BY_PROVIDER, FORECAST, ON_DEMAND_LEVELS)
+MARTS = (MONTHLY_BY_PROVIDER, MONTHLY_BY_MACHINE_TYPE, FORECAST, ON_DEMAND_LEVELS)

@@ -1,4 +1,4 @@
-"""A simulated fleet's bill, as AWS CUR 2.0 files."""
+"""A simulated fleet's bills: AWS CUR 2.0 files, and a plain costs file in euros."""
 
 import csv
 import gzip
@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
 
-from gpuledger.pipelines.demo.world import DAY, HOUR, Fleet, Machine, hours_of
+from gpuledger.pipelines.demo.run_exports import write_csv
+from gpuledger.pipelines.demo.world import DAY, HOUR, PLAN_RATE, Fleet, Machine, hours_of
 
 _ACCOUNT = "012345678901"
 _PLAN = f"arn:aws:savingsplans::{_ACCOUNT}:savingsplan/simulated"
@@ -32,7 +33,9 @@ _COLUMNS = {
     "plan_cost": "savings_plan_savings_plan_effective_cost",
     "commitment": "savings_plan_total_commitment_to_date",
     "used": "savings_plan_used_commitment",
+    "plan_ends": "savings_plan_end_time",
 }
+_PLAN_DAYS_LEFT = 45
 _TEN_PLACES = Decimal("1e-10")
 
 _Line = tuple[int, int, dict[str, object], Decimal]
@@ -69,17 +72,46 @@ def write_bill(fleet: Fleet, folder: Path) -> Decimal:
     return effective_total
 
 
+def write_plain_costs(fleet: Fleet, path: Path) -> None:
+    """A row for each machine and day at the second provider, which rents by the whole day."""
+    rows = [
+        {
+            "provider": machine.provider,
+            "resource_id": machine.resource_id,
+            "started_at": f"{fleet.moment(day).isoformat()}Z",
+            "ended_at": f"{fleet.moment(day + DAY).isoformat()}Z",
+            "cost": 24 * machine.hardware.list_price,
+            "currency": "EUR",
+            "gpu_count": machine.hardware.gpu_count,
+            "gpu_model": machine.hardware.gpu_name,
+            "team": machine.team or "",
+            "purchase_option": "on-demand",
+        }
+        for machine in fleet.machines
+        if machine.provider != "aws"
+        for start, end in machine.up
+        for day in range(start, end, DAY)
+    ]
+    write_csv(path, rows)
+
+
 def _lines(fleet: Fleet) -> Iterator[_Line]:
     used_by_hour: defaultdict[int, Decimal] = defaultdict(Decimal)
-    for machine in fleet.machines:
+    plan_ends = f"{fleet.moment(fleet.length + _PLAN_DAYS_LEFT * DAY).isoformat()}.000Z"
+    for machine in (machine for machine in fleet.machines if machine.provider == "aws"):
         for hour, seconds in (hour for span in machine.up for hour in hours_of(span)):
             for line in _machine_lines(machine, hour, seconds):
                 if line[2].get("plan_cost"):
                     used_by_hour[hour] += line[3]
                 yield line
     for hour in range(fleet.length // HOUR):
-        fee, used = fleet.plan_per_hour, used_by_hour[hour]
-        cells = {"type": "SavingsPlanRecurringFee", "usage_type": "ComputeSP:1yrNoUpfront"}
+        fee = fleet.plan_per_hour
+        used = min(fee, used_by_hour[hour])
+        cells = {
+            "type": "SavingsPlanRecurringFee",
+            "usage_type": "EC2SP:p4de.1yrNoUpfront",
+            "plan_ends": plan_ends,
+        }
         yield (
             hour * HOUR,
             HOUR,
@@ -105,22 +137,21 @@ def _machine_lines(machine: Machine, hour: int, seconds: int) -> Iterator[_Line]
         "tags": json.dumps({key: value for key, value in tags.items() if value}),
     }
     hours = (Decimal(seconds) / HOUR).quantize(Decimal("1e-6"))
-    effective = (machine.price_by_hour[hour] * hours).quantize(_TEN_PLACES)
+    on_plan = (hours * machine.plan_share_by_hour.get(hour, 0)).quantize(Decimal("1e-6"))
     meter = "SpotUsage" if machine.purchase == "spot" else "BoxUsage"
-    compute = {
-        "usage_type": f"{meter}:{machine.hardware.instance_type}",
-        "amount": hours,
-        "unit": "Hrs",
-    }
+    compute = {"usage_type": f"{meter}:{machine.hardware.instance_type}", "unit": "Hrs"}
     start = hour * HOUR
-    if machine.purchase == "savings_plan":
-        on_demand = machine.hardware.list_price * hours
+    if on_plan:
+        on_demand = machine.hardware.list_price * on_plan
+        effective = (on_demand * PLAN_RATE).quantize(_TEN_PLACES)
+        plan = {**compute, "amount": on_plan, "plan": _PLAN}
         covered = {"type": "SavingsPlanCoveredUsage", "cost": on_demand, "plan_cost": effective}
-        yield start, HOUR, {**common, **compute, **covered, "plan": _PLAN}, effective
-        negation = {"type": "SavingsPlanNegation", "cost": -on_demand, "plan": _PLAN}
-        yield start, HOUR, {**compute, **negation}, Decimal(0)
-    else:
-        yield start, HOUR, {**common, **compute, "cost": effective}, effective
+        yield start, HOUR, {**common, **plan, **covered}, effective
+        yield start, HOUR, {**plan, "type": "SavingsPlanNegation", "cost": -on_demand}, Decimal(0)
+    if rest := hours - on_plan:
+        price = machine.hardware.list_price if on_plan else machine.price_by_hour[hour]
+        cost = (price * rest).quantize(_TEN_PLACES)
+        yield start, HOUR, {**common, **compute, "amount": rest, "cost": cost}, cost
     gigabytes = 3 * machine.hardware.gpu_count
     transfer = {"usage_type": "DataTransfer-Regional-Bytes", "amount": gigabytes, "unit": "GB"}
     cost = gigabytes * Decimal("0.01")

@@ -5,7 +5,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from gpuledger.models.errors import GpuledgerError
-from gpuledger.pipelines.demo.bill_export import write_bill
+from gpuledger.pipelines.demo.bill_export import write_bill, write_plain_costs
 from gpuledger.pipelines.demo.run_exports import write_run_records
 from gpuledger.pipelines.demo.sample_export import write_samples
 from gpuledger.pipelines.demo.settings_export import demo_settings
@@ -20,9 +20,10 @@ _DEMO_INTERVAL_SECONDS = 120
 
 
 def write_exports(fleet: Fleet, folder: Path, interval_seconds: int) -> Decimal:
-    """Returns the effective cost of the whole bill."""
+    """Returns the effective cost of the AWS bill."""
     write_run_records(fleet, folder)
     write_samples(fleet, folder / "gpu", interval_seconds)
+    write_plain_costs(fleet, folder / "costs.csv")
     return write_bill(fleet, folder / "billing")
 
 
@@ -39,7 +40,7 @@ def set_up_demo(home: Home, seed: int, progress: Progress) -> None:
         fleet = tell_story(seed, with_poor_choices=True)
         write_token_counters(fleet, home.demo_exports / "prometheus")
         write_exports(fleet, home.demo_exports, _DEMO_INTERVAL_SECONDS)
-        settings = demo_settings(home.demo_exports / "billing")
+        settings = demo_settings(home.demo_exports)
         home.demo_settings_file.write_text(settings, encoding="utf-8")
         store.clear()
         store.is_simulated = True

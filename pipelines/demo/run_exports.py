@@ -2,6 +2,7 @@
 
 import csv
 from pathlib import Path
+from typing import Any
 
 from gpuledger.pipelines.demo.projects import project_of
 from gpuledger.pipelines.demo.world import Fleet, Run
@@ -33,7 +34,7 @@ def write_run_records(fleet: Fleet, folder: Path) -> None:
     def time(second: int | None) -> str:
         return "" if second is None else f"{fleet.moment(second).isoformat()}Z"
 
-    _write_csv(
+    write_csv(
         folder / "runs.csv",
         [
             {
@@ -55,7 +56,7 @@ def write_run_records(fleet: Fleet, folder: Path) -> None:
             if not run.is_in_slurm
         ],
     )
-    _write_csv(
+    write_csv(
         folder / "hosts.csv",
         [
             {"host": machine.host, "resource_id": machine.resource_id}
@@ -85,7 +86,7 @@ def _sacct_lines(fleet: Fleet, run: Run) -> list[str]:
     ]
 
 
-def _write_csv(path: Path, rows: list[dict[str, str]]) -> None:
+def write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
     if rows:
         with path.open("w", encoding="utf-8", newline="") as file:
             writer = csv.DictWriter(file, list(rows[0]))

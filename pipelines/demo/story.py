@@ -1,5 +1,6 @@
-"""Simulates a mid-sized ML company on AWS, from a seed."""
+"""Simulates a mid-sized ML company, mostly on AWS, from a seed."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
@@ -12,6 +13,7 @@ from gpuledger.pipelines.demo.world import (
     DAY,
     HOUR,
     MINUTE,
+    PLAN_RATE,
     Fleet,
     Hardware,
     Machine,
@@ -30,7 +32,7 @@ _A10G_4 = Hardware("g5.12xlarge", "NVIDIA A10G", 4, 23028, 20, 250, Decimal("5.6
 _A10G_1 = Hardware("g5.2xlarge", "NVIDIA A10G", 1, 23028, 20, 250, Decimal("1.212"))
 _L40S_4 = Hardware("g6e.12xlarge", "NVIDIA L40S", 4, 46068, 35, 350, Decimal("10.49264"))
 _L40S_1 = Hardware("g6e.4xlarge", "NVIDIA L40S", 1, 46068, 35, 350, Decimal("3.00424"))
-_PLAN_RATE = Decimal("0.68")
+_H100_IN_EUROS = Hardware("H100-2-80G", "NVIDIA H100 PCIe", 2, 81559, 50, 350, Decimal("5.46"))
 
 _MISHAPS: list[Episode] = [
     episodes.oom_chain,
@@ -53,7 +55,7 @@ def tell_story(
     first_moment: datetime = datetime(2026, 9, 1),
     with_poor_choices: bool = False,
 ) -> Fleet:
-    """Poor choices of machine are only for show: their waste depends on prices, so has no truth."""
+    """Poor choices of machine, and the second provider, are only for show: they have no truth."""
     fleet = Fleet(seed, first_moment, days * DAY)
     teller = _Teller(fleet, Random(seed))
     teller.slurm_cluster()
@@ -64,6 +66,7 @@ def tell_story(
     teller.machines_rented_for_one_run()
     if with_poor_choices:
         teller.poorly_chosen_machines()
+        teller.second_provider()
     teller.set_prices()
     return fleet
 
@@ -77,9 +80,7 @@ class _Teller:
         """Two nodes on a savings plan, which sometimes train together. A third comes later."""
         length = self._fleet.length
         pair = [self._node(f"a100-0{number}", _A100_80, self._always) for number in (1, 2)]
-        for node in pair:
-            node.purchase = "savings_plan"
-        self._fleet.plan_per_hour = 2 * _A100_80.list_price * _PLAN_RATE * Decimal("1.06")
+        self._fleet.plan_per_hour = 2 * _A100_80.list_price * PLAN_RATE * Decimal("1.06")
         deck = [episodes.healthy] * 11 + [episodes.long_training] * 2 + _MISHAPS
         now = 0
         while now < length:
@@ -180,15 +181,33 @@ class _Teller:
                 group.play(episode, self._fleet.length)
                 machine.up = [(now, group.now)]
 
+    def second_provider(self) -> None:
+        """One machine that is billed in euros, and another for the last four weeks."""
+        length = self._fleet.length
+        for number, start in enumerate((0, max(0, length - 28 * DAY)), start=1):
+            host = f"paris-0{number}"
+            machine = self._machine(
+                host, _H100_IN_EUROS, "speech", [(start, length)], provider="scaleway"
+            )
+            machine.resource_id = host
+            group = self._group([machine], start, teams=("speech",))
+            self._fill(group, [episodes.healthy] * 8 + [episodes.discarded_trials], length)
+
     def set_prices(self) -> None:
+        """As AWS does, the plan pays for any use of its family, until the hour's fee is spent."""
+        plan_left: defaultdict[int, Decimal] = defaultdict(lambda: self._fleet.plan_per_hour)
         for machine in self._fleet.machines:
-            for hour, _ in (hour for span in machine.up for hour in hours_of(span)):
-                factor = {
-                    "on_demand": Decimal(1),
-                    "savings_plan": _PLAN_RATE,
-                    "spot": Decimal(self._random.randint(3400, 4600)) / 10_000,
-                }[machine.purchase]
-                machine.price_by_hour[hour] = machine.hardware.list_price * factor
+            price = machine.hardware.list_price
+            for hour, seconds in (hour for span in machine.up for hour in hours_of(span)):
+                spot_rate = Decimal(self._random.randint(3400, 4600)) / 10_000
+                factor = spot_rate if machine.purchase == "spot" else Decimal(1)
+                if machine.hardware is _A100_80:
+                    at_plan_price = price * PLAN_RATE * seconds / HOUR
+                    share = min(Decimal(1), plan_left[hour] / at_plan_price)
+                    plan_left[hour] = max(Decimal(0), plan_left[hour] - at_plan_price)
+                    machine.plan_share_by_hour[hour] = share
+                    factor = 1 - share * (1 - PLAN_RATE)
+                machine.price_by_hour[hour] = price * factor
 
     def _fill(
         self, group: GpuGroup, deck: Sequence[Episode], until: int, has_lulls: bool = True

@@ -8,6 +8,8 @@ from typing import Literal
 MINUTE = 60
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
+PLAN_RATE = Decimal("0.68")
+"""The savings plan's price, as a share of the list price."""
 
 Behaviour = Literal["training", "resting", "starved", "hung", "serving", "evaluating"]
 Span = tuple[int, int]
@@ -33,12 +35,15 @@ class Machine:
     hardware: Hardware
     team: str | None
     up: list[Span]
-    purchase: Literal["on_demand", "spot", "savings_plan"] = "on_demand"
+    purchase: Literal["on_demand", "spot"] = "on_demand"
+    provider: Literal["aws", "scaleway"] = "aws"
     has_name_tag: bool = True
     has_logger: bool = True
     is_in_slurm: bool = False
     logger_outages: list[Span] = field(default_factory=list)
     price_by_hour: dict[int, Decimal] = field(default_factory=dict)
+    plan_share_by_hour: dict[int, Decimal] = field(default_factory=dict)
+    """The part of the hour's use that the savings plan pays for."""
     phases: list["Phase"] = field(default_factory=list)
 
 

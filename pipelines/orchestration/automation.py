@@ -29,7 +29,7 @@ _job = partial(dg.define_asset_job, run_tags={_QUEUE_TAG: "builds"})
 analyze = _job("analyze", _ANALYZE, description="Collect, build, check and report")
 daily = _job(
     "daily",
-    _ANALYZE | dg.AssetSelection.assets("daily_slices", "alerts"),
+    _ANALYZE | dg.AssetSelection.assets("daily_slices", "current_report", "alerts"),
     description="Collect, slice a day, build, check, report and alert",
 )
 monthly = _job(

@@ -1,7 +1,7 @@
 """The reports, the export and the alerts."""
 
 from collections.abc import Iterator
-from datetime import date
+from datetime import UTC, date, datetime
 
 import dagster as dg
 
@@ -23,6 +23,17 @@ FAILED_RUN_TAG = "gpuledger/failed_run"
 def report(gpuledger_home: dg.ResourceParam[Home]) -> dg.MaterializeResult[None]:
     """The report on all the data, in <home>/reports."""
     return _write_report(gpuledger_home, None)
+
+
+@dg.asset(deps=[WAREHOUSE], group_name="published")
+def current_report(gpuledger_home: dg.ResourceParam[Home]) -> dg.MaterializeResult[None]:
+    """The report on the latest month that has begun and has data, in <home>/reports/YYYY-MM."""
+    with plain_failures(), open_warehouse(gpuledger_home) as warehouse:
+        query = "select max(month) from ledger where month <= ?"
+        month = fetch_value(warehouse, query, [f"{datetime.now(UTC):%Y-%m}"])
+    if month is None:
+        return dg.MaterializeResult(metadata={"summary": "There is no data yet"})
+    return _write_report(gpuledger_home, month)
 
 
 def monthly_report_asset(first_day: date) -> dg.AssetsDefinition:
@@ -76,7 +87,7 @@ def export(gpuledger_home: dg.ResourceParam[Home]) -> Iterator[dg.MaterializeRes
 
 
 # Runs last. If an earlier step fails, the `failed_runs` sensor sends the alerts instead.
-@dg.asset(deps=[WAREHOUSE, report], group_name="published")
+@dg.asset(deps=[WAREHOUSE, report, current_report], group_name="published")
 def alerts(
     context: dg.AssetExecutionContext, gpuledger_home: dg.ResourceParam[Home]
 ) -> dg.MaterializeResult[None]:

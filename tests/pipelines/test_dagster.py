@@ -91,6 +91,7 @@ def test_an_old_key_runs_the_build_and_a_current_warehouse_is_not_materialised_a
     success, made, failed = run(definitions, "daily")
     assert success
     assert {"report", "alerts"} <= made.keys()
+    assert (idle_hour.home.reports / "2026-03" / "journal.csv").exists()
     assert not made.keys() & {"warehouse", "core_claims", *all_models()}
     assert ("ledger", "freshness") in failed
 
