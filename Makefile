@@ -4,18 +4,16 @@ PINNED := --quiet -c constraints.txt
 GPULEDGER_HOME ?= $(CURDIR)/gpuledger-home
 DAGSTER_HOME ?= $(GPULEDGER_HOME)/dagster
 PORT ?= 3000
+MANIFEST ?= deploy/gpuledger-agent.yaml
 export UV_COMPILE_BYTECODE ?= true
 
-.PHONY: demo dagster test test-clusters bench lint docs setup
+.PHONY: demo dagster test test-clusters bench lint docs manifest setup
 
 demo: setup
 	$(BIN)/gpuledger demo
 
 dagster: setup
-	mkdir -p "$(DAGSTER_HOME)"
-	test -e "$(DAGSTER_HOME)/dagster.yaml" || cp dagster.yaml "$(DAGSTER_HOME)"
-	GPULEDGER_HOME="$(GPULEDGER_HOME)" DAGSTER_HOME="$$(cd "$(DAGSTER_HOME)" && pwd)" \
-		$(BIN)/dagster dev --host 127.0.0.1 --port $(PORT)
+	DAGSTER_HOME="$(DAGSTER_HOME)" $(BIN)/gpuledger dagster --home "$(GPULEDGER_HOME)" --port $(PORT)
 
 test: setup
 	$(BIN)/pytest -n auto
@@ -34,6 +32,12 @@ lint: setup
 
 docs: setup
 	$(BIN)/python -m gpuledger.reports.data_dictionary > docs/data-dictionary.md
+
+# The agent alone, for clusters that do not use Helm.
+manifest:
+	helm template gpuledger deploy/chart --show-only templates/agent.yaml \
+		--set agent.spool=s3://my-bucket/gpuledger-spool,agent.image=gpuledger-agent:latest \
+		> $(MANIFEST)
 
 setup: .venv/.installed
 

@@ -53,7 +53,7 @@ def stale_data(now: Situation) -> Iterator[Alert]:
             rule="stale_data",
             subject="failed run",
             day=now.day,
-            title="The scheduled run failed, and wrote no report",
+            title="The scheduled run failed",
             evidence=(now.failed_run, "Alerts rest on the last good warehouse."),
             next_step="Read that run's log in Dagster, or run `gpuledger check --build`.",
         )

@@ -3,21 +3,20 @@
 Only the kubelet is a stand-in, and the test acts for Kueue.
 """
 
-import re
+import shutil
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from pathlib import Path
 from unittest import mock
 
 import psutil
 import pytest
-import yaml
 
 from gpuledger.collectors.clients import http
 from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.stored.clusters import UNREAD_REQUESTS
 from gpuledger.models.stored.kubernetes import POD_SIGHTINGS
 from gpuledger.models.stored.runs import SCHEDULER_WINDOWS
+from support.chart import VARIANTS, documented_rules, helm, rendered
 from support.cluster import stored
 from support.control_plane import PROGRAMS, ControlPlane, has_programs
 from support.kubelet import Kubelet, now, path_of, scheduled_at, stamp
@@ -45,11 +44,6 @@ SUBMITTED = {
     "forced": (1, 1, None, "cancelled"),
     "chat": (1, 1, None, "running"),
 }
-
-
-def documented_rules():
-    page = (Path(__file__).parents[2] / "docs/sources/cluster.md").read_text()
-    return yaml.safe_load(re.search(r"```yaml\n(apiVersion: rbac.*?)```", page, re.S)[1])["rules"]
 
 
 def template(name, node="big", notes=None, **spec):
@@ -325,6 +319,27 @@ def test_listings_of_pods_alone_show_no_gpu_as_idle(run):
         ("completed",)
     ]
     assert home.messages.has("Allow `list` on events")
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_the_api_server_accepts_the_chart(run, need, variant):
+    need(shutil.which("helm"), "helm on the PATH")
+    cluster, values = run.cluster, VARIANTS[variant]
+    login = "--kubeconfig", cluster.kubeconfig("admin"), "--namespace", variant
+    labels = {"pod-security.kubernetes.io/warn": "restricted"}
+    cluster.create("/api/v1/namespaces", {"metadata": {"name": variant, "labels": labels}})
+
+    assert "STATUS: pending-install" in helm("install", values, "--dry-run=server", *login)
+
+    # Helm's dry run leaves out validation and admission, so each object gets a dry run too.
+    for each in rendered(values, *login):
+        group = "/api/v1" if each["apiVersion"] == "v1" else f"/apis/{each['apiVersion']}"
+        scope = "" if each["kind"].startswith("Cluster") else f"/namespaces/{variant}"
+        path = f"{group}{scope}/{each['kind'].lower()}s?dryRun=All&fieldValidation=Strict"
+        reply = cluster.ask("POST", path, each)
+        assert reply.ok, reply.text
+        needs_privileges = "violate PodSecurity" in reply.headers.get("Warning", "")
+        assert needs_privileges == (each["kind"] == "DaemonSet")
 
 
 @contextmanager

@@ -27,6 +27,7 @@ from support.loopback import Loopback
 from support.manual import ROOT
 
 MODULE = "gpuledger.pipelines.definitions"
+INSTANCE_SETTINGS = ROOT / "pipelines/orchestration/dagster.yaml"
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 EXPORTS = '[sources.exports]\ntype = "files"\npath = "../exports"\n'
 
@@ -136,7 +137,7 @@ def test_a_failed_blocking_check_keeps_the_warehouse_writes_no_report_and_is_tol
     )
     (request,) = defs.resolve_sensor_def("failed_runs")(context.for_run_failure())
     _, made, _ = run(defs, "alert", tags=request.tags)
-    assert "The scheduled run failed, and wrote no report" in made["alerts"]["titles"]
+    assert "The scheduled run failed" in made["alerts"]["titles"]
 
 
 def test_days_and_months_can_be_backfilled(idle_hour):
@@ -189,8 +190,21 @@ def test_sensors_wait_for_files_to_settle_and_rewrite_a_restated_month(idle_hour
         assert request.partition_key == partition
 
 
-def test_the_documented_instance_settings_are_the_repositorys():
-    assert (ROOT / "dagster.yaml").read_text() in (ROOT / "docs/operations.md").read_text()
+def test_the_command_installs_the_instance_settings_and_keeps_edited_ones(scenario, monkeypatch):
+    started = []
+    monkeypatch.delenv("DAGSTER_HOME", raising=False)
+    monkeypatch.setattr(os, "execve", lambda *arguments: started.append(arguments))
+    settings = scenario.home.folder / "dagster/dagster.yaml"
+
+    assert scenario.command("dagster", "--no-ui").returncode == 0
+    assert settings.read_text() == INSTANCE_SETTINGS.read_text()
+    _, command, environment = started[0]
+    assert environment["DAGSTER_HOME"] == str(settings.parent)
+    assert "Run any daemons" in subprocess.check_output([*command, "--help"], text=True)
+
+    settings.write_text("telemetry: {enabled: false}")
+    assert "differs" in scenario.command("dagster").stderr
+    assert settings.read_text() == "telemetry: {enabled: false}"
 
 
 @pytest.fixture
@@ -198,7 +212,7 @@ def dagster_home():
     """In memory, if there is such a folder: on disk, SQLite's syncs take half of a run."""
     parent = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
     with TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
-        shutil.copy(ROOT / "dagster.yaml", folder)
+        shutil.copy(INSTANCE_SETTINGS, folder)
         yield folder
 
 
@@ -225,8 +239,7 @@ def test_a_daemon_runs_a_scheduled_tick_through_to_a_report_and_a_webhook(
     earlier = datetime.now(UTC) - timedelta(hours=1)
     cron = f"{earlier.minute} {earlier.hour} * * *"
     miss_a_tick(dagster_home, "every_day", cron)
-    command = [Path(sys.executable).with_name("dagster"), "dev", "--host", "127.0.0.1"]
-    command += ["--port", str(port), "-m", MODULE]
+    command = [Path(sys.executable).with_name("gpuledger"), "dagster", "--port", str(port)]
     query = "{ runsOrError { ... on Runs { results { jobName status tags { key value } } } } }"
 
     def scheduled_statuses():

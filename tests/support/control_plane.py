@@ -117,6 +117,7 @@ class ControlPlane:
             "--cert-dir=certs",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
+            "--allow-privileged",  # as on GKE and with kubeadm
             "--service-account-key-file=accounts.key",
             "--service-account-signing-key-file=accounts.key",
             f"--service-account-issuer={_URL}",

@@ -267,9 +267,10 @@ def test_the_full_programs_agent_imports_no_heavy_library(host):
 def test_the_deployment_files_give_commands_that_parse():
     unit = (ROOT / "deploy/gpuledger-agent.service").read_text()
     (start,) = (line for line in unit.splitlines() if line.startswith("ExecStart="))
-    pod = yaml.safe_load((ROOT / "deploy/gpuledger-agent.yaml").read_text())["spec"]["template"]
-    assert pod["spec"]["hostPID"]
-    for words in (start.split(), pod["spec"]["containers"][0]["args"]):
+    _, *daemon_sets = yaml.safe_load_all((ROOT / "deploy/gpuledger-agent.yaml").read_text())
+    pods = [each["spec"]["template"]["spec"] for each in daemon_sets]
+    assert [pod["hostPID"] for pod in pods] == [True, True]
+    for words in (start.split(), *(pod["containers"][0]["args"] for pod in pods)):
         options = cli.parser().parse_args(words[words.index("agent") :])
         assert options.spool == "/var/lib/gpuledger/spool"
 
