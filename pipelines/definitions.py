@@ -12,6 +12,7 @@ from gpuledger.models.settings.operations import Schedule
 from gpuledger.pipelines.ingest.collect import sources_of
 from gpuledger.pipelines.orchestration import automation, model_assets, output_assets, source_assets
 from gpuledger.pipelines.orchestration.common import HomeResource
+from gpuledger.pipelines.orchestration.delivery_assets import deliveries_asset
 from gpuledger.pipelines.storage.home import Home
 
 
@@ -41,6 +42,7 @@ def definitions_for(home: Home | None = None) -> dg.Definitions:
                     output_assets.current_report,
                     output_assets.monthly_report_asset(schedule.first_day),
                     output_assets.export,
+                    deliveries_asset(schedule.first_day),
                     output_assets.alerts,
                 ],
                 resources,

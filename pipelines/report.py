@@ -32,6 +32,10 @@ class Report:
     """Of report.html. The other files lie beside it."""
     figures: Figures
     stamp: Sequence[str]
+    revision: int | None
+    """None unless the report is of one closed month."""
+    teams: Sequence[str]
+    """Those that have a page."""
 
 
 def write_report(
@@ -70,7 +74,8 @@ def write_report(
             "them. Install one that has, such as Noto Sans, or name its folder in "
             f'{home.settings_file}: font_folders = ["/path/to/fonts"] under [report].'
         )
-    return Report(folder / "report.html", figures, documents["report"].stamp)
+    teams = [each.team for each in documents.values() if each.team is not None]
+    return Report(folder / "report.html", figures, documents["report"].stamp, revision, teams)
 
 
 def _pdf_writer(home: Home) -> PdfWriter:

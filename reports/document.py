@@ -142,3 +142,5 @@ class Document:
     is_simulated: bool
     sections: Sequence[Section]
     footer: str
+    team: str | None = None
+    """Whose page it is. None for the finance copy."""

@@ -27,8 +27,11 @@ def _holds_no_password(url: str) -> str:
     return url
 
 
+Address = Annotated[Name, AfterValidator(_holds_no_password)]
+
+
 class Route(Section):
-    url: Annotated[Name, AfterValidator(_holds_no_password)] = Field(repr=False)
+    url: Address = Field(repr=False)
     teams: Patterns = ()
     """With none, the route takes what no other route does."""
     rules: tuple[Rule, ...] = ()

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gpuledger.models.settings.base import Name, OneOrMore, Percent, Section
+from gpuledger.models.settings.deliveries import Delivery
 from gpuledger.models.settings.sources import AwsAccess
 
 
@@ -52,6 +53,7 @@ class Export(AwsAccess):
 class Report(Section):
     font_folders: tuple[Path, ...] = ()
     use_system_fonts: bool = True
+    deliveries: tuple[Delivery, ...] = ()
 
 
 class Schedule(Section):

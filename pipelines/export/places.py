@@ -1,9 +1,11 @@
 """Where an export goes. A file is replaced in one step, so no reader sees half of it."""
 
+import mimetypes
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -24,7 +26,7 @@ class Place(Protocol):
 
 def place_at(address: str, access: AwsAccess, relative_to: Path) -> Place:
     if address.startswith(_S3):
-        return _Bucket(address, access)
+        return S3Place(address, access)
     if "://" in address or not address.strip():
         raise GpuledgerError(f"Cannot export to {address!r}. Give a folder or s3://bucket/prefix.")
     return _Folder(relative_to / Path(address).expanduser())
@@ -70,16 +72,19 @@ class _Folder:
             ) from None
 
 
-class _Bucket:
+class S3Place:
     def __init__(self, address: str, access: AwsAccess) -> None:
         self._address = address.rstrip("/")
         self._bucket, _, self._prefix = f"{self._address}/"[len(_S3) :].partition("/")
         self._client = AwsAccount(access).client("s3")
-        with aws_errors("s3:ListBucket", address):
+
+    @cached_property
+    def _keys(self) -> set[str]:
+        with aws_errors("s3:ListBucket", self._address):
             pages = self._client.get_paginator("list_objects_v2").paginate(
                 Bucket=self._bucket, Prefix=self._prefix
             )
-            self._keys = {entry["Key"] for page in pages for entry in page.get("Contents", [])}
+            return {entry["Key"] for page in pages for entry in page.get("Contents", [])}
 
     def has(self, name: str) -> bool:
         return self._prefix + name in self._keys
@@ -89,9 +94,16 @@ class _Bucket:
             answer = self._client.get_object(Bucket=self._bucket, Key=self._prefix + name)
             return bytes(answer["Body"].read())
 
-    def put(self, name: str, file: Path) -> None:
+    def put(self, name: str, file: Path, **metadata: str) -> None:
         with aws_errors("s3:PutObject", self._address), file.open("rb") as body:
-            self._client.put_object(Bucket=self._bucket, Key=self._prefix + name, Body=body)
+            self._client.put_object(
+                Bucket=self._bucket,
+                Key=self._prefix + name,
+                Body=body,
+                # Without it, a browser downloads a page and does not show it.
+                ContentType=mimetypes.guess_type(name)[0] or "application/octet-stream",
+                Metadata=metadata,
+            )
 
     def remove(self, name: str) -> None:
         with aws_errors("s3:DeleteObject", self._address):

@@ -10,6 +10,7 @@ import dagster as dg
 from gpuledger.models.settings.base import Source
 from gpuledger.models.settings.operations import Schedule
 from gpuledger.pipelines.orchestration.common import HomeResource, LoggedProgress
+from gpuledger.pipelines.orchestration.delivery_assets import DELIVERIES
 from gpuledger.pipelines.orchestration.model_assets import MONTHS, WAREHOUSE
 from gpuledger.pipelines.orchestration.output_assets import FAILED_RUN_TAG
 from gpuledger.pipelines.orchestration.source_assets import keeps_no_history, source_key
@@ -34,8 +35,8 @@ daily = _job(
 )
 monthly = _job(
     "monthly",
-    _BUILD | dg.AssetSelection.assets(MONTHS, "monthly_report"),
-    description="Build a month, check, publish and write its report",
+    _BUILD | dg.AssetSelection.assets(MONTHS, "monthly_report", DELIVERIES),
+    description="Build a month, check, publish, and write and deliver its report",
 )
 alert = _job("alert", "alerts", description="Alert from the warehouse as it is")
 JOBS = (analyze, daily, monthly, alert)
@@ -112,6 +113,22 @@ def sensors(settings: Schedule, resource: HomeResource) -> list[dg.SensorDefinit
             if is_reported and before.get(month) != digest:
                 yield dg.RunRequest(partition_key=month)
 
+    @dg.sensor(job=monthly, minimum_interval_seconds=seconds, default_status=on)
+    def new_revisions(context: dg.SensorEvaluationContext) -> Iterator[dg.RunRequest]:
+        """Writes and delivers a month's report when the month is closed."""
+        from gpuledger.pipelines.orchestration.watching import latest_revisions
+
+        home = resource.locate()
+        if not (home.warehouse.exists() and is_up_to_date(home)):
+            return
+        revisions = latest_revisions(home)
+        # The first tick only takes note, so that old months are not sent out.
+        before = json.loads(context.cursor) if context.cursor else revisions
+        context.update_cursor(json.dumps(revisions))
+        for month, revision in sorted(revisions.items()):
+            if month >= f"{settings.first_day:%Y-%m}" and before.get(month) != revision:
+                yield dg.RunRequest(partition_key=month)
+
     @dg.run_failure_sensor(monitored_jobs=[daily, monthly], request_job=alert, default_status=on)
     def failed_runs(context: dg.RunFailureSensorContext) -> Iterator[dg.RunRequest]:
         """Alerts must go out when a build fails, and say that it did."""
@@ -122,4 +139,4 @@ def sensors(settings: Schedule, resource: HomeResource) -> list[dg.SensorDefinit
             cause = f"Run {run.run_id[:8]} of the job {run.job_name} failed{where}."
             yield dg.RunRequest(tags={FAILED_RUN_TAG: cause})
 
-    return [new_files, restated_bills, failed_runs]
+    return [new_files, restated_bills, new_revisions, failed_runs]

@@ -53,3 +53,9 @@ def bill_digests(home: Home) -> dict[str, str]:
             from billing_lines group by month
         """
         return dict(warehouse.execute(query).fetchall())
+
+
+def latest_revisions(home: Home) -> dict[str, int]:
+    with open_warehouse(home) as warehouse:
+        query = "select month, revision from closed_months where is_latest"
+        return dict(warehouse.execute(query).fetchall())

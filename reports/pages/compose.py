@@ -60,6 +60,7 @@ def compose(
         team_file_stem(name): replace(
             finance_copy,
             title="No owner" if name == UNOWNED else f"Team {name}",
+            team=name,
             sections=[
                 _marked(
                     team_page.section(figures, books, team, team is parts[0]),

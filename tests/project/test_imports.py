@@ -16,6 +16,7 @@ TIERS = {
     "gpuledger.pipelines": [
         {"definitions"},
         {"cli", "orchestration"},
+        {"deliveries"},
         {"report"},
         {"close"},
         {"ingest", "transform", "alerts", "demo", "export"},
