@@ -27,6 +27,8 @@ class Alert(BaseModel):
     evidence: tuple[str, ...]
     runs: tuple[str, ...] = ()
     next_step: str
+    links: tuple[str, ...] = ()
+    """To its first runs on the team's page, or else to that page."""
     stage: str = ""
     """An open alert is sent once for each stage that it reaches."""
     lapses_on: date | None = None

@@ -12,12 +12,15 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.settings import load_settings
 from gpuledger.models.settings.base import check_month
 from gpuledger.pipelines.close.snapshots import use_closed_books
+from gpuledger.pipelines.disputes import read_pending
 from gpuledger.pipelines.progress import Progress
 from gpuledger.pipelines.storage.fingerprint import is_up_to_date
 from gpuledger.pipelines.storage.home import Home, move_into_place
 from gpuledger.pipelines.storage.warehouse import is_simulated, open_warehouse
 from gpuledger.reports.document import Document
+from gpuledger.reports.index import INDEX_FILE, index_of
 from gpuledger.reports.pages.compose import compose
+from gpuledger.reports.pages.run_evidence import RunEvidence
 from gpuledger.reports.pages.team_files import TEAM_FOLDER, is_team_file
 from gpuledger.reports.queries.chargeback import chargeback_csv
 from gpuledger.reports.queries.figures import Figures, read_figures
@@ -55,6 +58,7 @@ def write_report(
             revision = use_closed_books(connection, home, month, revision)
             figures = read_figures(connection, month)
             documents = compose(connection, figures, revision, is_simulated(connection))
+            evidence = RunEvidence(connection, month, read_pending(home).by_id)
             tables = {
                 "chargeback.csv": chargeback_csv(connection, month),
                 "journal.csv": journal_csv(connection, month),
@@ -67,7 +71,8 @@ def write_report(
             raise GpuledgerError(
                 f"{home.warehouse} was built by another version. Run `gpuledger build`."
             ) from None
-    _write_all_or_none(folder, _files(documents, tables, pdf))
+    _write_all_or_none(folder, _files(documents, evidence, tables, pdf))
+    _write_index(folder.parent if month and folder == (home.reports / month).resolve() else folder)
     if progress and (words := pdf.words_without_glyphs()):
         progress.warn(
             f"No font has all the characters of {', '.join(words)}, so the PDFs show boxes for "
@@ -91,13 +96,21 @@ def _pdf_writer(home: Home) -> PdfWriter:
 
 
 def _files(
-    documents: dict[str, Document], tables: dict[str, str], pdf: PdfWriter
+    documents: dict[str, Document], evidence: RunEvidence, tables: dict[str, str], pdf: PdfWriter
 ) -> Iterator[tuple[str, bytes]]:
     for name, table in tables.items():
         yield name, table.encode()
     for name, document in documents.items():
-        yield f"{name}.html", render_html(document).encode()
+        yield f"{name}.html", render_html(document, evidence.of_page(name)).encode()
         yield f"{name}.pdf", pdf.render(document)
+
+
+def _write_index(folder: Path) -> None:
+    if (index := index_of(folder)) is not None:
+        with TemporaryDirectory(prefix=".report-", dir=folder) as scratch:
+            draft = Path(scratch, INDEX_FILE)
+            draft.write_text(index, encoding="utf-8")
+            move_into_place(draft, folder / INDEX_FILE)
 
 
 def _write_all_or_none(folder: Path, files: Iterable[tuple[str, bytes]]) -> None:

@@ -31,6 +31,8 @@ class Cell:
     """From 0 to 1: draws the fill as a bar of that length, not as a swatch."""
     is_absent: bool = False
     is_strong: bool = False
+    link: str = ""
+    """An address within the HTML page."""
 
 
 @dataclass(frozen=True)

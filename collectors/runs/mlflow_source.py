@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from gpuledger.collectors.clients.http import BUSY_STATUSES, paged, public_url
 from gpuledger.collectors.collector import Batch, Collector, Pull
@@ -162,7 +163,13 @@ def _fetch(
         page = client._tracking_client.store.get_metric_history
         return _pages(partial(page, listed.info.run_id, name, max_results=_READINGS_PER_PAGE))
 
-    return tracker_run(listed, history, experiments.get(listed.info.experiment_id), now)
+    info = listed.info
+    run = tracker_run(listed, history, experiments.get(info.experiment_id), now)
+    if client.tracking_uri.startswith(("http://", "https://")):
+        server = public_url(client.tracking_uri).rstrip("/")
+        page = quote(f"experiments/{info.experiment_id}/runs/{info.run_id}")
+        run.labels["tracker_url"] = f"{server}/#/{page}"
+    return run
 
 
 def tracker_run(

@@ -1,12 +1,14 @@
 """Runs from W&B's GraphQL API."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 from gpuledger.collectors.clients.http import (
     QUOTED_CHARACTERS,
@@ -139,6 +141,7 @@ class _Api:
         run.labels = {
             "name": _optional(str, node, "displayName"),
             "user": _optional(str, node, "user", "username"),
+            "tracker_url": self._page_of(node["project"], run.run_id),
         }
         wandb_values.take_metadata(run, json_object(download("wandb-metadata.json")))
         wandb_values.take_names(run, node["project"], group, sweep, _items(str, node, "tags"))
@@ -161,6 +164,12 @@ class _Api:
         steps = (logged_steps(row, at) for row, at in zip(rows, times, strict=True) if at)
         tracker_runs.take_history(run, chain.from_iterable(steps), take_log)
         return run
+
+    def _page_of(self, project: str, run_id: str) -> str:
+        # W&B's cloud serves its API from a subdomain. A server of one's own has one address.
+        site = re.sub(r"://api\.(?=[^/]*wandb\.)", "://", self._source.url.rstrip("/"))
+        parts = (self._source.entity, project, "runs", run_id)
+        return "/".join([site, *(quote(part, safe="") for part in parts)])
 
     def _download(self, run: TrackerRun, files: dict[str | None, Row], name: str) -> bytes:
         """The end of a file. The server lists a file that was never uploaded with a size of 0."""

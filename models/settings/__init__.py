@@ -26,6 +26,7 @@ from gpuledger.models.settings.attribution import (
     Teams,
 )
 from gpuledger.models.settings.base import Currency, Section, Source, written_as
+from gpuledger.models.settings.disputes import approved_overrides
 from gpuledger.models.settings.finance import Finance
 from gpuledger.models.settings.logs import LogPattern
 from gpuledger.models.settings.mappings import AnyMapping
@@ -97,6 +98,13 @@ class Settings(Section):
 
 
 def load_settings(path: Path) -> Settings:
+    """The disputes that were approved in the file's home follow its own overrides."""
+    settings = _read_settings(path)
+    overrides = (*settings.overrides, *approved_overrides(path.parent))
+    return settings.model_copy(update={"overrides": overrides})
+
+
+def _read_settings(path: Path) -> Settings:
     if not path.exists():
         return Settings()
     try:

@@ -38,6 +38,7 @@ ATTEMPT_RECORDS = Table(
         Column("partition", TEXT, "Scheduler partition or queue"),
         Column("qos", TEXT, "Quality of service, or priority class"),
         Column("labels", TEXT, "Its labels, a key=value on each line. A key's first value counts"),
+        Column("tracker_url", TEXT, "Its page in W&B or MLflow"),
         Column("submitted_at", TIME, "When it was queued, UTC"),
         Column("started_at", TIME, "When it began, UTC"),
         Column("ended_at", TIME, "When it ended or was last seen running, UTC"),

@@ -90,6 +90,7 @@ RUNS = Table(
         ),
         Column("lost_work_evidence", TEXT, "What shows that, in words"),
         Column("lost_work_from", TIME, "When the work that it lost began, UTC"),
+        Column("tracker_url", TEXT, "Its page in W&B or MLflow, if it was pulled from that server"),
     ),
     key=("attempt_key",),
 )

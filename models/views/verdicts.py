@@ -53,6 +53,7 @@ GPU_TIMELINE = Table(
         Column("mean_util_pct", "DOUBLE", "Mean utilisation", at_least=0, at_most=100),
         Column("peak_5min_util_pct", "DOUBLE", "Highest 5-minute mean", at_least=0, at_most=100),
         Column("peak_memory_mib", "DOUBLE", "Most memory in use, MiB", at_least=0),
+        Column("mean_power_w", "DOUBLE", "Mean power of the whole card, watts", at_least=0),
     ),
     key=("host", "gpu_index", "attempt_key", "started_at"),
 )

@@ -14,8 +14,8 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.freshness import read_watermarks
 from gpuledger.models.settings import load_settings
 from gpuledger.models.settings.alerts import Alerts, Rule
-from gpuledger.pipelines.alerts.digest import digests
-from gpuledger.pipelines.alerts.routing import route_digest, routes_for, send
+from gpuledger.pipelines.alerts.digest import digests, user_digests
+from gpuledger.pipelines.alerts.routing import route_digest, routes_for, routes_of, send
 from gpuledger.pipelines.alerts.rules import find_alerts, has_lapsed, replay
 from gpuledger.pipelines.alerts.situation import Situation
 from gpuledger.pipelines.alerts.state import (
@@ -68,11 +68,15 @@ def deliver(home: Home, day: date | None = None, failed_run: str | None = None) 
         alerts, settings = find_alerts(now), now.settings.alerts
         _queue_changes(state, alerts, settings, now.day, day or today())
         monday = now.day - timedelta(days=now.day.weekday())
-        if state.digest_week != monday and any(route.weekly_digest for route in settings.routes):
+        for_teams = any(route.weekly_digest for route in settings.routes)
+        for_users = any(route.users for route in settings.routes)
+        if state.digest_week != monday and (for_teams or for_users):
             state.digest_week = monday
-            state.outbox += [
-                each for each in digests(now, alerts) if routes_for(settings, each.team, None)
+            weekly = [
+                *(digests(now, alerts) if for_teams else ()),
+                *(user_digests(now) if for_users else ()),
             ]
+            state.outbox += [each for each in weekly if routes_of(settings, each)]
         save_state(home, state)
         sent, failure = _empty_outbox(home, state, settings)
     unrouted = sum(not routes_for(settings, alert.team, alert.rule) for alert in alerts)
@@ -150,14 +154,14 @@ def _grouped(alerts: Iterable[Alert]) -> Mapping[tuple[str | None, Rule], list[A
 def _empty_outbox(home: Home, state: State, settings: Alerts) -> tuple[int, str | None]:
     sent, failures = 0, {}
     for message in list(state.outbox):
-        routes = routes_for(settings, message.team, message.rule)
+        routes = routes_of(settings, message)
         title = "[Simulated] " * state.is_simulated + message.title
         marked = message.model_copy(update={"title": title})
         for route in routes:
             if route_digest(route) in message.delivered_to:
                 continue
             try:
-                send(route, marked)
+                send(route.for_user(message.user), marked)
             except GpuledgerError as error:
                 failures[settings.routes.index(route) + 1] = str(error)
             else:

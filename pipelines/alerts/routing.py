@@ -15,12 +15,19 @@ from gpuledger.models.settings.alerts import VARIABLE, Alerts, Route, Rule
 from gpuledger.pipelines.alerts.state import Message
 
 
+def routes_of(settings: Alerts, message: Message) -> list[Route]:
+    if message.user is None:
+        return routes_for(settings, message.team, message.rule)
+    return [route for route in settings.routes if route.reaches(message.user)]
+
+
 def routes_for(settings: Alerts, team: str | None, rule: Rule | None) -> list[Route]:
     """With no rule, the routes for the team's digest."""
     willing = [
         route
         for route in settings.routes
-        if (not route.rules or rule in route.rules if rule else route.weekly_digest)
+        if not route.users
+        and (not route.rules or rule in route.rules if rule else route.weekly_digest)
     ]
     named = [
         route

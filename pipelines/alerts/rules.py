@@ -8,6 +8,7 @@ from decimal import Decimal
 from gpuledger.models.alert import Alert
 from gpuledger.models.settings.alerts import Rule
 from gpuledger.pipelines.alerts.finance_rules import budget, closed_month_changed, unused_commitment
+from gpuledger.pipelines.alerts.links import links_of
 from gpuledger.pipelines.alerts.regression import waste_regression
 from gpuledger.pipelines.alerts.situation import Situation
 from gpuledger.pipelines.alerts.staleness import stale_data
@@ -31,7 +32,10 @@ def find_alerts(now: Situation) -> list[Alert]:
     now = replace(now, open_alerts=watched)
     alerts = [
         alert.model_copy(
-            update={"owner": limits.owners.get(alert.team or "") or _owner(alert, now)}
+            update={
+                "owner": limits.owners.get(alert.team or "") or _owner(alert, now),
+                "links": links_of(alert, now),
+            }
         )
         for name, rule in RULES.items()
         if name not in limits.muted_rules

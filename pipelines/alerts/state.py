@@ -33,6 +33,8 @@ class Message(BaseModel):
     team: str | None
     rule: Rule | None
     """None for a digest."""
+    user: str | None = None
+    """Set on a user's own digest, which no team gets."""
     title: str
     body: str
     is_warning: bool = False

@@ -16,7 +16,7 @@ from gpuledger.pipelines.cli.start_up import BATCH_COMMANDS, tune_for_batch_work
 
 _IN_ORDER_OF_NEED = (
     *("analyze", "demo", "init", "ingest", "forget", "collect", "build"),
-    *("report", "status", "sql", "explain", "advise"),
+    *("report", "status", "sql", "explain", "dispute", "advise"),
 )
 _OWN_PROCESS = object()
 _INTERRUPTED = 130

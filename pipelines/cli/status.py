@@ -6,6 +6,7 @@ from datetime import datetime
 from gpuledger.models.settings import load_settings
 from gpuledger.models.settings.base import Source
 from gpuledger.models.settings.sources import with_home_spool
+from gpuledger.pipelines.disputes import describe_pending
 from gpuledger.pipelines.storage.fingerprint import is_up_to_date
 from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.storage.store import Store
@@ -48,6 +49,7 @@ def describe_home(home: Home) -> str:
     else:
         state = "Nothing is loaded yet."
         step = "Next: gpuledger collect" if sources else "Next: gpuledger analyze FOLDER"
+    blocks += filter(None, [describe_pending(home)])
     return "\n\n".join([f"Home: {home.folder}\n{state}", *blocks, step])
 
 

@@ -1,5 +1,6 @@
 """The verdicts on some ledger rows, and the bill lines behind their cost."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from gpuledger.models.database import Connection, Row
@@ -33,7 +34,8 @@ def verdict_lines(
         if rule := rules.describe(verdict["category"], verdict["reason"]):
             lines += paragraph(f"Rule: {rule}", 4)
         if verdict["override_number"]:
-            lines += paragraph(_override(warehouse, verdict), 4)
+            entry = queries.read_override(warehouse, verdict["override_number"])
+            lines += paragraph(override_summary(entry, ", ".join(verdict["found_categories"])), 4)
         elif verdict["reason"] != "no_waste_found":
             lines += _evidence([row for row in spans if row["reason"] == verdict["reason"]])
     return lines
@@ -83,22 +85,24 @@ def _evidence(spans: list[Row]) -> list[str]:
     for row in sorted(joined, key=seconds, reverse=True):
         groups.setdefault((row["host"], span(row["started_at"], row["ended_at"])), []).append(row)
     lines = []
-    for (host, when), rows in list(groups.items())[:_MAX_EVIDENCE]:
+    for rows in list(groups.values())[:_MAX_EVIDENCE]:
         mean = mean_util_pct([part for row in rows for part in row["parts"]])
-        lines += paragraph(
-            f"Evidence: {gpus_name(host, (row['gpu_index'] for row in rows))}, {when} "
-            f"({duration(rows[0]['ended_at'] - rows[0]['started_at'])})"
-            + ("" if mean is None else f", mean {mean:.1f}%"),
-            4,
-        )
+        lines += paragraph(span_summary(rows[0], (row["gpu_index"] for row in rows), mean), 4)
     if len(groups) > _MAX_EVIDENCE:
         lines.append(f"    and {len(groups) - _MAX_EVIDENCE:,} shorter spans, in gpu_timeline")
     return lines
 
 
-def _override(warehouse: Connection, verdict: Row) -> str:
-    entry = queries.read_override(warehouse, verdict["override_number"])
+def span_summary(row: Row, gpus: Iterable[int], mean_pct: float | None) -> str:
+    start, end = row["started_at"], row["ended_at"]
+    return (
+        f"Evidence: {gpus_name(row['host'], gpus)}, {span(start, end)} ({duration(end - start)})"
+        + ("" if mean_pct is None else f", mean {mean_pct:.1f}%")
+    )
+
+
+def override_summary(entry: Row, found_categories: str) -> str:
     return (
         f"Entry {entry['override_number']}, by {entry['author']}, until {entry['expires']}: "
-        f"{entry['reason']} (the rules had found: {', '.join(verdict['found_categories'])})"
+        f"{entry['reason']} (the rules had found: {found_categories})"
     )

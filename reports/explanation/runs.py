@@ -1,10 +1,12 @@
 """Explains a run, attempt by attempt."""
 
+import shlex
 from collections import defaultdict
 from datetime import timedelta
 from decimal import Decimal
 
 from gpuledger.models.database import Connection, Row
+from gpuledger.models.settings.disputes import EXAMPLE_AUTHOR, EXAMPLE_REASON
 from gpuledger.reports.explanation import charges
 from gpuledger.reports.explanation.layout import duration, money, paragraph, span, table
 from gpuledger.reports.explanation.rules import Rules
@@ -38,23 +40,20 @@ def explain_runs(warehouse: Connection, attempts: list[Row]) -> list[str]:
     return lines + (_how_to_object(wasteful[-1]) if wasteful else [])
 
 
-def _attempt(warehouse: Connection, rules: Rules, attempt: Row) -> list[str]:
+def attempt_summary(attempt: Row) -> str:
     start, end = attempt["started_at"], attempt["ended_at"]
     noun = f"{attempt['gpu_model'] or ''} GPU".strip()
     gpus = counted(attempt["gpu_count"], noun) if attempt["gpu_count"] else "GPUs not recorded"
     hosts = f" on {listed(attempt['hosts'])}" if attempt["hosts"] else ""
     saved_at = attempt["last_checkpoint_at"]
-    lines = [
-        f"Attempt {attempt['attempt_key']}",
-        *paragraph(
-            f"{span(start, end)} UTC ({duration(end - start)}), {attempt['outcome']}, {gpus}{hosts}"
-            + (
-                f", last checkpoint {saved_at:%Y-%m-%d %H:%M}"
-                if saved_at and saved_at > start
-                else ""
-            )
-        ),
-    ]
+    saved = f", last checkpoint {saved_at:%Y-%m-%d %H:%M}" if saved_at and saved_at > start else ""
+    when = f"{span(start, end)} UTC ({duration(end - start)})"
+    return f"{when}, {attempt['outcome']}, {gpus}{hosts}{saved}"
+
+
+def _attempt(warehouse: Connection, rules: Rules, attempt: Row) -> list[str]:
+    start, end = attempt["started_at"], attempt["ended_at"]
+    lines = [f"Attempt {attempt['attempt_key']}", *paragraph(attempt_summary(attempt))]
     if attempt["allocation_key"]:
         allocation = queries.read_attempt(warehouse, attempt["allocation_key"])
         lines.append(f"  It ran inside {allocation['run_id']}, which bears its cost:")
@@ -72,7 +71,10 @@ def _attempt(warehouse: Connection, rules: Rules, attempt: Row) -> list[str]:
     if first < start:
         lines.append(f"  It also holds the {duration(start - first)} since its machine's launch.")
     lines += ["", *timeline(spans, first, end, queries.read_events(warehouse, key))]
-    lines += _progress(attempt)
+    if progress := progress_summary(attempt):
+        lines += ["", "Progress", *paragraph(progress)]
+    if loss := lost_work_summary(attempt):
+        lines += ["", f"Lost work (basis: {attempt['lost_work_basis']})", *paragraph(loss)]
     lines += ["", *charges.verdict_lines(warehouse, rules, verdicts, spans)]
     for sizing in queries.read_right_sizing(warehouse, key):
         lines += ["", "Fewer or smaller GPUs", *paragraph(sizing["finding"])]
@@ -82,8 +84,8 @@ def _attempt(warehouse: Connection, rules: Rules, attempt: Row) -> list[str]:
     return [*lines, "", *charges.bill_lines(ledger, first, end)]
 
 
-def _progress(attempt: Row) -> list[str]:
-    unit, lines = attempt["step_unit"] or "step", []
+def progress_summary(attempt: Row) -> str | None:
+    unit = attempt["step_unit"] or "step"
     facts = [
         words.format(unit=unit, number=attempt[column])
         for column, words in (
@@ -94,21 +96,16 @@ def _progress(attempt: Row) -> list[str]:
         )
         if attempt[column] is not None
     ]
-    if facts:
-        lines += ["", "Progress", *paragraph(", ".join(facts).capitalize() + ".")]
-    if basis := attempt["lost_work_basis"]:
-        lost_from, end = attempt["lost_work_from"], attempt["ended_at"]
-        loss = (
-            f"Work from {lost_from:%Y-%m-%d %H:%M} on was lost."
-            if lost_from < end
-            else "Nothing was lost."
-        )
-        lines += [
-            "",
-            f"Lost work (basis: {basis})",
-            *paragraph(f"{attempt['lost_work_evidence']} {loss}"),
-        ]
-    return lines
+    return ", ".join(facts).capitalize() + "." if facts else None
+
+
+def lost_work_summary(attempt: Row) -> str | None:
+    if not attempt["lost_work_basis"]:
+        return None
+    lost_from = attempt["lost_work_from"]
+    loss = f"Work from {lost_from:%Y-%m-%d %H:%M} on was lost."
+    is_lost = lost_from < attempt["ended_at"]
+    return f"{attempt['lost_work_evidence']} {loss if is_lost else 'Nothing was lost.'}"
 
 
 def _attempt_row(attempt: Row) -> list[str]:
@@ -141,11 +138,14 @@ def _total(attempts: list[Row]) -> str:
 def _how_to_object(attempt: Row) -> list[str]:
     return [
         "",
-        "To object, add this to gpuledger.toml and run `gpuledger build`:",
+        "To object, file a dispute:",
+        f"  gpuledger dispute {shlex.quote(attempt['attempt_key'])} "
+        f"--reason '{EXAMPLE_REASON}' --author '{EXAMPLE_AUTHOR}'",
+        "Or add this to gpuledger.toml and run `gpuledger build`:",
         "  [[overrides]]",
         f"  run_id = [{toml_string(attempt['attempt_key'])}]",
         '  category = "productive"',
-        '  reason = "why the verdict is wrong"',
-        '  author = "who says so"',
+        f'  reason = "{EXAMPLE_REASON}"',
+        f'  author = "{EXAMPLE_AUTHOR}"',
         f"  expires = {attempt['ended_at'].date() + timedelta(days=1)}",
     ]

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import unicodedata
+from urllib.parse import quote
 
 TEAM_FOLDER = "team-pages"
 
@@ -12,6 +13,11 @@ def team_file_stem(team: str) -> str:
     latin = unicodedata.normalize("NFKD", team).encode("ascii", "ignore").decode().lower()
     slug = "-".join(re.findall("[a-z0-9]+", latin))[:40].rstrip("-") or "team"
     return f"{TEAM_FOLDER}/{slug}-{hashlib.sha256(team.encode()).hexdigest()[:8]}"
+
+
+def run_fragment(attempt_key: str) -> str:
+    """What follows a team page's address to open one run on it."""
+    return f"#run={quote(attempt_key)}"
 
 
 def is_team_file(name: str) -> bool:

@@ -27,12 +27,12 @@ from gpuledger.reports.document import (
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.pages import actions, budgets, summary, teams
 from gpuledger.reports.pages import elements as put
+from gpuledger.reports.pages.team_files import run_fragment
 from gpuledger.reports.queries.figures import UNOWNED, Figures
 from gpuledger.reports.queries.finance_figures import Books, total_of
 from gpuledger.reports.queries.team_figures import TeamPart
 
 _ACTIONS_SHOWN = 3
-_RUNS_SHOWN = 8
 _MACHINES_SHOWN = 20
 _MACHINES_FOLDED = 500
 
@@ -123,7 +123,7 @@ def _runs(figures: Figures, team: TeamPart) -> Iterator[Block]:
         if "job records" not in figures.sources:
             yield Text("Listing runs needs job records: `sacct` output or a runs file.", "callout")
         return
-    shown, count = team.runs[:_RUNS_SHOWN], team.runs[0]["all_runs"]
+    shown, count = team.runs, team.runs[0]["all_runs"]
     wasteful = [run["waste"] for run in shown if run["waste"]]
     if wasteful:
         share = formats.percent(sum(wasteful), team.whole.waste or 0)
@@ -132,10 +132,7 @@ def _runs(figures: Figures, team: TeamPart) -> Iterator[Block]:
     else:
         yield Heading(f"No waste was traced to the team's {formats.counted(count, 'run')}")
     yield _run_table(shown, team.unit)
-    if count > len(shown):
-        title = "All" if count == len(team.runs) else f"The first {len(team.runs):,} of"
-        yield Folded(f"{title} {count:,} runs", _run_table(team.runs, team.unit))
-    note = "`gpuledger explain RUN` shows the evidence for a verdict, and how to dispute it."
+    note = "Open a run on the HTML page, or use `gpuledger explain RUN`, to see its evidence."
     if formats.to_cents(outside := (team.whole.waste or 0) - total_of(team.runs[:1], "all_waste")):
         note += f" Another {team.unit.phrase(outside)} of waste lies outside any recorded run."
     yield Text(note, "note")
@@ -151,7 +148,7 @@ def _run_table(runs: Sequence[Row], unit: Unit) -> Table:
         about = " · ".join(filter(None, [run["run_id"], run["name"], run["user"]]))
         no_waste = put.absent("none found" if run["is_judged"] else "not measured")
         cells = [
-            Cell(about),
+            Cell(about, link=run_fragment(run["attempt_key"])),
             put.day(run["started_at"]),
             put.count(run["gpu_count"]),
             Cell(outcome_label(run["outcome"])),

@@ -7,7 +7,7 @@ from gpuledger.reports.formats import Unit
 from gpuledger.reports.queries.figures import ON_MACHINES, Part, Scope, Split, largest_first
 from gpuledger.reports.queries.finance_figures import Books, in_unit
 
-_RUNS_KEPT = 500
+_RUNS_KEPT = 8
 
 
 @dataclass(frozen=True)

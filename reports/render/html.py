@@ -1,14 +1,19 @@
 """A document as one HTML page that loads nothing from the network."""
 
+import base64
+import gzip
 import re
 import textwrap
+from collections.abc import Sequence
 from functools import cache
 from html import escape as escape_tags
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup, escape
 
+from gpuledger.models.database import Row
 from gpuledger.reports.document import Chart, Document, Fill
 
 _BAR_PX = 32
@@ -17,18 +22,37 @@ _INK = "#1f2933"
 _HATCH_ANGLES = {"/": [135], "\\": [45], "x": [45, 135], "-": [0], "|": [90]}
 
 
-def render_html(document: Document) -> str:
+def render_html(document: Document, runs: Row | None = None) -> str:
+    """`runs` is the evidence that a team's page adds to its document."""
     blocks = (block for section in document.sections for block in section.blocks)
     plotly_js = ""
     if any(isinstance(block, Chart) for block in blocks):
         from plotly.offline import get_plotlyjs
 
         plotly_js = get_plotlyjs()
-    return _template().render(document=document, plotly_js=Markup(plotly_js))
+    has_timelines = runs and any("points" in run or "events" in run for run in runs["runs"])
+    return _template("report.html").render(
+        document=document,
+        plotly_js=Markup(plotly_js),
+        runs=runs and htmlsafe_json_dumps(runs, separators=(",", ":")),
+        packed_plotly=_packed_plotly() if has_timelines and not plotly_js else "",
+    )
+
+
+def render_index(periods: Sequence[Row]) -> str:
+    return _template("index.html").render(periods=periods)
 
 
 @cache
-def _template() -> Template:
+def _packed_plotly() -> Markup:
+    """Under half the size, since each team's page has a copy. It is unpacked when a run opens."""
+    from plotly.offline import get_plotlyjs
+
+    return Markup(base64.b64encode(gzip.compress(get_plotlyjs().encode(), 5, mtime=0)).decode())
+
+
+@cache
+def _template(name: str) -> Template:
     environment = Environment(
         loader=PackageLoader("gpuledger.reports.render"),
         autoescape=True,
@@ -37,7 +61,7 @@ def _template() -> Template:
         lstrip_blocks=True,
     )
     environment.filters.update(with_code=_with_code, as_plotly=_as_plotly, as_css=_as_css)
-    return environment.get_template("report.html")
+    return environment.get_template(name)
 
 
 def _with_code(text: str) -> Markup:

@@ -11,7 +11,7 @@ from gpuledger.reports.render.tables import printable, write_json
 
 _FIELDS = (
     *("id", "day", "rule", "team", "owner", "category", "amount", "currency", "gpu_hours"),
-    *("title", "evidence", "runs", "next_step"),
+    *("title", "evidence", "runs", "next_step", "links"),
 )
 # Chat services refuse long messages.
 _MOST_IN_FULL, _MOST_LISTED = 2, 8
@@ -67,6 +67,7 @@ def _details(alert: Alert) -> list[str]:
     return [
         *alert.evidence,
         f"Next: {alert.next_step}",
+        *(f"See {link}" for link in alert.links),
         f"Owner: {alert.owner}. Snooze: `gpuledger alerts --snooze {alert.id}`",
     ]
 

@@ -19,7 +19,7 @@ TIERS = {
         {"deliveries"},
         {"report"},
         {"close"},
-        {"ingest", "transform", "alerts", "demo", "export"},
+        {"ingest", "transform", "alerts", "disputes", "demo", "export"},
         {"quality"},
         {"executors"},
         {"storage"},

@@ -1,7 +1,6 @@
 """The report's files, read as a browser, a PDF viewer and a spreadsheet would."""
 
 import csv
-import os
 import re
 import shutil
 import subprocess
@@ -10,7 +9,6 @@ from contextlib import contextmanager
 from decimal import ROUND_HALF_UP, Decimal
 
 import pytest
-from playwright.sync_api import sync_playwright
 from pypdf import PdfReader
 
 from gpuledger.models.errors import GpuledgerError
@@ -53,26 +51,6 @@ reason = "Held for a demo by Ingrid"
 author = "tobias"
 expires = 2027-01-01
 """
-QUIET_FLAGS = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-]
-
-
-@pytest.fixture(scope="module")
-def browser(need):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    need(chromium, "Chromium")
-    with sync_playwright() as playwright:
-        is_root = hasattr(os, "geteuid") and os.geteuid() == 0
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=QUIET_FLAGS, chromium_sandbox=not is_root
-        )
-        yield browser
-        browser.close()
 
 
 @contextmanager
@@ -249,7 +227,7 @@ def test_the_pdf_says_all_that_the_html_says(fleet, show, team):
     path = team_page(fleet.report, team) if team else fleet.report
     printed = pdf_text(path)
     parts = "h2, h3, dd, section > p, li, section > .scroll tbody tr"
-    texts = show(path).locator(parts).all_text_contents()
+    texts = show(path).locator(f":is({parts}):not(#runs *)").all_text_contents()
     assert len(texts) > 10
     # Whether this machine can draw Chinese is the matter of another test.
     assert [text for text in texts if "研" not in text and squeezed(text) not in printed] == []

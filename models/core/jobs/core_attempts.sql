@@ -62,6 +62,7 @@ select
     account_path,
     "partition",
     qos,
+    tracker_url,
     submitted_at,
     start_ms,
     end_ms,

@@ -59,7 +59,7 @@ select
     coalesce(attempt.start_ms >= getvariable('widest_first_ms'), true) as is_seen_from_start,
     attempt.attempt_key, attempt.run_id, attempt.cluster, attempt.name, attempt."user",
     coalesce(alias.team, attempt.team, allocation.team, 'unowned') as own_team,
-    attempt.experiment, attempt.sweep, attempt.kind, attempt.submitted_at,
+    attempt.experiment, attempt.sweep, attempt.kind, attempt.submitted_at, attempt.tracker_url,
     coalesce(attempt."partition", allocation."partition") as "partition",
     coalesce(attempt.qos, allocation.qos) as qos,
     epoch_ms(attempt.start_ms) as started_at,

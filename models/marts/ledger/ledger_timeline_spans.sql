@@ -4,14 +4,14 @@
 with intervals as (
     select
         day, workload_id, gpu_id, start_ms, end_ms, share, is_inferred, signal, busy_share,
-        peak_5min_pct, peak_memory_mib,
+        peak_5min_pct, peak_memory_mib, power_w,
         if(reason is null, default_category, category) as category,
         coalesce(reason, 'no_waste_found') as reason
     from core_interval_verdicts
     union all
     select
         day, null, gpu_id, start_ms, end_ms, 1, false, signal, busy_share, peak_5min_pct,
-        peak_memory_mib,
+        peak_memory_mib, power_w,
         category_of(reason), reason
     from (
         select *, if(signal = 'quiet' or state in ('node_down', 'drained'),
@@ -35,6 +35,8 @@ select
     day, workload_id, gpu_id, share, signal, category, reason, is_inferred, behaviour,
     min(start_ms) as first_ms, max(end_ms) as last_ms,
     sum(round(busy_share * 1e4)::bigint * (end_ms - start_ms))::bigint as busy_bp_ms,
+    sum(round(power_w)::bigint * (end_ms - start_ms))::bigint as energy_mj,
+    sum(if(power_w > 0, end_ms - start_ms, null))::bigint as powered_ms,
     max(peak_5min_pct) as peak_5min_pct,
     max(peak_memory_mib) as peak_memory_mib
 from marked

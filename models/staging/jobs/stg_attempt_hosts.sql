@@ -76,7 +76,7 @@ best as (
         min(preference) as preference,
         arg_min(columns('^(user|team|name|raw_id|sluid|gpu_model|submitted_at)$'),
             ranked.preference),
-        arg_min(columns('^(partition|qos|account_path|labels)$'), ranked.preference),
+        arg_min(columns('^(partition|qos|account_path|labels|tracker_url)$'), ranked.preference),
         arg_min(columns('^(mean_util_pct|gpu_mean_util_pcts|peak_gpu_mem_mib)$'), ranked.preference)
     from ranked
     where host is not null
@@ -85,7 +85,7 @@ best as (
 )
 select
     ranked.* exclude (recorded_end_ms, last_seen_ms, ingest_number, "user", team, name, raw_id, sluid,
-        "partition", qos, account_path, labels,
+        "partition", qos, account_path, labels, tracker_url,
         gpu_model, submitted_at, mean_util_pct, gpu_mean_util_pcts, peak_gpu_mem_mib),
     last_seen_ms as end_ms,
     best.* exclude (preference)

@@ -4,7 +4,7 @@ with gathered as (
         attempt_id,
         arg_min(columns('^(origin|cluster|run_id|raw_id|namesake|name)$'), preference),
         arg_min(columns('^(user|team|experiment|sweep|kind|outcome)$'), preference),
-        arg_min(columns('^(partition|qos|account_path|labels)$'), preference),
+        arg_min(columns('^(partition|qos|account_path|labels|tracker_url)$'), preference),
         min(submitted_at) as submitted_at,
         min(start_ms) as start_ms,
         max(end_ms) as end_ms,

@@ -36,6 +36,7 @@ def alerts(
 ) -> None:
     """List what needs attention, and send what is new to each team."""
     from gpuledger.pipelines.alerts import delivery
+    from gpuledger.pipelines.alerts.links import is_report_behind
     from gpuledger.reports.formats import counted
     from gpuledger.reports.text import alerts as alert_messages
 
@@ -62,6 +63,8 @@ def alerts(
             f"No route takes {result.unrouted} of these. Add [[alerts.routes]] to "
             f"{place.own_settings_file}; `gpuledger init` writes an example."
         )
+    if any(alert.links for alert in result.alerts) and is_report_behind(place):
+        progress.warn("The pages that these link to are missing or old. Run `gpuledger report`.")
     if result.failure:
         raise GpuledgerError(result.failure)
 

@@ -153,3 +153,11 @@ def test_spoilt_replies_are_refused_or_read(scenario):
 def test_a_reply_of_another_shape_stores_nothing(scenario, reply, path, value, complaint):
     with live_replies.changed(scenario, live_replies.mlflow, reply, path, value):
         live_replies.assert_refused_whole(scenario, complaint)
+
+
+def test_a_run_from_a_server_keeps_the_address_of_its_page(scenario):
+    with Loopback() as server:
+        live_replies.mlflow(scenario, server)
+        scenario.collect("live", live_replies.NOW)
+    page = f"{server.url}/#/experiments/1/runs/abc"
+    assert scenario.model("core_attempts", "tracker_url") == [(page,)]

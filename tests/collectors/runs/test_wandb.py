@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import struct
 import subprocess
 import sys
@@ -295,6 +296,8 @@ def test_the_api_gives_each_attempt_of_a_resumed_run_its_progress(scenario, api)
         (moment(0), 1, 30, None, 20, None),
         (moment(99), 21, 50, 40, 20, "gpu_oom"),
     ]
+    ((page,),) = set(scenario.model("core_attempts", "tracker_url"))
+    assert re.fullmatch(r"http://127\.0\.0\.1:\d+/[\w-]+/[\w-]+/runs/abc", page)
 
 
 def test_a_rate_limited_pull_waits_for_its_quota(scenario, api):
