@@ -31,7 +31,7 @@ def tracker(run_id, host, start=0, end=60, **cells):
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
     scenario = Scenario(tmp_path_factory.mktemp("fleet"))
-    pod = {"origin": "kubernetes", "partition": "ns"}
+    pod = {"origin": "kubernetes"}
     attempts = [
         attempt("lazy", "pinned", raw_id="11"),
         attempt("busy", "pinned", sluid="sABC"),
@@ -80,7 +80,7 @@ def fleet(tmp_path_factory):
         use("partly", 0, slurm_job_id="next-door"),
         use("spare", 0, mig_slice="1", pod_uid="uid-6"),
         use("mig", 0, mig_slice="1", pod_uid="uid-1"),
-        use("mig", 0, mig_slice="5", namespace="ns", pod="small"),
+        use("mig", 0, mig_slice="5", pod_uid="uid-2"),
         use("mig", 0, mig_slice="6", pod_uid="uid-3"),
     ]
     samples = [
