@@ -28,7 +28,8 @@ LOADED_FILES = Table(
         Column(
             "gives",
             "VARCHAR[]",
-            "Of: a bill, GPU samples, job records, job logs, hosts, node states, prices",
+            "Of: a bill, GPU samples, job records, job logs, hosts, node states, prices, "
+            "unit counts",
         ),
         Column("rows_read", "BIGINT", "Rows that were read"),
         Column("rows_skipped", "BIGINT", "Rows that were bad and left out"),

@@ -3,6 +3,12 @@
 with accounts as (
     select provider, account, min(billing_account) as billing_account from billing_lines group by all
 ),
+-- The ledger does not tell a month's invoices apart, so it names one only if there is no other.
+invoices as (
+    select month, provider, currency, min(invoice_id) as invoice_id
+    from billing_lines group by all
+    having count(distinct invoice_id) = 1 and count(invoice_id) = count(*)
+),
 resources as (
     select month, provider, resource_id, min(resource_name) as resource_name, min(region) as region
     from billing_lines where resource_id is not null group by all
@@ -27,6 +33,7 @@ described as (
         if(has_hours, gpu_hours::decimal(28, 9), null) as hours
     from entries
     left join accounts using (provider, account)
+    left join invoices using (month, provider, currency)
     left join resources using (month, provider, resource_id)
 )
 select
@@ -38,6 +45,7 @@ select
     vendor as ProviderName,
     vendor as PublisherName,
     vendor as InvoiceIssuerName,
+    if(coalesce(cost_basis, 'bill') = 'bill', invoice_id, null) as InvoiceId,
     coalesce(billing_account, account, vendor) as BillingAccountId,
     null::varchar as BillingAccountName,
     account as SubAccountId,

@@ -1,7 +1,10 @@
 """Dimensions, from labels in files through to the views."""
 
+import json
+
 import pytest
 
+from support.cluster import pod, terminated
 from support.scenario import DAY, build_fleet, cur_line, on
 
 SETTINGS = """
@@ -60,6 +63,15 @@ def add_nested_runs(fleet):
     fleet.run("other", 81, 119, host="gpu1", Project="b", env="test")
 
 
+def add_pods(fleet):
+    served = pod(
+        "served", state=terminated(0, 20), node="kube", labels={"example.com/project": "pod"}
+    )
+    metadata = {"name": "research", "labels": {"project": "namespace", "env": "staging"}}
+    items = [served, {"kind": "Namespace", "metadata": metadata}]
+    fleet.write("pods.json", json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+
+
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
     return build_fleet(tmp_path_factory.mktemp("dimensions"), globals())
@@ -94,6 +106,11 @@ def test_a_job_takes_the_labels_that_the_runs_inside_it_agree_on(fleet):
     }
 
 
+def test_a_pod_takes_its_labels_then_its_namespaces(fleet):
+    dimensions = fleet.value("select dimensions from runs where run_id = 'served'")
+    assert dimensions == {"project": "pod", "env": "staging"}
+
+
 def test_a_team_rule_matches_a_label(fleet):
     assert fleet.totals("run_id", "team = 'customers'") == {"labelled": 240}
 
@@ -105,7 +122,9 @@ def test_each_dimension_adds_up_to_the_ledger(fleet):
         "group by all order by all"
     )
     assert rows == [(name, total, 7) for name in ("centre", "env", "project")]
-    unlabelled = "select cost from monthly_by_dimension where dimension = 'env' and value is null"
+    unlabelled = (
+        "select sum(cost) from monthly_by_dimension where dimension = 'env' and value is null"
+    )
     assert fleet.value(unlabelled) == total - 360
 
 

@@ -1,6 +1,7 @@
 """Unit costs and energy. GPU time costs 60 an hour, so a cost reads as GPU-minutes."""
 
 import json
+import os
 
 import pytest
 
@@ -154,3 +155,16 @@ def test_energy_goes_to_runs_and_teams_and_is_unknown_without_power(fleet):
         ("ops", 0.05, 0.05, 0.025, 1),
         ("vision", None, None, None, 0),
     ]
+
+
+def test_pruning_keeps_energy(scenario):
+    scenario.settings("build.keep_samples_days = 1")
+    scenario.run("old", 0, 60)
+    scenario.samples(0, 60, 90, power_w=300)
+    scenario.ingest()
+    for path in scenario.home.data.rglob("*.parquet"):
+        os.utime(path, (epoch(0), epoch(0)))
+    scenario.build()
+    scenario.build(full=True)
+    assert scenario.value("select count(*) from samples") == 0
+    assert scenario.value("select energy_kwh from runs") == pytest.approx(0.3)

@@ -219,7 +219,8 @@ def slurm(scenario, server):
         **{"Partition": "gpu", "QOS": "", "State": "FAILED", "ExitCode": "1:0", "Submit": epoch(0)},
         **{"Start": epoch(0), "End": epoch(10), "ElapsedRaw": 600, "Suspended": "00:00:00"},
         **{"TimelimitRaw": 60, "AllocTRES": "gres/gpu=2", "NodeList": "n[1-2]"},
-        **{"TRESUsageInTot": "", "AdminComment": "JS1:Short", "JobName": "train"},
+        **{"TRESUsageInTot": "", "WCKey": "", "AdminComment": "JS1:Short", "JobName": "train"},
+        "Comment": "project=atlas",
     }
     step = {**job, "JobID": "1.0", "User": "", "TRESUsageInTot": "gres/gpuutil=90"}
     running = {**job, "JobID": "2", "JobIDRaw": "2", "User": "bo", "State": "RUNNING", "End": ""}

@@ -274,6 +274,18 @@ def plain_hosts(number):
     return {"hosts.csv": _table({**row, "valid_from": iso(0), "valid_to": iso(60)})}
 
 
+def plain_units(number):
+    row = {"experiment": f"e{number}", "unit": "images", "quantity": 5}
+    return {"units.csv": _table({**row, "started_at": iso(0), "ended_at": iso(60)})}
+
+
+def token_counters(number):
+    labels = {"__name__": "vllm:prompt_tokens_total", "pod": f"p{number}", "model_name": "llama"}
+    result = [{"metric": labels, "values": [[epoch(0), "5"], [epoch(1), "9"], [epoch(2), "1"]]}]
+    data = {"resultType": "matrix", "result": result}
+    return {"tokens.json": _json({"status": "success", "data": data})}
+
+
 def capacity_blocks(number):
     row = {"reservation_id": f"cr-{number}", "instance_type": "p4d.24xlarge", "instance_count": 2}
     return {"blocks.csv": _table({**row, "started_at": iso(0), "ended_at": iso(120)})}
@@ -324,7 +336,7 @@ def mlruns_folder(number):
 
 
 FILE_FORMATS = [
-    *(smi_screens, smi_dmon, mlruns_folder),
+    *(smi_screens, smi_dmon, mlruns_folder, plain_units, token_counters),
     *(kubernetes_json, kubernetes_yaml, prometheus_answer, dcgm_scrape, spool_segment),
     *(wandb_folder, wandb_records, sacct_text, sacct_with_jobstats, sacct_json),
     *(aws_manifest, aws_cur, focus, gcp_export, azure_export, nvidia_smi),

@@ -7,7 +7,7 @@ select
             'host_records': 'hosts', 'instance_records': 'hosts',
             'price_records': 'prices', 'capacity_blocks': 'prices',
             'pod_sightings': 'job records', 'pod_stops': 'job records', 'node_sightings': 'hosts',
-            'node_states': 'node states'
+            'node_states': 'node states', 'unit_counts': 'unit counts'
         }[name] for name in tables
     ].list_distinct()) as gives,
     not list_contains(tables, 'bill_lines') or rows_read = 0

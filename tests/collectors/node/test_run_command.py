@@ -79,6 +79,12 @@ def test_a_run_reaches_the_warehouse_with_no_settings(host, scenario):
     assert set(scenario.minutes(where="run_id = 'r1'")) == {"gpu_oom"}
 
 
+def test_labels_are_recorded_without_secrets(host):
+    done = host.finish(*shell("true", "--label", "project=a=b", "--label", "hf_token=hunter2"))
+    assert "left out 1 of the labels" in done.stderr
+    assert rows_of(host)[ATTEMPT_RECORDS][0]["labels"] == "project=a=b"
+
+
 def test_bytes_order_input_and_exit_codes_pass_unchanged(host):
     data = bytes(range(256)) * 9000
     (host.folder / "data").write_bytes(data)

@@ -342,7 +342,7 @@ def test_spoilt_replies_are_refused_or_read(scenario):
 )
 def test_half_a_job_is_not_passed_over(scenario, ending, complaint):
     replies = live_replies.slurm(scenario, None)
-    replies["jobs"] = replies["jobs"].as_bytes().rsplit(b"\x1f", 6)[0] + ending
+    replies["jobs"] = replies["jobs"].as_bytes().rsplit(b"\x1f", 8)[0] + ending
     live_replies.assert_refused_whole(scenario, complaint)
 
 

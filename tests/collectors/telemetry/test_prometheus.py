@@ -48,6 +48,10 @@ def backfill(folder):
             },
             "values": series("", 1, START, END)["values"],
         },
+        {
+            "metric": {"__name__": "vllm:generation_tokens_total", "pod": "chat", "site": "other"},
+            "values": [[epoch(at), (at - START) % 100 * 10] for at in range(START, END)],
+        },
     ]
     lines = []
     for each in history:
@@ -101,6 +105,14 @@ def test_a_real_server_gives_each_stored_sample_once(real_url, scenario):
     ]
     assert attempts(scenario, "train") == [(START, DAY + 30, "unknown")]
     assert scenario.messages.warnings == []
+
+
+def test_a_real_server_gives_token_counters_through_a_reset(real_url, scenario):
+    scenario.settings(settings(real_url, "history_days = 0.2", "selector = 'pod=\"chat\"'"))
+    for at in (DAY - 15, END + 30):
+        scenario.collect("metrics", moment(at))
+    grown = scenario.model("stg_unit_spans", "run_id, unit, sum(quantity)", "group by all")
+    assert grown == [("chat", "output_tokens", 990 + 790)]
 
 
 def test_a_real_range_query_can_be_saved_and_loaded(real_url, scenario):
@@ -200,7 +212,7 @@ def test_google_s_service_is_asked_for_one_metric_at_a_time(real_url, scenario, 
         (180, 120)
     ]
     asked = {got.query["query"].split('"')[1] for got in server.requests[3:]}
-    assert asked == {"DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_FB_USED"}
+    assert asked == {"DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_FB_USED", "vllm:generation_tokens_total"}
 
 
 def signature_of(request, secret):
