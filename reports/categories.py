@@ -13,9 +13,32 @@ _OUTCOMES = {
     "running": "still running",
 }
 
+# For readers in finance: each word that only an engineer knows, with its replacement and meaning.
+_PLAIN_WORDS = {
+    "idle": ("Idle", "GPUs that were paid for and did no work"),
+    "over_provisioning": ("Over-provisioning", "More or larger GPUs than the work needed"),
+    "oom_retry": ("Out of memory", "Work lost, and done again, when a job ran out of memory"),
+    "interrupted": ("Interrupted", "Work lost when a job crashed, was stopped or went wrong"),
+    "ablation_tax": (
+        "Discarded trials",
+        "Trials that kept nothing; to engineers, the ablation tax",
+    ),
+    "exploration": ("Planned research trials", "Trials of a declared search for the best settings"),
+    "headroom": ("Standby capacity", "Kept spare on purpose, such as for peaks in demand"),
+    "unobserved": ("Not monitored", "No evidence either way"),
+}
+
 PLAIN = Fill("#1d4468")
 """For amounts that belong to no category."""
 PLAIN_LIGHT = Fill("#8794a1", "/")
+
+
+def label_of(category: str) -> str:
+    return _PLAIN_WORDS[category][0] if category in _PLAIN_WORDS else CATEGORIES[category].label
+
+
+def meaning_of(category: str) -> str:
+    return _PLAIN_WORDS[category][1] if category in _PLAIN_WORDS else CATEGORIES[category].meaning
 
 
 def fill_of(category: str) -> Fill:

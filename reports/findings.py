@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from gpuledger.models.categories import CATEGORIES
 from gpuledger.reports import formats
+from gpuledger.reports.categories import label_of
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.queries.figures import UNOWNED, Figures, Part, Split
 
@@ -51,7 +52,7 @@ def categories(part: Part) -> str:
         return "No waste was found in what could be observed"
     name = max(wasted, key=lambda name: wasted[name])
     amount = part.unit.phrase(wasted[name])
-    return f"{CATEGORIES[name].label} is the largest kind of waste, at {amount}"
+    return f"The largest kind of waste is {label_of(name).lower()}, at {amount}"
 
 
 def teams(part: Part) -> str:
@@ -98,6 +99,18 @@ def coverage(figures: Figures) -> str:
         return "No GPU time has usable samples"
     share = formats.percent(figures.coverage("sampled_gpu_hours"), figures.coverage("gpu_hours"))
     return f"GPU samples cover {share} of GPU-hours"
+
+
+def missing_evidence(figures: Figures) -> list[str]:
+    """What `next_steps` would mend, for a reader who does not run the tool."""
+    sentences = []
+    if not any(part.unit.is_money for part in figures.parts):
+        sentences.append("Turning hours into money needs a bill or a rate card.")
+    if "GPU samples" not in figures.sources:
+        sentences.append("Idle time needs GPU samples, which are readings of how busy each GPU is.")
+    if "job records" not in figures.sources:
+        sentences.append("Lost work needs job records, which say what ran and how it ended.")
+    return sentences
 
 
 def next_steps(figures: Figures) -> list[str]:

@@ -4,33 +4,47 @@ from collections.abc import Iterator, Sequence
 
 from gpuledger.models.database import Row
 from gpuledger.reports import formats
-from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
+from gpuledger.reports.document import (
+    Block,
+    Cell,
+    Column,
+    Folded,
+    Heading,
+    Line,
+    Section,
+    Table,
+    Text,
+)
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.pages import elements as put
 from gpuledger.reports.pages import movement
 from gpuledger.reports.queries.figures import Figures
 from gpuledger.reports.queries.finance_figures import in_unit, total_of
+from gpuledger.reports.queries.savings import total_savings
 from gpuledger.reports.text import advice
 
 _ACTIONS_SHOWN = 10
+_ACTIONS_FOLDED = 200
 
 
 def section(figures: Figures) -> Section:
-    shown = leading(figures.actions)[:_ACTIONS_SHOWN]
     blocks: list[Block] = [why_none(figures)]
-    if shown:
-        month, rest = shown[0]["month"], len(figures.actions) - len(shown)
-        more = f" `gpuledger advise --month {month}` lists {rest:,} more." if rest else ""
+    if figures.actions:
+        month = formats.month(figures.actions[0]["month"])
+        note = (
+            f"Based on {month}. The savings do not overlap. Cash is what the bill would fall by; "
+            "capacity is paid for either way, and is freed for other work. Each team's page says "
+            "how to act."
+        )
+        if unpriced := sum(not row["monthly_saving"] for row in figures.actions):
+            note += f" No total includes the {formats.counted(unpriced, 'action')} with no figure."
         blocks = [
-            table(shown, has_detail=True),
-            Text(
-                f"Based on {formats.month(month)}. The savings do not overlap. Cash "
-                f"lowers a bill; capacity is already paid for, and is freed for other work.{more}",
-                "note",
-            ),
+            *tables(figures.actions, _ACTIONS_SHOWN, has_evidence=True),
+            Text(note, "note"),
+            Folded("For engineers: the actions in full", _in_full(figures.actions)),
         ]
     blocks += _spot(figures.spot_results)
-    blocks += _follow_up(figures.earlier_actions[:_ACTIONS_SHOWN])
+    blocks += _follow_up(leading(figures.earlier_actions)[:_ACTIONS_SHOWN])
     return Section("Actions", finding(figures.actions, figures.rates), blocks)
 
 
@@ -55,22 +69,46 @@ def why_none(figures: Figures) -> Text:
     return Text("No waste in this period was large or regular enough to act on.", "callout")
 
 
-def table(actions: Sequence[Row], has_detail: bool = False) -> Table:
+def tables(actions: Sequence[Row], most: int, has_evidence: bool = False) -> Iterator[Table]:
+    """The largest priced actions, and a line for the rest, so that the total is the heading's."""
+    for total in total_savings(actions):
+        unit, shown = Unit(True, total.currency), leading(total.actions)[:most]
+        lines = []
+        for row in shown:
+            evidence = (row["evidence"] or "").replace("held by no run", "not given to any job")
+            title = Cell(row["title"], note=evidence * has_evidence, is_strong=has_evidence)
+            lines.append(Line([title, Cell(row["team"] or ""), *_gains(unit, [row])]))
+        if rest := [row for row in total.actions if row not in shown]:
+            others = Cell(formats.counted(len(rest), "smaller action"))
+            lines.append(Line([others, put.BLANK, *_gains(unit, rest)], "rest"))
+        if has_evidence:
+            lines.append(Line([Cell("Total"), put.BLANK, *_gains(unit, total.actions)], "sum"))
+        columns = [put.words("Action", 5), put.words("Owner")]
+        columns += [Column("Cash off the bill"), Column("Capacity freed")]
+        yield put.without_empty_columns(Table(columns, lines, is_sortable=False))
+
+
+def _gains(unit: Unit, actions: Sequence[Row]) -> Iterator[Cell]:
+    for is_cash in (True, False):
+        rows = [row for row in actions if bool(row["is_cash"]) == is_cash]
+        yield put.round_amount(unit, total_of(rows, "monthly_saving"))
+
+
+def _in_full(actions: Sequence[Row]) -> Table:
     lines = []
-    for row in actions:
-        detail = [row["evidence"], row["fix"] if has_detail else None]
-        if has_detail and row["missing_input"]:
+    for row in actions[:_ACTIONS_FOLDED]:
+        detail = [row["evidence"], row["fix"]]
+        if row["missing_input"]:
             detail.append(f"A firmer figure needs {row['missing_input']}.")
         title = Cell(row["title"], prose=list(filter(None, detail)), is_strong=True)
         confidence = Cell(row["confidence"] or "")
         lines.append(Line([title, Cell(row["team"] or ""), confidence, saving(row)]))
-    columns = [
-        put.words("Action", 5.5),
-        put.words("Owner"),
-        Column("Confidence", is_number=False, is_minor=True),
-        saving_column(actions),
-    ]
-    return Table(columns, lines, is_sortable=has_detail)
+    if rest := len(actions) - len(lines):
+        lines.append(
+            Line([Cell(formats.counted(rest, "smaller action")), *[put.BLANK] * 3], "rest")
+        )
+    columns = [put.words("Action", 5.5), put.words("Owner"), put.words("Confidence", is_minor=True)]
+    return Table([*columns, saving_column(actions)], lines)
 
 
 def saving_column(actions: Sequence[Row]) -> Column:
@@ -94,8 +132,9 @@ def _spot(results: list[Row]) -> Iterator[Block]:
         f"After lost work, spot machines cost {unit.phrase(abs(saved))} "
         f"{'less' if saved >= 0 else 'more'} than on demand"
     )
-    command = f"gpuledger advise --month {results[0]['month']}"
-    yield Text(f"This is in the bill already. `{command}` gives it by team.", "note")
+    yield Text(
+        "Spot machines are cheap, but can be taken back. This is in the bill already.", "note"
+    )
 
 
 def _follow_up(earlier: Sequence[Row]) -> Iterator[Block]:
@@ -121,7 +160,8 @@ def _follow_up(earlier: Sequence[Row]) -> Iterator[Block]:
         lines.append(Line([*names, put.amount(unit, before), later, result]))
     month = formats.month(earlier[0]["month"])
     yield Heading(
-        f"Waste fell for {sum(results)} of {formats.counted(len(compared), 'action')} from {month}"
+        f"Of the waste behind the actions of {month}, "
+        f"{'all' if all(results) else 'some' if any(results) else 'none'} has fallen since"
         if results
         else f"It is too early to judge the actions of {month}"
     )

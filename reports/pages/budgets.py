@@ -8,9 +8,9 @@ from gpuledger.reports.document import Block, Cell, Column, Line, Section, Table
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.pages import elements as put
 
-_TOPIC = "Budget and forecast"
+_TOPIC = "Budgets"
 _NEEDS = Text(
-    "This needs each team's monthly budget, under `[[finance.budgets]]` in `gpuledger.toml`.",
+    "This needs each team's monthly budget, in the settings.",
     "callout",
 )
 
@@ -52,6 +52,36 @@ def tile(row: Row | None) -> Tile:
         else "On budget",
         f"{unit.figure(margin + row['budget'])} {basis}, against {unit.figure(row['budget'])}",
     )
+
+
+def company_tile(rows: list[Row]) -> Tile:
+    """A team that is over budget leads, even if the company as a whole is under."""
+    overall = [row for row in rows if row["team"] is None]
+    company = max(overall, key=lambda row: bool(row["budget"]), default=None)
+    teams = [row for row in rows if row["team"] is not None and row["budget"]]
+    over = sorted((row for row in teams if excess(row) > 0), key=excess, reverse=True)
+    has_budget = bool(company and company["budget"])
+    if not over and (has_budget or not teams):
+        return tile(company)
+    notes = [f"{row['team'][:30]} is {standing(row)}" for row in over[:1]]
+    notes += [f"the company is {standing(company)}"] if company and has_budget else []
+    label = "Budget forecast" if teams[0]["days_left"] else "Budget"
+    return Tile(
+        f"{label}, {formats.short_month(teams[0]['month'])}",
+        f"{formats.counted(len(over), 'team')} over" if over else "None over",
+        "; ".join(notes) or f"of {len(teams):,} with a budget",
+    )
+
+
+def standing(row: Row) -> str:
+    margin = excess(row)
+    amount = put.rounded(Unit(True, row["currency"]), abs(margin))
+    return f"{amount} {'over' if margin > 0 else 'under'}" if margin else "on budget"
+
+
+def finding(budgets: list[Row]) -> str:
+    rows = [row for row in budgets if row["budget"]]
+    return _finding(rows, any(row["days_left"] and row["forecast"] is not None for row in rows))
 
 
 def excess(row: Row) -> Decimal:

@@ -8,7 +8,6 @@ from decimal import Decimal
 
 from gpuledger.reports import formats
 from gpuledger.reports.categories import (
-    GPU_CATEGORIES,
     PLAIN,
     PLAIN_LIGHT,
     fill_of,
@@ -24,7 +23,7 @@ Layer = tuple[str, Fill, Sequence[Decimal]]
 
 
 def ranked(title: str, splits: Sequence[Split], unit: Unit, most: int = 10) -> Chart:
-    """A bar for each of the largest few, split by category unless all is unobserved."""
+    """A bar for each of the largest few, with its waste apart unless all is unobserved."""
     if len(splits) > most + 1:
         title += f": the {most} largest of {len(splits):,}"
         splits = splits[:most]
@@ -97,11 +96,15 @@ def changes(title: str, effects: Sequence[tuple[str, Decimal]], unit: Unit) -> C
 def _by_category(splits: Sequence[Split], unit: Unit) -> list[Layer]:
     if Split.of_all("", splits).waste is None or not any(split.total for split in splits):
         return [(unit.noun, PLAIN, [split.total for split in splits])]
-    return [
-        (category.label, fill_of(category.name), amounts)
-        for category in GPU_CATEGORIES
-        if any(amounts := [split.by_category.get(category.name, Decimal(0)) for split in splits])
+    waste = [split.waste or Decimal(0) for split in splits]
+    unseen = [split.unobserved for split in splits]
+    rest = [split.total - (split.waste or 0) - split.unobserved for split in splits]
+    layers: list[Layer] = [
+        ("Waste", fill_of("idle"), waste),
+        ("No waste found", fill_of("productive"), rest),
+        ("Not monitored", fill_of("unobserved"), unseen),
     ]
+    return [layer for layer in layers if any(layer[2])]
 
 
 def _ticks(ends: Sequence[float], unit: Unit) -> list[tuple[float, str]]:

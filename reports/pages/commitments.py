@@ -25,9 +25,9 @@ def section(part: Part, commitments: list[Row], cut_off: date | None) -> Section
         Line(
             [
                 Cell(
-                    formats.sentence_case((row["kind"] or "commitment").replace("_", " "))
+                    formats.sentence_case(put.commitment_name(row["kind"]))
                     + (f", {row['instance_type']}" if row["instance_type"] else ""),
-                    note=(row["commitment_id"] or "").rpartition("/")[2],
+                    note=put.provider_name(row["provider"]),
                 ),
                 put.day(row["expires_at"]),
                 *(put.amount(unit, row[name]) for name in _AMOUNTS),

@@ -15,6 +15,8 @@ from gpuledger.reports.pages import (
     dimensions,
     method,
     movement,
+    movers,
+    outlook,
     reconciliation,
     restatements,
     summary,
@@ -42,13 +44,12 @@ def compose(
     """By the name of their files, less the extension."""
     books = read_books(connection, figures)
     withhold = Names(read_user_names(connection)).withhold
-    *leading, closing = _sections(figures, books, withhold)
     finance_copy = Document(
         title="GPU spend and waste",
         period=findings.period(figures),
         stamp=_stamp(figures, restatements.status(figures, books, revision)),
         is_simulated=is_simulated,
-        sections=[*leading, *dimensions.sections(connection, figures, withhold), closing],
+        sections=list(_sections(connection, figures, books, withhold)),
         footer=f"Made by gpuledger {version('gpuledger')}",
     )
     by_team: dict[str, list[TeamPart]] = {}
@@ -84,10 +85,13 @@ def _stamp(figures: Figures, status: str) -> list[str]:
         f"Basis: {', '.join(bases) or 'GPU-hours, with no price'}",
         status,
         f"Data cut-off {formats.day(figures.cut_off)}" if figures.cut_off else "No data",
+        *["All months: not for posting"] * (not figures.month),
     ]
 
 
-def _sections(figures: Figures, books: Books, withhold: Withhold) -> Iterator[Section]:
+def _sections(
+    connection: Connection, figures: Figures, books: Books, withhold: Withhold
+) -> Iterator[Section]:
     if not figures.parts:
         steps = [Text(step, "callout") for step in findings.next_steps(figures)]
         yield Section("Summary", "The files hold no GPU time and no cost", steps)
@@ -101,8 +105,12 @@ def _sections(figures: Figures, books: Books, withhold: Withhold) -> Iterator[Se
 
     invoiced = {Unit(True, row["currency"]) for row in books.invoices}
     billed = [*filter(invoiced.__contains__, parts), *sorted(invoiced - parts.keys(), key=str)]
-    sections = [
+    opening = [
         *each((unit, summary.section(figures, part, books)) for unit, part in parts.items()),
+        *each((part.unit, movers.section(part, books, withhold)) for part in with_gpus),
+        *each((p.unit, outlook.section(p, books)) for p in with_gpus if p.unit.is_money),
+    ]
+    sections = [
         *each(
             (unit, reconciliation.section(unit, in_unit(books.invoices, unit), parts.get(unit)))
             for unit in billed
@@ -118,11 +126,14 @@ def _sections(figures: Figures, books: Books, withhold: Withhold) -> Iterator[Se
             for unit, part in parts.items()
             if (rows := in_unit(books.commitments, unit))
         ),
+        *dimensions.sections(connection, figures, withhold),
         restatements.section(books),
         method.section(figures, books, withhold),
     ]
-    sections[1] = replace(sections[1], starts_page=True)  # the summary stands alone
-    yield from sections
+    yield from (replace(section, starts_page=True) for section in opening)
+    for number, section in enumerate(sections, start=1):
+        topic = f"Appendix {number}: {section.topic}"
+        yield replace(section, topic=topic, starts_page=number == 1)
 
 
 def _marked(section: Section, unit: Unit, is_one_of_several: bool) -> Section:

@@ -111,13 +111,13 @@ def _unit_costs(rows: list[Row], withhold: Withhold) -> Section:
         for row in rows[: 2 * _SHOWN]
     ]
     columns = [put.words("Service"), put.words("Unit"), put.minor("Quantity"), put.minor("Cost")]
-    table = Table([*columns, Column("Unit cost"), Column("Without headroom")], lines)
+    table = Table([*columns, Column("Unit cost"), Column("Without standby")], lines)
     note = (
         "Each line bears the service's whole GPU cost in the time that was counted, so lines must "
-        "not be added. Headroom is capacity that a service holds for its peaks."
+        "not be added. Standby is capacity that a service holds for its peaks."
     )
     if len(rows) > len(lines):
-        note += f" {len(rows) - len(lines):,} more are in the view `unit_costs`."
+        note += f" {len(rows) - len(lines):,} more are in the warehouse."
     of_first = [
         row for row in rows if row["experiment"] == rows[0]["experiment"] and row["is_rated"]
     ]
@@ -159,7 +159,7 @@ def _energy(teams: list[Row]) -> Section:
         "the rest of each machine, the network and cooling."
     )
     if whole["co2_kg"] is None:
-        note += " For CO2, give `co2_kg_per_kwh` under `[energy]`."
+        note += " CO2 needs an emission factor, in the settings."
     finding = f"The GPUs used {number(whole['energy_kwh'], put.DASH).text} kWh"
     if whole["waste_energy_kwh"]:
         share = formats.percent(whole["waste_energy_kwh"], whole["energy_kwh"])

@@ -6,17 +6,45 @@ from datetime import date
 from decimal import Decimal
 from itertools import compress
 
-from gpuledger.models.categories import CATEGORIES, Category
+from gpuledger.models.categories import Category
 from gpuledger.reports import formats
 from gpuledger.reports.categories import (
     fill_of,
+    label_of,
 )
 from gpuledger.reports.document import Cell, Column, Line, Table
 from gpuledger.reports.formats import Unit
-from gpuledger.reports.queries.figures import UNKNOWN_MODEL, Figures, Split
+from gpuledger.reports.queries.figures import Figures, Split
 
 DASH = Cell("\N{EN DASH}")
 BLANK = Cell()
+
+_PROVIDERS = {
+    **{"aws": "AWS", "gcp": "Google Cloud", "azure": "Azure", "oracle": "Oracle"},
+    **{"coreweave": "CoreWeave", "runpod": "RunPod"},
+}
+
+
+def provider_name(provider: str | None) -> str:
+    if not provider:
+        return "own or unbilled machines"
+    return _PROVIDERS.get(provider) or formats.sentence_case(provider)
+
+
+def commitment_name(kind: str | None) -> str:
+    names = {"capacity_block": "Capacity Block", "committed_use": "committed use discount"}
+    return names.get(kind or "") or (kind or "commitment").replace("_", " ")
+
+
+def rounded(unit: Unit, value: Decimal) -> str:
+    """To the whole unit from 100, for the opening pages."""
+    return unit.figure(value, beside=Decimal(1000 if abs(value) >= 100 else 0))
+
+
+def round_amount(unit: Unit, value: Decimal | None, is_change: bool = False) -> Cell:
+    if not value:
+        return DASH
+    return Cell("+" * (is_change and value > 0) + rounded(unit, value), float(value))
 
 
 def words(title: str, width: float = 1, is_minor: bool = False) -> Column:
@@ -84,7 +112,7 @@ def category_bar(category: Category, whole: Split) -> Cell:
 
 
 def category_name(name: str) -> Cell:
-    return Cell(CATEGORIES[name].label, fill=fill_of(name))
+    return Cell(label_of(name), fill=fill_of(name))
 
 
 def without_empty_columns(table: Table) -> Table:
@@ -102,29 +130,30 @@ def split_table(
     unit: Unit,
     name: Callable[[str], Cell] = Cell,
     most: int | None = None,
-    has_rate: bool = False,
 ) -> Table:
     whole = Split.of_all("", splits)
 
-    def line(split: Split, label: Cell, is_one: bool = False) -> list[Cell]:
+    def line(split: Split, label: Cell) -> list[Cell]:
         gpu_hours = split.gpu_hours if unit.is_money else None
-        is_rated = has_rate and is_one and split.label != UNKNOWN_MODEL
         return [
             label,
             hours(gpu_hours),
             amount(unit, split.total),
-            amount(unit, split.total / Decimal(gpu_hours)) if is_rated and gpu_hours else BLANK,
             waste_amount(unit, split.waste),
             share(split.waste, split.total),
             BLANK if whole.waste is None else share(split.unobserved, split.total),
         ]
 
-    lines = [Line(line(split, name(split.label), is_one=True)) for split in splits[:most]]
+    lines = [Line(line(split, name(split.label))) for split in splits[:most]]
     if rest := splits[len(lines) :]:
         others = Cell(formats.counted(len(rest), "other"))
         lines.append(Line(line(Split.of_all("", rest), others), "rest"))
     if len(splits) > 1:
         lines.append(Line(line(whole, Cell("Total")), "sum"))
-    columns = [words(title), minor("GPU-hours"), Column(unit.column), minor("Per GPU-hour")]
-    columns += [Column("Of which waste"), Column("Waste share"), minor("Not observed")]
+    columns = [
+        words(title),
+        minor("GPU-hours"),
+        Column(unit.column),
+    ]
+    columns += [Column("Of which waste"), Column("Waste share"), minor("Not monitored")]
     return without_empty_columns(Table(columns, lines))

@@ -3,12 +3,22 @@
 from collections.abc import Iterator
 from decimal import Decimal
 
-from gpuledger.reports import findings, formats
+from gpuledger.reports import formats
 from gpuledger.reports.categories import (
     PLAIN,
     fill_of,
 )
-from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
+from gpuledger.reports.document import (
+    Block,
+    Cell,
+    Column,
+    Folded,
+    Heading,
+    Line,
+    Section,
+    Table,
+    Text,
+)
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.pages import charts
 from gpuledger.reports.pages import elements as put
@@ -24,6 +34,19 @@ _IMPERSONAL_NOTICES = (
     *("unknown_team", "budget_in_other_currency", "restated"),
 )
 _THRESHOLD_UNITS = {"pct": "%", "minutes": " min", "hours": " h", "days": " days"}
+_GAPS = {
+    "unmatched_resource": "Billed machine with no monitoring or job records",
+    "unmatched_host": "Machine that was not found on any bill",
+}
+_GLOSSARY = {
+    "GPU-hour": "One GPU for one hour",
+    "Effective cost": "Net of discounts, with each prepayment spread over the hours that it bought",
+    "On demand, spot": "Rented by the hour: at the full price, or cheaply with a risk of eviction",
+    "Commitment": "A savings plan, reservation or contract: a discount for a promise to pay",
+    "Export": "The provider's itemised bill",
+    "Run, job": "One piece of work on GPUs. A checkpoint is its progress, saved",
+    "GPU samples": "Readings of how busy each GPU is. Time with none is not monitored",
+}
 _METHOD = (
     "Spend is effective cost: amortised and net of discounts. A GPU machine's whole price belongs "
     "to its GPUs, in equal shares. Each GPU-second has one category, so waste is part of the spend "
@@ -35,6 +58,7 @@ _METHOD = (
 
 
 def section(figures: Figures, books: Books, withhold: Withhold) -> Section:
+    glossary = [Line([Cell(word), Cell(meaning)]) for word, meaning in _GLOSSARY.items()]
     blocks = [
         *_coverage(figures),
         *_files(figures),
@@ -43,16 +67,22 @@ def section(figures: Figures, books: Books, withhold: Withhold) -> Section:
         *_rates(books),
         Heading("How the figures are made"),
         Text(_METHOD),
+        Table([put.words("Word"), put.words("Meaning", 4)], glossary, is_sortable=False),
         *_thresholds(figures),
     ]
-    return Section("Method and data quality", findings.coverage(figures), blocks)
+    return Section("Method and data quality", _monitored(figures), blocks)
+
+
+def _monitored(figures: Figures) -> str:
+    if not (sampled := figures.coverage("sampled_gpu_hours")):
+        return "No GPU time was monitored"
+    return f"{formats.percent(sampled, figures.coverage('gpu_hours'))} of GPU-hours were monitored"
 
 
 def _coverage(figures: Figures) -> Iterator[Block]:
     if not figures.coverage("sampled_gpu_hours"):
         yield Text(
-            "Measuring idle and over-provisioned GPUs needs GPU samples from these machines: "
-            "`nvidia-smi` logs, or DCGM metrics in Prometheus.",
+            "Measuring idle and over-provisioned GPUs needs GPU samples from these machines.",
             "callout",
         )
         return
@@ -66,7 +96,7 @@ def _coverage(figures: Figures) -> Iterator[Block]:
     yield charts.stacked(
         f"GPU-hours by day{remark}",
         charts.day_labels(days),
-        [("With samples", PLAIN, sampled), ("Without", fill_of("unobserved"), rest)],
+        [("Monitored", PLAIN, sampled), ("Not monitored", fill_of("unobserved"), rest)],
         Unit(is_money=False),
         has_totals=False,
     )
@@ -113,7 +143,8 @@ def _notices(figures: Figures, withhold: Withhold) -> Iterator[Block]:
         Line(
             [
                 Cell(
-                    formats.sentence_case(row["kind"].replace("_", " ").replace("gpu", "GPU")),
+                    _GAPS.get(row["kind"])
+                    or formats.sentence_case(row["kind"].replace("_", " ").replace("gpu", "GPU")),
                     note=formats.listed(row["subjects"], 3)
                     if row["kind"] in _IMPERSONAL_NOTICES
                     else withhold(formats.listed(row["subjects"]))
@@ -130,10 +161,12 @@ def _notices(figures: Figures, withhold: Withhold) -> Iterator[Block]:
         message = "Something was assumed or skipped in reading it."
         lines.append(Line([Cell("File with a warning"), Cell(message), put.count(len(files))]))
     yield Heading("Some of the input is incomplete or unsure")
-    yield Table([put.words("Gap"), put.words("What it means", 3), Column("Cases")], lines)
+    columns = [put.words("Gap"), put.words("What it means", 3), Column("Cases")]
+    yield Table(columns[::2], [Line(line.cells[::2]) for line in lines])
+    yield Folded("For engineers: what each means", Table(columns, lines))
     rest = len(notices[_NOTICES_SHOWN:])
     more = f", and {rest:,} more" if rest else ""
-    yield Text(f"`gpuledger status` lists each case by name{more}.", "note")
+    yield Text(f"Whoever runs gpuledger can list each case by name{more}.", "note")
 
 
 def _overrides(books: Books, withhold: Withhold) -> Iterator[Block]:
@@ -157,8 +190,7 @@ def _overrides(books: Books, withhold: Withhold) -> Iterator[Block]:
     columns = [Column("No."), put.words("Reason", 2), put.words("Counted as", is_minor=True)]
     yield Table([*columns, Column("Expires"), Column("Covers"), put.minor("Was waste")], lines)
     yield Text(
-        "Each override's author, and the runs or machines that it names, are on the team's page "
-        "and in the `overrides` view.",
+        "Each override's author, and the runs or machines that it names, are on the team's page.",
         "note",
     )
 
@@ -176,7 +208,7 @@ def _rates(books: Books) -> Iterator[Block]:
         )
         for row in books.rates
     ]
-    yield Heading("Budgets and the combined total use the exchange rates that were given")
+    yield Heading("Other currencies are converted at the exchange rates that were given")
     yield Table([put.words("Month"), put.words("Currency"), Column("Rate")], lines)
 
 
@@ -192,4 +224,5 @@ def _thresholds(figures: Figures) -> Iterator[Block]:
         )
         for row in figures.thresholds
     ]
-    yield Table([put.words("Threshold in force"), Column("Value")], lines, is_sortable=False)
+    table = Table([put.words("Threshold in force"), Column("Value")], lines, is_sortable=False)
+    yield Folded("For engineers: the thresholds in force", table)

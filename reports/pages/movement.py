@@ -1,4 +1,4 @@
-"""What moved since the month before, and the trend."""
+"""The change since the month before as days, volume, mix and price, and the trend."""
 
 from collections.abc import Iterator
 from decimal import Decimal
@@ -21,22 +21,25 @@ _EFFECTS = {
     "mix_effect": ("Mix", "a shift to dearer GPUs", "a shift to cheaper GPUs"),
     "price_effect": ("Price", "higher prices", "lower prices"),
     "other_effect": ("Other", "charges with no GPU-hours", "charges with no GPU-hours"),
+    "rate_effect": (
+        "Exchange rates and restatements",
+        "rates or restatements",
+        "rates or restatements",
+    ),
 }
 
 
 def section(part: Part, trend: list[Row]) -> Section:
     unit = part.unit
-    by_day = charts.by_day(f"{unit.noun} by day", part.days, unit)
     if not trend or trend[-1]["previous_cost"] is None:
-        blocks: list[Block] = [by_day]
-        if unit.is_money:
-            needs = "Splitting a change into volume, mix and price needs the month before as well."
-            blocks.append(Text(needs, "callout"))
+        blocks: list[Block] = []
+        lacking = "the month before as well" if unit.is_money else "prices"
+        blocks.append(Text(f"Splitting a change into volume, mix and price needs {lacking}."))
         if len(part.months) > 1:
             blocks.append(put.split_table("Month", part.months, unit, put.month))
-        return Section("What moved", findings.days(part), blocks)
-    blocks = [*_bridge(unit, trend[-1]), *_trend(unit, trend), by_day]
-    return Section("What moved", _finding(unit, trend), blocks)
+        return Section("Trend", findings.days(part), blocks)
+    blocks = [*_bridge(unit, trend[-1]), *_trend(unit, trend)]
+    return Section("Trend", _finding(unit, trend), blocks)
 
 
 def compares_part_month(trend: list[Row]) -> bool:
@@ -54,8 +57,7 @@ def _finding(unit: Unit, trend: list[Row]) -> str:
     row = trend[-1]
     moved, month = row["cost"] - row["previous_cost"], formats.month(row["month"])
     if compares_part_month(trend):
-        daily = change(row["daily_cost"], row["previous_daily_cost"])
-        return f"GPU spend per day is {daily} in {month}; the totals cover unequal periods"
+        return f"{month} and the month before cover unequal periods"
     if not formats.to_cents(moved):
         return f"GPU spend was unchanged in {month}"
     sign = 1 if moved > 0 else -1
@@ -90,11 +92,7 @@ def _bridge(unit: Unit, row: Row) -> Iterator[Block]:
 
 
 def _trend(unit: Unit, trend: list[Row]) -> Iterator[Block]:
-    first, last = trend[0], trend[-1]
-    yield Heading(
-        f"Spend per day is {change(last['daily_cost'], first['daily_cost'])} since "
-        f"{formats.month(first['month'])}"
-    )
+    yield Heading("Month by month")
     if len(trend) > 3:
         yield charts.stacked(
             "GPU spend by month",

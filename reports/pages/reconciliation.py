@@ -12,7 +12,6 @@ from gpuledger.reports.pages import elements as put
 from gpuledger.reports.queries.figures import Part
 from gpuledger.reports.queries.finance_figures import total_of
 
-_PROVIDERS = {"aws": "AWS", "gcp": "Google Cloud", "azure": "Azure", "oracle": "Oracle"}
 _STATUSES = {
     "tied": "Ties",
     "differs": "Does not tie",
@@ -40,12 +39,12 @@ WITHOUT_A_BILL = Section(
 
 def section(unit: Unit, invoices: list[Row], part: Part | None) -> Section:
     """An invoice may be given in a currency that the ledger has no spend in."""
-    blocks: list[Block] = [_invoices(unit, invoices)]
+    blocks: list[Block] = [_invoices([row["original"] for row in invoices])]
     if any(row["status"] == "export_only" for row in invoices):
         blocks.append(
             Text(
-                "To tie an export to its invoice, give the invoice's total under "
-                "`[[finance.invoices]]` in `gpuledger.toml`.",
+                "The export is the provider's itemised bill. Tying it to the invoice needs the "
+                "invoice's total, in the settings.",
                 "note",
             )
         )
@@ -84,15 +83,48 @@ def verdict(unit: Unit, invoices: list[Row]) -> tuple[str, str]:
     tied, differing, unloaded = _by_status(invoices)
     if not invoices:
         return "No bill", "all amounts are estimates"
-    if differing or unloaded:
+    if differing:
+        gap = sum((abs(row["unexplained"] or row["difference"]) for row in differing), Decimal(0))
+        return f"{unit.cell(gap)} to explain", finding(unit, invoices)
+    if unloaded:
         return "Does not tie", finding(unit, invoices)
     if not tied:
         return "Export only", "ties to the export; no invoice total was given"
     if len(tied) < len(invoices):
         return f"{len(tied):,} of {len(invoices):,} tied", "the rest tie to the export only"
-    invoiced = unit.cell(total_of(tied, "invoice_total"))
     word = "Ties" if _has_differences(tied) else "Ties to the cent"
-    return word, f"{formats.counted(len(tied), 'invoice')}, for {invoiced}"
+    return word, formats.counted(len(tied), "invoice") + " checked"
+
+
+def in_a_sentence(part: Part, invoices: list[Row]) -> Iterator[Block]:
+    """The bridge in a few steps, which add up as printed."""
+    exported = [row for row in invoices if row["export_total"] is not None]
+    if not exported:
+        return
+    unit, billed = part.unit, total_of(exported, "export_total")
+    given = [row for row in exported if row["invoice_total"] is not None]
+    invoiced = billed + total_of(given, "invoice_total") - total_of(given, "export_total")
+    other = sum(total_of(exported, name) for name in _NOT_GPUS if name != "commitment_fees")
+    unbilled = [row for row in invoices if row["export_total"] is None]
+    steps = {
+        "between invoices and itemised bills": -total_of(given, "difference"),
+        "of tax, credits and services other than GPUs": -other,
+        "on bills that give no amount payable": total_of(unbilled, "effective_gpu_cost"),
+        "estimated for hours not yet billed": part.by_basis.get("estimate", 0),
+        "at rate-card or contract prices, on no invoice": part.by_basis.get("rate_card", 0),
+    }
+    cents = {words: to_cents(Decimal(amount)) for words, amount in steps.items()}
+    rest = to_cents(part.whole.total) - to_cents(invoiced) - sum(cents.values())
+    cents["of rounding" if abs(rest) < 1 else "to count commitments as used, not as paid"] = rest
+    clauses = "".join(
+        f", {'plus' if amount > 0 else 'less'} {unit.cell(abs(amount))} {words}"
+        for words, amount in cents.items()
+        if amount
+    )
+    yield Text(
+        f"The bills come to {unit.cell(invoiced)}. That{clauses}{',' * bool(clauses)} is the GPU "
+        f"spend of {unit.cell(part.whole.total)}."
+    )
 
 
 def _by_status(invoices: list[Row]) -> list[list[Row]]:
@@ -103,19 +135,15 @@ def _by_status(invoices: list[Row]) -> list[list[Row]]:
     ]
 
 
-def _provider(row: Row) -> str:
-    return str(_PROVIDERS.get(row["provider"], row["provider"] or "unnamed"))
-
-
 def _name(row: Row) -> str:
-    return f"{formats.month(row['month'])} {_provider(row)}"
+    return f"{formats.month(row['month'])} {put.provider_name(row['provider'])}"
 
 
-def _invoices(unit: Unit, invoices: list[Row]) -> Table:
+def _invoices(invoices: list[Row]) -> Table:
     lines = [
         Line(
             [
-                replace(put.month(row["month"]), note=_provider(row)),
+                replace(put.month(row["month"]), note=put.provider_name(row["provider"])),
                 put.known_amount(unit, row["invoice_total"], "not given"),
                 put.known_amount(unit, row["export_total"], "not loaded"),
                 put.amount(
@@ -128,7 +156,7 @@ def _invoices(unit: Unit, invoices: list[Row]) -> Table:
                 ),
             ]
         )
-        for row in invoices
+        for row, unit in ((row, Unit(True, row["currency"])) for row in invoices)
     ]
     columns = [
         put.words("Month and provider"),
@@ -162,7 +190,7 @@ class _Bridge:
 
 
 def _bridge(part: Part, invoices: list[Row]) -> Iterator[Block]:
-    unit, bridge = part.unit, _Bridge(part.unit)
+    bridge = _Bridge(part.unit)
     exported = [row for row in invoices if row["export_total"] is not None]
     amortised_only = [row for row in invoices if row["export_total"] is None]
     if given := [row for row in invoices if row["invoice_total"] is not None]:
@@ -192,7 +220,7 @@ def _bridge(part: Part, invoices: list[Row]) -> Iterator[Block]:
         bridge.total("Effective cost of GPUs on the bill", on_bills)
         for basis, label in _ESTIMATES.items():
             bridge.step(label, part.by_basis.get(basis, Decimal(0)))
-    bridge.total("GPU spend, at effective cost", part.whole.total)
+    bridge.total("GPU spend", part.whole.total)
     effective = total_of(invoices, "effective_total")
     yield Heading(
         f"GPUs are {formats.percent(on_bills, effective)} of the bill's effective cost"
@@ -200,11 +228,6 @@ def _bridge(part: Part, invoices: list[Row]) -> Iterator[Block]:
         else "From the bill to GPU spend"
     )
     yield bridge.table("From the bill to GPU spend")
-    charged = _Bridge(unit)
-    charged.step("GPUs on the bill", on_bills)
-    charged.step("The rest of the bill", total_of(invoices, "effective_non_gpu_cost"))
-    charged.total("Effective cost of the whole bill", effective)
-    yield charged.table("What is charged back to teams")
     yield Text(
         "Effective cost moves each prepayment to the hours that used it, so in any one month it "
         "may differ from what was billed.",

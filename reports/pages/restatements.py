@@ -70,14 +70,12 @@ def section(books: Books) -> Section:
         if row["is_latest"]
     ]
     if not closed:
-        text = (
-            "`gpuledger close MONTH` freezes a month. Any later change to it is then listed here."
-        )
+        text = "Closing a month freezes its figures. Any later change to it is then listed here."
         return Section(_TOPIC, finding(books), [Text(text)])
     if not books.restatements:
-        moved = ["Cost has moved between teams or cost centres, as `true-up.csv` shows."]
+        moved = ["Cost has moved between teams or cost centres, as the true-up journal shows."]
         closed += moved * bool(books.adjustments)
-        return Section(_TOPIC, finding(books), [Text(" ".join(closed[-3:]))])
+        return Section(_TOPIC, finding(books), [Text(" ".join(closed[-3:])), *_true_ups(books)])
     changes = sorted(books.restatements, key=lambda row: -abs(row["difference"] or 0))
     lines = [_line(row) for row in changes[:_CHANGES_SHOWN]]
     if rest := changes[_CHANGES_SHOWN:]:
@@ -91,12 +89,35 @@ def section(books: Books) -> Section:
     explanation = Text(
         f"{' '.join(closed[-3:])} A closed month's own figures stay as closed, though a later "
         "month is compared with the changed ones. Closing again takes the changes into a new "
-        "revision. `gpuledger restatements` lists them all.",
+        "revision.",
         "note",
     )
     return Section(
-        _TOPIC, finding(books), [Table([*columns, Column("Change")], lines), explanation]
+        _TOPIC,
+        finding(books),
+        [*_true_ups(books), Table([*columns, Column("Change")], lines), explanation],
     )
+
+
+def _true_ups(books: Books) -> list[Table]:
+    """What finance posts: the change to each team's charge, after sharing."""
+    changes = sorted(books.adjustments, key=lambda row: -abs(row["difference"] or 0))
+    lines = [
+        Line(
+            [
+                put.month(row["month"]),
+                Cell(row["team"]),
+                Cell(row["cost_centre"] or ""),
+                put.amount(Unit(True, row["currency"]), row["difference"]),
+            ]
+        )
+        for row in changes[:_CHANGES_SHOWN]
+    ]
+    if rest := len(changes) - len(lines):
+        others = Cell(formats.counted(rest, "smaller change"))
+        lines.append(Line([put.BLANK, others, put.BLANK, put.BLANK], "rest"))
+    columns = [Column("Month", is_number=False), put.words("Team"), put.words("Cost centre")]
+    return [Table([*columns, Column("True-up to post")], lines)] if lines else []
 
 
 def _line(row: Row) -> Line:

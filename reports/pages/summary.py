@@ -1,41 +1,62 @@
 """The first page, which must stand alone."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from decimal import Decimal
 
 from gpuledger.models.categories import CATEGORIES
-from gpuledger.models.database import Row
 from gpuledger.reports import findings, formats
-from gpuledger.reports.categories import (
-    outcome_label,
+from gpuledger.reports.categories import fill_of, label_of, meaning_of
+from gpuledger.reports.document import (
+    Block,
+    Bullets,
+    Cell,
+    Column,
+    Heading,
+    Line,
+    Section,
+    Table,
+    Text,
+    Tile,
+    Tiles,
 )
-from gpuledger.reports.document import Block, Bullets, Heading, Section, Text, Tile, Tiles
 from gpuledger.reports.formats import Unit
-from gpuledger.reports.pages import actions, budgets, charts, movement, reconciliation, restatements
+from gpuledger.reports.pages import (
+    actions,
+    budgets,
+    movement,
+    outlook,
+    reconciliation,
+    restatements,
+)
+from gpuledger.reports.pages import elements as put
 from gpuledger.reports.queries.figures import Figures, Part, Split
-from gpuledger.reports.queries.finance_figures import Books, in_unit
+from gpuledger.reports.queries.finance_figures import Books, in_unit, total_of
 
 _ACTIONS_SHOWN = 3
-_STEPS_SHOWN = 3
+_LEADING_WASTE = ("idle", "over_provisioning", "oom_retry", "ablation_tax")
 
 
 def section(figures: Figures, part: Part, books: Books) -> Section:
     """The first currency's summary also carries the notes on the whole report."""
-    is_first = part is figures.parts[0]
+    unit, is_first = part.unit, part is figures.parts[0]
     blocks: list[Block] = []
     if is_first:
-        blocks += _other_currencies(figures, books)
+        blocks += _scope(figures)
     if part.whole.by_category:
-        blocks.append(Tiles(list(_tiles(figures, part, books, is_first))))
-    blocks += _charts(part)
-    if is_first and (best := actions.leading(figures.actions)[:_ACTIONS_SHOWN]):
-        blocks += [Heading(actions.finding(figures.actions, figures.rates)), actions.table(best)]
-        if not figures.month:
-            blocks.append(Text(f"Based on {formats.month(best[0]['month'])}.", "note"))
+        blocks.append(Tiles(list(_tiles(part, books, is_first))))
+        blocks += reconciliation.in_a_sentence(part, in_unit(books.invoices, unit))
+        blocks.append(_waste(figures, part))
+    if is_first and any(row["monthly_saving"] for row in figures.actions):
+        blocks.append(Heading(actions.finding(figures.actions, figures.rates)))
+        blocks += actions.tables(figures.actions, _ACTIONS_SHOWN)
+        month = formats.month(figures.actions[0]["month"])
+        blocks.append(
+            Text(f"Based on {month}. They count better prices as well as less waste.", "note")
+        )
+    if points := list(outlook.decisions(part, books)) if unit.is_money else []:
+        blocks.append(Bullets("Commitments", [point.replace("`", "'") for point in points]))
     if is_first and (points := _cautions(figures, books)):
         blocks.append(Bullets("Before relying on these figures", points))
-    if is_first and (steps := findings.next_steps(figures)[:_STEPS_SHOWN]):
-        blocks.append(Bullets("To sharpen this report", steps))
     return Section("Summary", findings.headline(part), blocks)
 
 
@@ -43,148 +64,108 @@ def spend_tile(unit: Unit, whole: Split) -> Tile:
     if not unit.is_money:
         return Tile("GPU-hours", unit.cell(whole.total), "on no bill or rate card")
     bought = f"for {whole.gpu_hours:,.{0 if whole.gpu_hours >= 100 else 2}f} GPU-hours"
-    return Tile("GPU spend", unit.cell(whole.total), bought if whole.gpu_hours else "")
+    return Tile("GPU spend", unit.figure(whole.total), bought if whole.gpu_hours else "")
 
 
-def waste_tile(unit: Unit, whole: Split, note: str = "") -> Tile:
+def waste_tile(unit: Unit, whole: Split) -> Tile:
     if whole.waste is None:
         return Tile("Waste", "Not measured", "needs GPU samples or job records")
     if not whole.waste:
         return Tile("Waste", "None found", "in what could be observed")
     share = f"{formats.percent(whole.waste, whole.total)} of {unit.noun}"
-    return Tile("Waste", unit.cell(whole.waste), note or share * (whole.total > 0))
+    return Tile("Waste", unit.figure(whole.waste), share * (whole.total > 0))
 
 
-def _tiles(figures: Figures, part: Part, books: Books, is_first: bool) -> Iterator[Tile]:
-    unit, whole = part.unit, part.whole
-    yield spend_tile(unit, whole)
-    if unit.is_money:
-        yield _change_tile(unit, in_unit(books.trend, unit))
-    if unit.is_money and is_first:
-        yield _budget_tile(books.budgets)
-    yield waste_tile(unit, whole, _waste_split(part) if unit.is_money else "")
-    if is_first:
-        sampled, paid = figures.coverage("sampled_gpu_hours"), figures.coverage("gpu_hours")
-        unseen = f"{formats.percent(whole.unobserved, whole.total)} of {unit.noun} is not observed"
-        if sampled:
-            note = "of GPU-hours have samples" + f"; {unseen}" * bool(whole.unobserved)
-            yield Tile("Coverage", formats.percent(sampled, paid), note)
-        else:
-            yield Tile("Coverage", "No samples", unseen if whole.unobserved else "")
+def _tiles(part: Part, books: Books, is_first: bool) -> Iterator[Tile]:
+    unit = part.unit
+    yield spend_tile(unit, part.whole)
+    yield waste_tile(unit, part.whole)
     if unit.is_money:
         yield Tile("Invoice", *reconciliation.verdict(unit, in_unit(books.invoices, unit)))
+        yield _change_tile(unit, books)
+        if is_first:
+            yield budgets.company_tile(books.budgets)
+        yield outlook.forecast_tile(unit, books)
 
 
-def _waste_split(part: Part) -> str:
-    kinds = {"cash": "cash that could leave the bill", "capacity": "capacity already paid for"}
-    found = part.waste_by_kind
-    if len(found) == 1:
-        return f"all of it is {kinds[next(iter(found))]}"
-    cents = formats.cents_adding_up([split.total for split in found.values()])
-    amounts = dict(zip(found, map(part.unit.cell, cents), strict=True))
-    return "; ".join(f"{amounts[kind]} is {kinds[kind]}" for kind in kinds if kind in amounts)
-
-
-def _change_tile(unit: Unit, trend: list[Row]) -> Tile:
-    if not trend or trend[-1]["previous_cost"] is None:
+def _change_tile(unit: Unit, books: Books) -> Tile:
+    if not books.movers or not (teams := books.movers.of("team", unit.currency)):
         return Tile("Change", "Not known", "needs the month before")
-    row = trend[-1]
-    before = formats.short_month(formats.month_before(row["month"]))
-    label = f"Change, {formats.short_month(row['month'])}"
-    daily = movement.change(row["daily_cost"], row["previous_daily_cost"])
-    if movement.compares_part_month(trend):
-        return Tile(
-            label, formats.sentence_case(daily), f"per day, on {before}; a month is partial"
-        )
-    whole = formats.sentence_case(movement.change(row["cost"], row["previous_cost"]))
-    amounts = f"{unit.figure(row['cost'])}, from {unit.figure(row['previous_cost'])} in {before}"
-    return Tile(label, whole, f"{amounts}; {daily} per day")
+    month, days = books.movers.month, books.movers.days
+    now, before = total_of(teams, "now"), total_of(teams, "before")
+    earlier = formats.short_month(formats.month_before(month))
+    span = f"{formats.counted(days, 'day')} at the pace of " if days else ""
+    return Tile(
+        f"Change, {formats.short_month(month)}",
+        formats.sentence_case(movement.change(now, before)),
+        f"{unit.figure(now)}, from {unit.figure(before)} in {span}{earlier}",
+    )
 
 
-def _budget_tile(rows: list[Row]) -> Tile:
-    overall = [row for row in rows if row["team"] is None]
-    teams = [row for row in rows if row["team"] is not None and row["budget"]]
-    if teams and not any(row["budget"] for row in overall):
-        over = sum(budgets.excess(row) > 0 for row in teams)
-        basis = "on the forecast" if teams[0]["days_left"] else "on the month's spend"
-        return Tile(
-            f"Budget, {formats.short_month(teams[0]['month'])}",
-            f"{formats.counted(over, 'team')} over" if over else "None over",
-            f"of {len(teams):,} with a budget, {basis}",
-        )
-    return budgets.tile(max(overall, key=lambda row: bool(row["budget"]), default=None))
-
-
-def _charts(part: Part) -> Iterator[Block]:
+def _waste(figures: Figures, part: Part) -> Table:
     unit, whole = part.unit, part.whole
-    if whole.waste is not None and (uses := _uses(part)):
-        yield charts.ranked(f"How the {unit.noun} was used", uses, unit)
-    if whole.unobserved <= whole.total / 2:
-        return
-    # If little waste was measured, show the most useful split of spend instead.
-    outcomes = [
-        replace(split, label=formats.sentence_case(outcome_label(split.label)))
-        for split in part.outcomes
+
+    def line(name: Cell, meaning: str, amount: Decimal | None, otherwise: Cell) -> list[Cell]:
+        figure = put.round_amount(unit, amount) if amount else otherwise
+        return [name, Cell(note=meaning), figure, put.share(amount, whole.total)]
+
+    lines = [
+        Line(
+            line(
+                Cell(label_of(name), fill=fill_of(name)),
+                meaning_of(name),
+                whole.by_category.get(name),
+                put.why_none(figures, whole, CATEGORIES[name]),
+            )
+        )
+        for name in _LEADING_WASTE
     ]
-    choices = {"how the run ended": outcomes, "team": part.teams, "GPU model": part.gpu_models}
-    for title, splits in choices.items():
-        if len(splits) > 1 and Split.of_all("", splits).total > whole.total / 2:
-            yield charts.ranked(f"{unit.noun} by {title}", splits, unit, most=5)
-            return
-
-
-def _uses(part: Part) -> list[Split]:
-    def having(label: str, *names: str) -> Split:
-        amounts = part.whole.by_category
-        return Split(label, {name: amounts[name] for name in names if name in amounts})
-
-    labels = {
-        "cash": "Waste: cash",
-        "capacity": "Waste: capacity" if part.unit.is_money else "Waste",
+    others = {
+        label_of(name): amount
+        for name, amount in whole.by_category.items()
+        if CATEGORIES[name].is_waste and name not in _LEADING_WASTE and amount
     }
-    wastes = [
-        Split(label, part.waste_by_kind[kind].by_category)
-        for kind, label in labels.items()
-        if kind in part.waste_by_kind
-    ]
-    others = [
-        having("No waste found", "productive", "exploration", "headroom"),
-        *(having(CATEGORIES[name].label, name) for name in ("overhead", "unobserved")),
-    ]
-    return [split for split in (*wastes, *others) if split.total]
+    if others:
+        kinds, amount = ", ".join(sorted(others)).capitalize(), sum(others.values(), Decimal(0))
+        lines.append(Line(line(Cell("Other waste"), kinds, amount, put.DASH), "rest"))
+    none = put.waste_amount(unit, whole.waste)
+    lines.append(Line(line(Cell("All waste"), "", whole.waste, none), "sum"))
+    columns = [put.words("Kind of waste"), put.words("", 2.2, is_minor=True)]
+    return Table([*columns, Column(unit.column), Column("Share")], lines, is_sortable=False)
 
 
-def _other_currencies(figures: Figures, books: Books) -> Iterator[Block]:
+def _scope(figures: Figures) -> Iterator[Block]:
     sentences = []
+    if not figures.month:
+        sentences.append(
+            "Not for posting: this covers all months. Post from each month's own report."
+        )
     if others := [part for part in figures.parts[1:] if part.whole.total]:
         amounts = [
-            part.unit.phrase(part.whole.total) + ("" if part.unit.is_money else " with no price")
+            part.unit.phrase(part.whole.total)
+            + (" with no exchange rate" if part.unit.is_money else " with no price")
             for part in others
         ]
         sentences.append(f"Shown apart, and not in these figures: {'; '.join(amounts)}.")
-    if books.converted:
-        total = Unit(True, books.converted["currency"]).cell(books.converted["cost"])
-        sentences.append(f"At the exchange rates given, all GPU spend comes to {total}.")
     if sentences:
         yield Text(" ".join(sentences))
 
 
 def _cautions(figures: Figures, books: Books) -> list[str]:
-    points = []
-    for part in figures.parts:
-        for basis, source in (
-            ("estimate", "an estimate for hours not yet billed"),
-            ("rate_card", "priced by the rate card or a contract, and is on no invoice"),
-        ):
-            if amount := part.by_basis.get(basis):
-                points.append(f"{part.unit.phrase(amount)} of the spend is {source}.")
+    points, first = [], figures.parts[0]
+    if books.restatements or books.adjustments:
+        points.append(f"{restatements.finding(books)}. See the appendix on restatements.")
     for row in books.invoices:
-        is_elsewhere = row["currency"] != figures.parts[0].unit.currency
+        is_elsewhere = row["currency"] != first.unit.currency
         if is_elsewhere and row["invoice_total"] is not None and row["status"] != "tied":
-            points.append("An invoice in another currency does not tie. See Reconciliation.")
+            points.append("An invoice in another currency does not tie.")
             break
-    if books.restatements:
-        points.append(f"{restatements.finding(books)}. See Restatements.")
+    if first.unit.is_money and not first.bill and first.whole.total:
+        points.append("The spend is an estimate from prices, and is on no invoice.")
+    sentences = findings.missing_evidence(figures)
+    if first.whole.waste is not None and first.whole.unobserved > 0:
+        share = formats.percent(first.whole.unobserved, first.whole.total)
+        sentences.insert(0, f"{share} of {first.unit.noun} was not monitored, and may hide waste.")
     if any(row["is_warning"] or row["kind"] == "file" for row in figures.notices):
-        points.append("There are warnings about the input. See Method and data quality.")
-    return points
+        sentences.append("The last appendix lists warnings about the input.")
+    return points + [" ".join(sentences)] * bool(sentences)

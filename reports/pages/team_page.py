@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpuledger.models.database import Row
-from gpuledger.reports import findings, formats
+from gpuledger.reports import formats
 from gpuledger.reports.categories import (
     GPU_CATEGORIES,
     fill_of,
+    label_of,
     outcome_label,
     reason_label,
 )
@@ -25,7 +26,7 @@ from gpuledger.reports.document import (
     Tiles,
 )
 from gpuledger.reports.formats import Unit
-from gpuledger.reports.pages import actions, budgets, summary, teams
+from gpuledger.reports.pages import actions, budgets, movers, summary, team_charge, teams
 from gpuledger.reports.pages import elements as put
 from gpuledger.reports.pages.team_files import run_fragment
 from gpuledger.reports.queries.figures import UNOWNED, Figures
@@ -40,30 +41,25 @@ _MACHINES_FOLDED = 500
 def section(figures: Figures, books: Books, team: TeamPart, is_first: bool) -> Section:
     """Content that belongs to no single currency goes in the team's first section."""
     blocks: list[Block] = [Tiles(list(_tiles(books, team, is_first)))]
+    blocks += team_charge.bridge(team)
     if not team.whole.by_category:
-        return Section("Summary", "The team has no GPU spend of its own", blocks)
+        return Section("Summary", team_charge.finding(team), blocks)
     blocks += [
         _categories(team),
+        *movers.for_team(team.unit, books, team.whole.label),
         *_actions(figures, team),
         *_rules(books, team),
         *_runs(figures, team),
         *_machines(team),
         *_overrides(team),
     ]
-    return Section("Summary", findings.spend_and_waste(team.unit, team.whole), blocks)
+    return Section("Summary", team_charge.finding(team), blocks)
 
 
 def _tiles(books: Books, team: TeamPart, is_first: bool) -> Iterator[Tile]:
-    unit, charge = team.unit, team.charge
+    yield team_charge.tile(team)
     if team.whole.by_category:
-        yield summary.spend_tile(unit, team.whole)
-        yield summary.waste_tile(unit, team.whole)
-    if charge and charge["total"]:
-        estimated = f"; {unit.figure(charge['estimated'])} more is estimated"
-        note = "its share of the whole bill" + estimated * bool(charge["estimated"])
-        yield Tile("Charged", unit.cell(charge["total"]), note)
-    elif charge and charge["estimated"]:
-        yield Tile("Charged", unit.cell(charge["estimated"]), "an estimate, on no bill")
+        yield summary.waste_tile(team.unit, team.whole)
     for row in books.budgets:
         if is_first and row["team"] == team.whole.label and row["budget"]:
             yield budgets.tile(row)
@@ -84,7 +80,7 @@ def _categories(team: TeamPart) -> Table:
     lines = [
         Line(
             [
-                Cell(category.label, fill=fill_of(category.name)),
+                Cell(label_of(category.name), fill=fill_of(category.name)),
                 Cell("waste" if category.is_waste else ""),
                 put.category_bar(category, whole),
                 put.amount(unit, amount),
@@ -108,7 +104,7 @@ def _actions(figures: Figures, team: TeamPart) -> Iterator[Block]:
     if not own:
         return
     yield Heading(actions.finding(own))
-    own = own[:_ACTIONS_SHOWN]
+    own = actions.leading(own)[:_ACTIONS_SHOWN]
     lines = []
     for row in own:
         subject = row["run_id"] or row["host"] or row["resource_id"]

@@ -6,7 +6,17 @@ from functools import partial
 
 from gpuledger.models.database import Row
 from gpuledger.reports import findings, formats
-from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
+from gpuledger.reports.document import (
+    Block,
+    Cell,
+    Column,
+    Folded,
+    Heading,
+    Line,
+    Section,
+    Table,
+    Text,
+)
 from gpuledger.reports.formats import Unit
 from gpuledger.reports.pages import charts
 from gpuledger.reports.pages import elements as put
@@ -15,6 +25,7 @@ from gpuledger.reports.queries.figures import UNOWNED, Part
 from gpuledger.reports.queries.finance_figures import Books, in_unit, total_of
 
 _RULES_SHOWN = 5
+_ROUNDING = Decimal("0.05")
 _CONDITIONS = {
     "user": "One user's runs",
     "tag": "Machines with one tag",
@@ -34,16 +45,21 @@ def section(part: Part, books: Books, withhold: Withhold) -> Section:
     blocks += _chargeback(part, in_unit(books.charges, unit))
     blocks += _unowned(part, best_rules(books, unit), withhold)
     finding = findings.teams(part) if part.teams else "No team has GPU spend"
-    return Section("Teams", finding, blocks)
+    return Section("Teams and chargeback", finding, blocks)
 
 
 def _chargeback(part: Part, charges: list[Row]) -> Iterator[Block]:
     if not charges:
         return
+    own = {team.label: team.total for team in part.teams}
+    charges = [dict(row) for row in charges]
     amount = partial(put.amount, part.unit)
-    columns = {"direct": put.minor("Direct"), "shared": put.minor("Shared")}
+    for row in charges:
+        row["gpu"], row["moved"] = own_and_moved(row, own.get(row["team"], Decimal(0)))
+    columns = {"gpu": put.minor("GPU spend"), "moved": put.minor("Moved by sharing")}
     if part.bill:
-        columns |= {"non_gpu": put.minor("Not GPUs"), "total": Column("Share of the bill")}
+        columns |= {"non_gpu": put.minor("Tax and other services")}
+        columns |= {"total": Column("Share of the bill")}
     if any(row["estimated"] for row in charges):
         columns["estimated"] = Column("Estimated, on no bill")
     has_centres = any(row["cost_centre"] for row in charges)
@@ -62,18 +78,24 @@ def _chargeback(part: Part, charges: list[Row]) -> Iterator[Block]:
         lines.append(Line([Cell("Total"), *[put.BLANK] * has_centres, *totals], "sum"))
     charged = part.unit.cell(total_of(charges, "total" if part.bill else "estimated"))
     yield Heading(
-        f"The chargeback adds up to the bill's effective cost, {charged}"
+        f"GPU spend and the rest of the bill are charged back, {charged} in all"
         if part.bill
         else f"The chargeback of {charged} is an estimate, on no bill"
     )
     names = [put.words("Team", 1.5), *[put.words("Cost centre")] * has_centres]
-    yield Table([*names, *columns.values()], lines)
+    yield put.without_empty_columns(Table([*names, *columns.values()], lines))
     yield Text(
-        "As in `chargeback.csv`. Shared cost is capacity that no run held, and the machines' "
-        "storage and transfer. Here it is placed by the shared-cost policy; the table above leaves "
-        "it with the machine's owner. Waste is part of the charge, not added to it.",
+        "The chargeback file has these amounts, each in the currency of its bill. Sharing moves "
+        "unused capacity, storage and transfer between teams. Waste is part of the charge.",
         "note",
     )
+
+
+def own_and_moved(charge: Row, own: Decimal) -> tuple[Decimal, Decimal]:
+    """Splits a team's charge for GPUs into its own spend and what sharing added or took away."""
+    for_gpus = charge["total"] - charge["non_gpu"] + charge["estimated"]
+    moved = for_gpus - formats.to_cents(own)
+    return (for_gpus, Decimal(0)) if abs(moved) < _ROUNDING else (for_gpus - moved, moved)
 
 
 def _unowned(part: Part, rules: list[Row], withhold: Withhold) -> Iterator[Block]:
@@ -100,8 +122,8 @@ def _unowned(part: Part, rules: list[Row], withhold: Withhold) -> Iterator[Block
         amounts = [put.amount(unit, row["amount"]), put.share(row["amount"], unowned)]
         lines.append(Line([covers, rule, *amounts]))
     columns = [put.words("It would cover"), put.words("Rule", 2), Column(unit.column)]
-    yield Table([*columns, put.minor("Share")], lines)
-    yield Text("Add each under `[[teams.rules]]` in `gpuledger.toml`, with its team.", "note")
+    yield Text("The page for spend with no owner lists the rules to add to the settings.", "note")
+    yield Folded("For engineers: the rules", Table([*columns, put.minor("Share")], lines))
 
 
 def best_rules(books: Books, unit: Unit) -> list[Row]:

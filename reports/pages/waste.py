@@ -9,16 +9,34 @@ from gpuledger.reports import findings, formats
 from gpuledger.reports.categories import (
     GPU_CATEGORIES,
     fill_of,
+    label_of,
+    meaning_of,
     outcome_label,
     reason_label,
 )
-from gpuledger.reports.document import Block, Cell, Column, Heading, Line, Section, Table, Text
-from gpuledger.reports.pages import charts
+from gpuledger.reports.document import (
+    Block,
+    Cell,
+    Column,
+    Folded,
+    Heading,
+    Line,
+    Section,
+    Table,
+    Text,
+)
 from gpuledger.reports.pages import elements as put
 from gpuledger.reports.pages.privacy import is_impersonal
 from gpuledger.reports.queries.figures import UNKNOWN_MODEL, Figures, Part, Split
 
 _MODELS_SHOWN = 12
+_MACHINES_FOLDED = 100
+_PLAIN_REASONS = {
+    "unallocated": "not given to any job",
+    "held_idle": "given to a job, and left unused",
+    "hung": "the job had frozen",
+    "stalled": "the job mostly waited",
+}
 
 
 def section(figures: Figures, part: Part) -> Section:
@@ -27,8 +45,8 @@ def section(figures: Figures, part: Part) -> Section:
         *_certainty(part),
         *_outcomes(figures, part),
         *_gpu_models(part),
-        *_machines(part),
         *_wasteful_runs(part),
+        *_machines(part),
     ]
     topic = "Where the money went" if part.unit.is_money else "Where the time went"
     return Section(topic, findings.categories(part), blocks)
@@ -52,8 +70,8 @@ def _categories(figures: Figures, part: Part) -> Table:
         total = whole.by_category.get(category.name)
         estimated = part.estimated_by_category.get(category.name, Decimal(0))
         if total or (category.is_waste and (unit.is_money or category.needs != "a bill")):
-            name = Cell(category.label, fill=fill_of(category.name))
-            meaning = Cell(note=category.meaning)
+            name = Cell(label_of(category.name), fill=fill_of(category.name))
+            meaning = Cell(note=meaning_of(category.name))
             otherwise = put.why_none(figures, whole, category)
             cells = amounts(total, estimated if category.is_waste else None, otherwise)
             yield Line([name, meaning, *cells])
@@ -65,7 +83,8 @@ def _categories(figures: Figures, part: Part) -> Table:
         if category.needs == "GPU samples" and len(reasons) > 1:
             for reason, amount in sorted(reasons.items(), key=lambda each: -each[1]):
                 cells = amounts(amount, None, put.DASH)
-                yield Line([Cell(reason_label(reason)), put.BLANK, *cells], "detail")
+                label = _PLAIN_REASONS.get(reason) or reason_label(reason)
+                yield Line([Cell(label), put.BLANK, *cells], "detail")
 
     wastes = [category for category in GPU_CATEGORIES if category.is_waste]
     rows = [line for category in wastes for line in lines(category)]
@@ -89,6 +108,11 @@ def _categories(figures: Figures, part: Part) -> Table:
 
 def _certainty(part: Part) -> Iterator[Block]:
     unit, low, high = part.unit, part.waste_range["low"], part.waste_range["high"]
+    if unit.is_money and part.whole.waste and (cash := part.waste_by_kind.get("cash")):
+        yield Text(
+            f"{formats.percent(cash.total, part.whole.waste)} of the waste added to the bill; the "
+            "rest used capacity that was paid for either way. The actions say what can be saved."
+        )
     if high and low != high:
         strict = f"would be {unit.phrase(low)}" if low else "would be none"
         yield Text(
@@ -97,7 +121,7 @@ def _certainty(part: Part) -> Iterator[Block]:
             "one adds every short pause, and all that a failed, cancelled or timed-out run is not "
             "known to have saved."
         )
-    if part.lost_work["assumed"]:
+    if part.lost_work["assumed"] and part.lost_work["assumed"] != part.lost_work["at_most"]:
         yield Text(
             f"{formats.counted(part.lost_work['attempts'], 'attempt')} lost work and recorded no "
             f"checkpoint. The loss is taken as {unit.phrase(part.lost_work['assumed'])}; if "
@@ -111,9 +135,9 @@ def _outcomes(figures: Figures, part: Part) -> Iterator[Block]:
         yield Heading("Cancelled and timed-out runs cannot be shown")
         has_records = "job records" in figures.sources
         yield Text(
-            "No recorded run is tied to these machines. `gpuledger status` says why."
+            "No recorded run is tied to these machines."
             if has_records
-            else "This needs job records: `sacct` output, Kubernetes pods or a runs file.",
+            else "This needs job records.",
             "callout",
         )
         return
@@ -138,7 +162,7 @@ def _gpu_models(part: Part) -> Iterator[Block]:
     unit, first = part.unit, known[0]
     share = formats.percent(first.total, part.whole.total)
     yield Heading(f"{first.label} machines took {share} of {unit.noun}")
-    yield put.split_table("GPU model", part.gpu_models, unit, most=_MODELS_SHOWN, has_rate=True)
+    yield put.split_table("GPU model", part.gpu_models, unit, most=_MODELS_SHOWN)
     if Split.of_all("", part.gpu_models).total != part.whole.total:
         yield Text("Overhead and unused commitments are left out.", "note")
 
@@ -151,9 +175,8 @@ def _machines(part: Part) -> Iterator[Block]:
         name, _, kind = split.label.rpartition("\n")
         shown = name if is_impersonal(name) else f"Machine {rank}"
         labelled.append(replace(split, label=" · ".join(filter(None, [shown, kind]))))
-    share = formats.percent(labelled[0].total, part.whole.total)
-    yield Heading(f"The largest of {len(labelled):,} machines took {share} of {part.unit.noun}")
-    yield charts.ranked(f"{part.unit.noun} by instance", labelled, part.unit)
+    table = put.split_table("Machine", labelled, part.unit, most=_MACHINES_FOLDED)
+    yield Folded(f"For engineers: {part.unit.noun} by instance", table)
 
 
 def _wasteful_runs(part: Part) -> Iterator[Block]:
@@ -178,5 +201,5 @@ def _wasteful_runs(part: Part) -> Iterator[Block]:
     ]
     columns = [put.words("Run"), put.words("Owner"), put.words("Outcome", is_minor=True)]
     columns += [put.words("Main waste", 1.3), put.minor(unit.column), Column("Waste")]
-    yield Table(columns, lines)
+    yield Folded("For engineers: those runs", Table(columns, lines))
     yield Text("Each team's page names its runs and machines, and who ran them.", "note")

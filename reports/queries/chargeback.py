@@ -14,7 +14,7 @@ _COLUMNS = (
     *("gpu_hours", "cost_centre", "ledger_code", "period"),
 )
 _TEAMS = f"""
-    with scope as (from chargeback where coalesce(month = $month, true))
+    with scope as (from {{source}} where coalesce(month = $month, true))
     select
         team, currency,
         -- Leave out unpriced hours. If nothing has a price, the amounts are NULL.
@@ -38,9 +38,11 @@ def chargeback_csv(connection: Connection, month: str | None = None) -> str:
     return out.getvalue()
 
 
-def chargeback_rows(connection: Connection, month: str | None = None) -> list[Row]:
+def chargeback_rows(
+    connection: Connection, month: str | None = None, source: str = "chargeback"
+) -> list[Row]:
     """By team, cost centre and currency. Totals add up to the rounded bill, parts to the total."""
-    rows = fetch_rows(connection, _TEAMS, {"month": month})
+    rows = fetch_rows(connection, _TEAMS.format(source=source), {"month": month})
     for _, group in groupby(rows, key=lambda row: row["currency"]):
         teams = list(group)
         for column in ("total", "estimated"):

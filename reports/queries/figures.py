@@ -1,5 +1,6 @@
 """The figures that the report and the terminal both show, read from the warehouse's views."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date
@@ -12,6 +13,7 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.models.views.advice import TELLING_DAYS
 from gpuledger.reports import formats
 from gpuledger.reports.formats import Unit
+from gpuledger.reports.queries.conversion import convert_rows, converted
 
 _RUNS_SHOWN = 10
 
@@ -19,6 +21,7 @@ UNOWNED = "unowned"
 UNKNOWN_MODEL = "not known"
 IN_MONTH = "($month is null or month = $month)"
 IN_SCOPE = f"{IN_MONTH} and currency is not distinct from $currency"
+LEDGER = converted("ledger", "cost")
 ON_MACHINES = "(from spend where category not in ('unused_commitment', 'overhead'))"
 
 
@@ -66,7 +69,7 @@ class Bill:
 
 @dataclass(frozen=True)
 class Part:
-    """Everything in one unit. Currencies are never added, nor hours with no price to money."""
+    """Everything in one unit. A currency with no rate is never added to another, nor are hours."""
 
     unit: Unit
     whole: Split
@@ -131,7 +134,7 @@ def read_figures(connection: Connection, month: str | None = None) -> Figures:
     scope = {"month": month}
     units = fetch_rows(
         connection,
-        f"select cost is not null as is_money, currency from ledger where {IN_MONTH} "
+        f"select cost is not null as is_money, currency from {LEDGER} where {IN_MONTH} "
         "group by all order by is_money desc, sum(gpu_hours) desc, currency",
         scope,
     )
@@ -151,10 +154,13 @@ def read_figures(connection: Connection, month: str | None = None) -> Figures:
         "sum(rows_skipped) as rows_skipped from loaded_files where is_current "
         "group by all order by label",
     )
-    advice = _read_actions(connection, month)
+    rates = fetch_rows(connection, "from exchange_rates")
+    advice = _read_actions(connection, month, rates)
     advised_month = advice[0]["month"] if advice else month
     earlier = (
-        _read_actions(connection, formats.month_before(advised_month)) if advised_month else []
+        _read_actions(connection, formats.month_before(advised_month), rates)
+        if advised_month
+        else []
     )
     return Figures(
         month=month,
@@ -178,12 +184,12 @@ def read_figures(connection: Connection, month: str | None = None) -> Figures:
         actions=[row for row in advice if row["realised_saving"] is None],
         spot_results=[row for row in advice if row["realised_saving"] is not None],
         earlier_actions=earlier,
-        rates=fetch_rows(connection, "from exchange_rates"),
+        rates=rates,
     )
 
 
-def _read_actions(connection: Connection, month: str | None) -> list[Row]:
-    return fetch_rows(
+def _read_actions(connection: Connection, month: str | None, rates: list[Row]) -> list[Row]:
+    rows = fetch_rows(
         connection,
         f"""
         from recommendations
@@ -192,11 +198,21 @@ def _read_actions(connection: Connection, month: str | None) -> list[Row]:
             select arg_max(month, (least(observed_days, {TELLING_DAYS}), month))
             from recommendations
         ))
-        -- Amounts in two currencies cannot be ranked, so the main currency's come first.
-        order by monthly_saving is null, count(*) over (partition by currency) desc, currency,
-            monthly_saving desc, waste_cost desc nulls last, title, team
+        order by waste_cost desc nulls last, title, team
         """,
         {"month": month},
+    )
+    actions = convert_rows(rows, rates)
+    # Amounts in two currencies cannot be ranked, so the main currency's come first.
+    counts = Counter(row["currency"] for row in actions)
+    return sorted(
+        actions,
+        key=lambda row: (
+            row["monthly_saving"] is None,
+            -counts[row["currency"]],
+            row["currency"] or "",
+            -(row["monthly_saving"] or 0),
+        ),
     )
 
 
@@ -218,7 +234,7 @@ class Scope:
             self.connection,
             f"""
             with spend as not materialized (
-                select *, {amount} as amount from ledger
+                select *, {amount} as amount from {LEDGER}
                 where {IN_SCOPE}
                     and (cost is not null) = {self.unit.is_money} and category <> 'non_gpu'
             )
@@ -309,23 +325,25 @@ def _read_part(scope: Scope) -> Part:
         )[0],
         waste_range=scope.rows(
             f"select sum(low_{measure})::decimal(38, 12) as low, "
-            f"sum(high_{measure})::decimal(38, 12) as high from waste_range where {IN_SCOPE} "
+            f"sum(high_{measure})::decimal(38, 12) as high "
+            f"from {converted('waste_range', 'low_cost', 'high_cost')} where {IN_SCOPE} "
             f"and (waste_cost is not null) = {scope.unit.is_money}"
         )[0],
     )
 
 
 def _read_bill(scope: Scope) -> Bill | None:
+    """Converts each month's sums, so that equal amounts stay equal."""
+    sums = """(
+        select month, currency, sum(billed_cost) as billed, sum(effective_cost) as effective
+        from billing_lines group by all
+        union all by name
+        select month, currency, sum(cost) as in_ledger,
+            coalesce(sum(cost) filter (category = 'non_gpu'), 0) as non_gpu
+        from ledger where cost_basis = 'bill' group by all
+    )"""
     (row,) = scope.rows(
-        f"""
-        from (
-            select sum(billed_cost) as billed, sum(effective_cost) as effective
-            from billing_lines where {IN_SCOPE}
-        ), (
-            select sum(cost) as in_ledger,
-                coalesce(sum(cost) filter (category = 'non_gpu'), 0) as non_gpu
-            from ledger where {IN_SCOPE} and cost_basis = 'bill'
-        )
-        """
+        "select sum(columns(* exclude (month, currency))) "
+        f"from {converted(sums, 'billed', 'effective', 'in_ledger', 'non_gpu')} where {IN_SCOPE}"
     )
     return None if row["effective"] is None else Bill(**row)

@@ -5,16 +5,21 @@ from decimal import Decimal
 from itertools import groupby
 
 from gpuledger.models.database import Connection, Row, fetch_rows
-from gpuledger.reports.formats import Unit, cents_adding_up
+from gpuledger.reports.formats import Unit, cents_adding_up, month_before
 from gpuledger.reports.queries.chargeback import chargeback_rows
-from gpuledger.reports.queries.figures import IN_MONTH, Figures
+from gpuledger.reports.queries.conversion import convert_rows, converted
+from gpuledger.reports.queries.figures import IN_MONTH, LEDGER, Figures
+from gpuledger.reports.queries.movers import Movers, read_movers
+from gpuledger.reports.queries.planning import Outlook, read_on_demand_use, read_outlook
 
 _TREND_MONTHS = 13
+_EFFECTS = ("days_effect", "volume_effect", "mix_effect", "price_effect", "other_effect")
+_CHARGEBACK = converted("chargeback", "direct", "unallocated", "overhead", "non_gpu", "total")
 
 
 @dataclass(frozen=True)
 class Books:
-    """Each list holds the rows of all currencies."""
+    """Each list holds the rows of all currencies, converted wherever there is a rate."""
 
     invoices: list[Row]
     trend: list[Row]
@@ -24,8 +29,12 @@ class Books:
     budgets: list[Row]
     """Of the period's last month."""
     unowned: list[Row]
-    converted: Row | None
-    """GPU spend in the reporting currency, if there are others and all have a rate."""
+    movers: Movers | None
+    prices: list[Row]
+    """GPU spend by provider, GPU model and purchase option, the largest first."""
+    accounts: list[Row]
+    outlook: Outlook | None
+    on_demand: list[Row]
     rates: list[Row]
     closings: list[Row]
     restatements: list[Row]
@@ -55,42 +64,53 @@ def read_books(connection: Connection, figures: Figures) -> Books:
     def up_to_its_end(query: str) -> list[Row]:
         return fetch_rows(connection, query, {"last": last_month})
 
-    converted = in_period(
+    changes = up_to_its_end(
         f"""
-        select max(reporting_currency) as currency,
-            sum(cost::decimal(22, 6) * rate::decimal(16, 9)) as cost
-        from monthly_by_team left join exchange_rates using (month, currency)
-        where {IN_MONTH} and cost is not null
-        having count(rate) = count(*) and bool_or(currency <> reporting_currency)
+        select change.*, waste_cost from spend_changes as change
+        left join (
+            select month, currency, sum(waste_cost) as waste_cost
+            from monthly_by_team group by all
+        ) as teams on teams.month = change.month
+            and teams.currency is not distinct from change.currency
+        where change.month <= $last
+        qualify dense_rank() over (order by change.month desc) <= {_TREND_MONTHS}
+        order by change.month
         """
     )
+    trend = _as_one_trend(convert_rows(changes, figures.rates))
+    invoices = in_period(f"from reconciliation where {IN_MONTH} order by month, provider")
     return Books(
-        invoices=in_period(f"from reconciliation where {IN_MONTH} order by month, provider"),
-        trend=up_to_its_end(
-            f"""
-            select change.*, waste_cost from spend_changes as change
-            left join (
-                select month, currency, sum(waste_cost) as waste_cost
-                from monthly_by_team group by all
-            ) as teams on teams.month = change.month
-                and teams.currency is not distinct from change.currency
-            where change.month <= $last
-            qualify row_number() over (partition by change.currency order by change.month desc)
-                <= {_TREND_MONTHS}
-            order by change.month
-            """
-        ),
+        invoices=convert_rows(invoices, figures.rates),
+        trend=trend,
         charges=_read_charges(connection, figures.month),
         budgets=up_to_its_end("from budgets where month = $last order by cost desc, team"),
         unowned=in_period(
             f"""
             select currency, condition, pattern, may_name_a_person, cost is not null as is_money,
                 sum(coalesce(cost, gpu_hours::decimal(38, 12), 0)) as amount
-            from unowned_spend where {IN_MONTH} and condition is not null
+            from {converted("unowned_spend", "cost")}
+            where {IN_MONTH} and condition is not null
             group by all order by amount desc, condition, pattern
             """
         ),
-        converted=converted[0] if converted else None,
+        movers=read_movers(connection, trend),
+        prices=in_period(
+            f"""
+            select currency, provider,
+                category not in ('unused_commitment', 'overhead') as is_gpu_time,
+                gpu_model, purchase_option, sum(gpu_hours) as gpu_hours, sum(cost) as cost,
+                count(gpu_hours) = count(*) as has_known_hours
+            from {LEDGER} where {IN_MONTH} and category <> 'non_gpu' and cost is not null
+            group by all order by cost desc, provider, gpu_model, purchase_option
+            """
+        ),
+        accounts=in_period(
+            "select currency, account, sum(cost) as cost "
+            f"from {converted('spend_by_account', 'cost')} where {IN_MONTH} "
+            "group by all order by cost desc, account"
+        ),
+        outlook=read_outlook(connection, figures.month),
+        on_demand=_read_on_demand(connection, last_month, figures.rates),
         rates=in_period(
             f"from exchange_rates where {IN_MONTH} and currency <> reporting_currency order by all"
         ),
@@ -99,7 +119,8 @@ def read_books(connection: Connection, figures: Figures) -> Books:
             select provider, commitment_id, kind, instance_type, currency,
                 max(expires_at) as expires_at, sum(columns('^(bought|used|unused)_cost$')),
                 bool_or(gpu_share < 0.999) as is_mixed
-            from commitments where {IN_MONTH} and gpu_share > 0
+            from {converted("commitments", "bought_cost", "used_cost", "unused_cost")}
+            where {IN_MONTH} and gpu_share > 0
             group by all order by unused_cost desc, bought_cost desc, commitment_id
             """
         ),
@@ -125,6 +146,38 @@ def read_books(connection: Connection, figures: Figures) -> Books:
     )
 
 
+def _read_on_demand(connection: Connection, month: str | None, rates: list[Row]) -> list[Row]:
+    uses = convert_rows(
+        (use | {"month": month} for use in read_on_demand_use(connection, month)), rates
+    )
+    for use in uses:
+        use["levels"] = [(gpus, hours, cost * use["rate"]) for gpus, hours, cost in use["levels"]]
+    return uses
+
+
+def _as_one_trend(rows: list[Row]) -> list[Row]:
+    """Adds up converted rows by month. Each change is from the month before as it is printed."""
+    groups: dict[tuple[str, str | None], list[Row]] = {}
+    for row in rows:
+        groups.setdefault((row["month"], row["currency"]), []).append(row)
+    trend: dict[tuple[str, str | None], Row] = {}
+    for (month, currency), group in groups.items():
+        row = dict(max(group, key=lambda each: each["previous_cost"] is not None))
+        for name in ("cost", "daily_cost", "waste_cost", "previous_cost", *_EFFECTS):
+            if any(each[name] is not None for each in group):
+                row[name] = total_of(group, name)
+        row["gpu_hours"] = sum(each["gpu_hours"] or 0 for each in group)
+        row["rate_effect"] = Decimal(0)
+        if row["previous_cost"] is not None:
+            new = [each for each in group if each["previous_cost"] is None]
+            row["volume_effect"] = (row["volume_effect"] or 0) + total_of(new, "cost")
+            if before := trend.get((month_before(month), currency)):
+                row["rate_effect"] = row["previous_cost"] - before["cost"]
+                row["previous_cost"] = before["cost"]
+        trend[month, currency] = row
+    return list(trend.values())
+
+
 def _as_one_charge(rows: list[Row]) -> Row:
     charge = dict(rows[0])
     for name in ("cost_centre", "ledger_code"):
@@ -140,13 +193,14 @@ def _read_charges(connection: Connection, month: str | None) -> list[Row]:
         for row in fetch_rows(
             connection,
             "select team, currency, sum(direct) as direct, sum(unallocated + overhead) as shared "
-            f"from chargeback where {IN_MONTH} and total is not null "
+            f"from {_CHARGEBACK} where {IN_MONTH} and total is not null "
             "group by team, currency "
             "qualify not bool_or(bool_or(cost_basis = 'bill')) over (partition by currency)",
             {"month": month},
         )
     }
-    priced = (row for row in chargeback_rows(connection, month) if row["estimated"] is not None)
+    charges = chargeback_rows(connection, month, _CHARGEBACK)
+    priced = (row for row in charges if row["estimated"] is not None)
     by_team = groupby(priced, key=lambda row: (row["currency"], row["team"]))
     rows = [_as_one_charge(list(centres)) for _, centres in by_team]
     for row in rows:

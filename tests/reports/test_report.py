@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tomllib
 from contextlib import contextmanager
+from datetime import date, timedelta
 from decimal import ROUND_HALF_UP, Decimal
 
 import pytest
@@ -159,7 +160,11 @@ def test_the_totals_are_the_warehouses(fleet, page, show):
     categories = lines_of(page, "What it is")
     assert categories["Total"]["Spend"] == spend
     assert categories["All waste"]["Spend"] == waste
-    for label, name in (("Idle", "idle"), ("Out of memory", "oom_retry"), ("Headroom", "headroom")):
+    for label, name in (
+        ("Idle", "idle"),
+        ("Out of memory", "oom_retry"),
+        ("Standby capacity", "headroom"),
+    ):
         assert categories[label]["Spend"] == ledger(f"category = '{name}'")
     teams = lines_of(page, "Team")
     assert teams.keys() == {*TEAMS, "unowned", "Total"}
@@ -206,7 +211,12 @@ def test_the_summary_gives_the_three_largest_savings(fleet, page):
         "select team, monthly_saving from recommendations where month = '2026-03' "
         "order by monthly_saving desc limit 3"
     )
-    lines = page.locator("section").first.locator("tbody tr").all_text_contents()
+    *lines, rest = (
+        page.locator("table", has_text="Cash off the bill")
+        .first.locator("tbody tr")
+        .all_text_contents()
+    )
+    assert "smaller action" in rest
     assert len(best) == 3
     for (team, saving), line in zip(best, lines, strict=True):
         assert team in line
@@ -266,8 +276,29 @@ def test_only_a_teams_own_page_names_people(fleet):
     assert "marguerite-dev" in team_page(fleet.report, "unowned").read_text()
 
 
-def test_the_finance_copy_shows_machines_and_runs_by_impersonal_ids_only(fleet):
+def test_the_printed_finance_copy_has_no_code_or_ids(fleet):
     text = pdf_text(fleet.report)
+    assert [code for code in ("[[", ".toml", "i-1", "threshold", "sacct") if code in text] == []
+
+
+def test_three_pages_come_before_the_appendices(fleet):
+    first, second, third, fourth, *_ = map(squeezed, pdf_pages(fleet.report))
+    kinds = ("idle", "over-provisioning", "outofmemory", "discardedtrials")
+    assert [first.index(kind) for kind in kinds] == sorted(first.index(kind) for kind in kinds)
+    assert "thebillscometo" in first
+    assert "whatmoved" in second
+    assert "pergpu" in third
+    assert "appendix1:reconciliation" in fourth
+
+
+def test_only_the_report_of_all_months_is_not_for_posting(fleet, tmp_path):
+    assert "notforposting" not in pdf_text(fleet.report)
+    pages = pdf_pages(write_report(fleet.home, folder=tmp_path).path)
+    assert all("notforposting" in squeezed(page) for page in pages)
+
+
+def test_the_finance_copy_shows_machines_and_runs_by_impersonal_ids_only(fleet):
+    text = squeezed(fleet.report.read_text().partition("</footer>")[0])
     assert "byinstance" in text
     assert "i-1·p4d.24xlarge" in text
     assert "machine2" in text
@@ -326,13 +357,58 @@ def test_job_records_alone_give_hours_and_no_money(scenario, show):
 def test_currencies_are_added_only_at_the_rate_given(scenario, show):
     scenario.machine(hours=2, host="a")
     scenario.machine(hours=1, host="b", currency="SEK")
+    scenario.machine(hours=1, host="c", currency="CHF")
     scenario.run("r", 0, 30, host=None)
     scenario.settings(
         'finance = {reporting_currency = "USD", exchange_rates = [{currency = "SEK", rate = 0.1}]}'
     )
     page = show(write_report(scenario.analyze().home).path)
-    assert tile(page, re.compile("GPU")).all_inner_texts() == ["$120.00", "SEK 60.00", "0.50"]
-    assert "all GPU spend comes to $126.00" in page.locator("main").inner_text()
+    assert tile(page, re.compile("GPU")).all_inner_texts() == ["$126.00", "CHF 60.00", "0.50"]
+
+
+def test_what_moved_is_named_in_one_currency_at_each_months_rate(scenario, show):
+    for month, start, days in (("2026-02", "2026-02-01", 28), ("2026-03", "2026-03-01", 31)):
+        rows = [("aws", "a", "1000", "USD", "H100", "vision")]
+        rows.append(("acme", "b", "500" if days == 28 else "300", "EUR", "L4", "speech"))
+        rows += [("aws", "c", "4000", "USD", "B200", "language")] * (days == 31)
+        end = date.fromisoformat(start) + timedelta(days)
+        scenario.write(
+            f"costs-{month}.csv",
+            "provider,resource_id,cost,currency,gpu_model,team,gpu_count,started_at,ended_at\n"
+            + "".join(f"{','.join(row)},1,{start}T00:00Z,{end}T00:00Z\n" for row in rows),
+        )
+    scenario.settings("""
+        [finance]
+        reporting_currency = "USD"
+        exchange_rates = [
+            {currency = "EUR", rate = 1.2, month = "2026-02"},
+            {currency = "EUR", rate = 1.1, month = "2026-03"},
+        ]
+    """)
+    report = write_report(scenario.analyze().home, "2026-03").path
+    page = show(report)
+    text = page.locator("main").inner_text()
+    for words in (
+        "GPUs cost $5,330,",
+        "GPU spend rose by $3,730 in March 2026, led by team language",
+        "Team language is new, at $4,000. Team speech fell by $270, to $330.",
+        "Spend on B200 machines at AWS is new, at $4,000",
+        "$5,000 went to AWS, $330 went to Acme",
+        "From $1,600.00 in Feb 2026 (28 days) to $5,330.00",
+        "€300.00",
+    ):
+        assert words in text
+    assert lines_of(page, "Per GPU-hour")["Acme"]["Per GPU-hour"] == "$0.44"
+    assert "l4machinesatacmefellby$270" in pdf_text(team_page(report, "speech"))
+
+
+def test_a_team_whose_cost_is_all_shared_is_not_told_that_it_spent(scenario):
+    scenario.machine(hours=1, team="platform")
+    scenario.samples(0, 60, 0, every=5)
+    scenario.settings('[finance.shared_cost]\nunallocated = "central"')
+    report = write_report(scenario.analyze().home).path
+    assert "theteamischargednothing" in pdf_text(team_page(report, "platform"))
+    assert "theteamischarged$60.00" in pdf_text(team_page(report, "central"))
 
 
 def test_files_with_no_gpu_time_still_give_a_page(scenario, show):

@@ -246,6 +246,7 @@
   } else { block(words) }
 }
 
+#let first-appendix = doc.sections.position(section => section.topic.starts-with("Appendix"))
 #for (position, section) in doc.sections.enumerate() {
   if section.starts_page { pagebreak(weak: true) } else if position > 0 {
     // A section starts only where there is room for its first table or chart.
@@ -256,4 +257,13 @@
   block(above: 0pt, below: 6pt, sticky: true, topic(section.topic, fill: accent))
   heading(level: 1, literal(section.finding))
   section.blocks.map(draw).join()
+  // The opening pages end with links to the appendices.
+  if position + 1 == first-appendix {
+    block(above: 12pt, text(8.5pt, soft, context {
+      let starts = query(heading.where(level: 1)).map(each => each.location())
+      doc.sections.zip(starts).slice(first-appendix).map(((appendix, start)) => {
+        link(start, box(appendix.topic + ", p. " + str(start.page())))
+      }).join(" · ")
+    }))
+  }
 }
