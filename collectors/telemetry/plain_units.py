@@ -33,7 +33,8 @@ def _read(reading: Reading) -> None:
     if count := cells.count("quantity is null"):
         reading.skip_rows(count, f"{count:,} rows with no quantity")
     reading.queries[UNIT_COUNTS] = f"""
-        select experiment, unit, quantity as value, {_START} as started_at, {_END} as ended_at
+        select experiment, lower(unit) as unit, quantity as value,
+            {_START} as started_at, {_END} as ended_at
         from cells where quantity is not null
     """
 

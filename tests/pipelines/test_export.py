@@ -125,3 +125,24 @@ def test_bad_arguments_are_named(fleet, arguments, complaint):
     result = fleet.command("export", *arguments)
     assert result.returncode
     assert complaint in result.stderr
+
+
+def test_dagster_exports_only_where_the_settings_name_a_place(fleet):
+    import dagster
+
+    from gpuledger.pipelines.orchestration import output_assets
+
+    def materialised():
+        result = dagster.materialize(
+            [output_assets.export], resources={"gpuledger_home": fleet.home}
+        )
+        return len(result.get_asset_materialization_events())
+
+    assert materialised() == 0
+    settings = fleet.home.settings_file.read_text()
+    fleet.settings(f"{settings}\n[export]\nto = 'lake'\nformats = 'focus'")
+    try:
+        assert materialised() == 1
+    finally:
+        fleet.settings(settings)
+    assert (fleet.home.folder / "lake/focus/month=2026-04/focus.csv").exists()
