@@ -65,10 +65,11 @@ def user_digests(now: Situation) -> Iterator[Message]:
 
 def _wasteful_run(now: Situation, unit: Unit, run: Row) -> list[str]:
     name = f" ({run['name']})" if run["name"] else ""
+    cause = formats.sentence_case(reason_label(run["reason"]))
     address = page_address(now.settings.alerts, run["team"], run["attempt_key"])
     return [
         f"{run['place']}. Run {run['run_id']}{name}: {unit.phrase(run['waste'])}. "
-        f"{reason_label(run['reason'])}. {CATEGORIES[run['category']].alert_step}",
+        f"{cause}. {CATEGORIES[run['category']].alert_step}",
         f"See {address or explain_command(run['run_id'])}",
     ]
 

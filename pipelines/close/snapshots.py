@@ -23,7 +23,7 @@ from gpuledger.models.views.ledger import LEDGER
 from gpuledger.pipelines.storage.home import Home
 from gpuledger.pipelines.storage.store import Store, write_parquet
 
-# The timeline is large, and no report reads it.
+# The timeline is large, and no figure of a report rests on it.
 LIVE_VIEWS = ("closed_months", "restatements", "chargeback_adjustments", "gpu_timeline")
 _FROZEN_VIEWS = [view for view in MARTS if view.name not in LIVE_VIEWS]
 

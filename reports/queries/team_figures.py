@@ -7,7 +7,7 @@ from gpuledger.reports.formats import Unit
 from gpuledger.reports.queries.figures import ON_MACHINES, Part, Scope, Split, largest_first
 from gpuledger.reports.queries.finance_figures import Books, in_unit
 
-_RUNS_KEPT = 8
+_RUNS_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def read_team_parts(scope: Scope, part: Part, books: Books) -> list[TeamPart]:
         ) as held
         join runs using (attempt_key)
         window team as (partition by held.team)
-        qualify rank <= {_RUNS_KEPT}
+        qualify rank <= {_RUNS_SHOWN}
         order by rank
         """
     ):

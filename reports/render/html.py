@@ -13,9 +13,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup, escape
 
+from gpuledger.models.categories import CATEGORIES
 from gpuledger.models.database import Row
+from gpuledger.reports.categories import fill_of
 from gpuledger.reports.document import Chart, Document, Fill
 
+# Past this, a page's runs are compressed, so that it stays under 10 MB.
+_MOST_PLAIN_BYTES = 6_000_000
 _BAR_PX = 32
 _LABEL_CHARS = 18
 _INK = "#1f2933"
@@ -34,7 +38,8 @@ def render_html(document: Document, runs: Row | None = None) -> str:
     return _template("report.html").render(
         document=document,
         plotly_js=Markup(plotly_js),
-        runs=runs and htmlsafe_json_dumps(runs, separators=(",", ":")),
+        runs=runs and _as_script_text(runs),
+        fills=map(fill_of, CATEGORIES),
         packed_plotly=_packed_plotly() if has_timelines and not plotly_js else "",
     )
 
@@ -48,7 +53,16 @@ def _packed_plotly() -> Markup:
     """Under half the size, since each team's page has a copy. It is unpacked when a run opens."""
     from plotly.offline import get_plotlyjs
 
-    return Markup(base64.b64encode(gzip.compress(get_plotlyjs().encode(), 5, mtime=0)).decode())
+    return _packed(get_plotlyjs())
+
+
+def _as_script_text(data: Row) -> Markup:
+    text = htmlsafe_json_dumps(data, separators=(",", ":"))
+    return text if len(text) <= _MOST_PLAIN_BYTES else _packed(text)
+
+
+def _packed(text: str) -> Markup:
+    return Markup(base64.b64encode(gzip.compress(text.encode(), 5, mtime=0)).decode())
 
 
 @cache

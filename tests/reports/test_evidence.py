@@ -14,9 +14,11 @@ from gpuledger.pipelines.alerts.delivery import deliver
 from gpuledger.pipelines.report import write_report
 from gpuledger.pipelines.storage.fingerprint import is_up_to_date
 from gpuledger.pipelines.storage.warehouse import open_warehouse
+from gpuledger.reports.document import Document
 from gpuledger.reports.pages.run_evidence import RunEvidence
 from gpuledger.reports.pages.team_files import team_file_stem
 from gpuledger.reports.queries import evidence
+from gpuledger.reports.render.html import render_html
 from support.loopback import Loopback, Reply
 from support.scenario import DAY, Scenario
 
@@ -204,6 +206,37 @@ def test_a_full_page_keeps_the_runs_with_most_waste(fleet, monkeypatch):
     with open_warehouse(fleet.home) as warehouse:
         data = RunEvidence(warehouse, None, {}).of_page(team_file_stem("vision"))
     assert ([run["id"] for run in data["runs"]], data["allRuns"]) == ([HOSTILE, "retry"], 5)
+
+
+def test_progress_and_trackers_are_shown_and_only_web_addresses_are_linked(
+    fleet, page, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("gpuledger.reports.render.html._MOST_PLAIN_BYTES", 0)  # as on a large page
+    with open_warehouse(fleet.home) as warehouse:
+        warehouse.execute("""
+            create temp view runs as select * replace (
+                if(run_id = 'fine', 'https://tracker.example/fine', 'javascript:alert(1)')
+                    as tracker_url
+            ) from warehouse.main.runs;
+            create temp view run_events as
+            select attempt_key, if(range = 300, 'save', 'step') as kind, range as step,
+                started_at + to_minutes(range) as logged_at
+            from runs, range(1, 501) where run_id = 'fine'
+        """)
+        data = RunEvidence(warehouse, None, {}).of_page(team_file_stem("vision"))
+    path = tmp_path / "page.html"
+    path.write_text(render_html(Document("Team", "March", [], False, [], ""), data))
+
+    page.goto(path.as_uri() + "#run=fine")
+    tracker = page.get_by_role("link", name="in its tracker")
+    expect(tracker).to_have_attribute("href", "https://tracker.example/fine")
+    expect(page.locator(".legend .traces")).to_have_count(3)
+    steps, saves = page.evaluate("document.querySelector('.timeline').data.slice(-2)")
+    assert (saves["x"], saves["y"]) == (["2026-03-02 06:00:00"], [300])
+    assert (len(steps["y"]), steps["y"][-1]) == (63, 500)
+    page.goto(path.as_uri() + "#run=retry")
+    expect(page.locator("#run h2")).to_have_text("Run retry")
+    expect(tracker).to_have_count(0)
 
 
 def test_a_dispute_from_the_page_changes_nothing_until_it_is_approved(copy, page):

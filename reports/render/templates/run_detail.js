@@ -1,6 +1,7 @@
 // Opens the run that the address names. Names only ever become text nodes, never markup.
+const stored = document.getElementById("run-data").textContent;
 const { runs, allRuns, rules, categories, placeholder, mostCharacters } = JSON.parse(
-  document.getElementById("run-data").textContent,
+  stored.startsWith("{") ? stored : await unpack(stored),
 );
 const dialog = document.getElementById("run");
 const NEIGHBOURS = 3;
@@ -19,10 +20,11 @@ const headed = (title, parts) => (parts.length ? [make("h3", {}, title), ...part
 const wasteRules = (run) => run.verdicts.map(([rule]) => rules[rule]).filter((rule) => rule.isWaste);
 const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? make("code", {}, part) : part));
 
-function labelled(rule) {
-  const swatch = make("span", { className: "swatch" });
-  swatch.style.background = categories[rule.category].colour;
-  return [swatch, rule.label];
+const labelled = (rule) => [make("span", { className: `swatch fill-${rule.category}` }), rule.label];
+
+function mainWaste(run) {
+  const [position, , , confidence] = run.verdicts[0];
+  return rules[position].isWaste ? [...labelled(rules[position]), confidence === "estimated" && " (estimated)"] : [];
 }
 
 function table(columns, rows) {
@@ -30,7 +32,8 @@ function table(columns, rows) {
   const head = Object.keys(columns).map((title, at) => make("th", { scope: "col", className: kinds[at] }, title));
   const body = rows.map((cells) => make("tr", {}, cells.map((cell, at) => make("td", { className: kinds[at] }, cell))));
   const whole = make("table", {}, make("thead", {}, make("tr", {}, head)), make("tbody", {}, body));
-  return make("div", { className: "scroll" }, whole);
+  const widen = make("label", { className: "widen" }, make("input", { type: "checkbox" }), " All columns");
+  return make("div", {}, make("div", { className: "scroll" }, whole), widen);
 }
 
 function runTable(listed, current) {
@@ -41,11 +44,11 @@ function runTable(listed, current) {
       [
         Object.assign(linkTo(run), { ariaCurrent: run === current ? "true" : null }),
         run.disputes && make("mark", {}, "disputed"),
-        make("small", { style: "margin: 0" }, [run.name, run.user].filter(Boolean).join(" · ")),
+        make("small", {}, [run.name, run.user].filter(Boolean).join(" · ")),
       ],
       utc(run.start).slice(0, 16),
       run.outcome,
-      wasteRules(run).slice(0, 1).flatMap(labelled),
+      mainWaste(run),
       run.cost,
       run.waste,
     ]),
@@ -60,7 +63,7 @@ function verdictTable(run) {
       const rule = rules[position];
       const notes = [rule.text && "Rule: " + rule.text, ...grounds].filter(Boolean);
       const kind = ` (${rule.isWaste ? "waste, " : ""}${confidence})`;
-      return [[make("strong", {}, labelled(rule)), kind, ...notes.map((note) => make("small", {}, note))], hours, cost];
+      return [[make("strong", {}, labelled(rule)), kind, ...notes.map((note) => make("small", { className: "grounds" }, note))], hours, cost];
     }),
   );
 }
@@ -85,7 +88,7 @@ function disputeForm(run) {
     {},
     make("label", {}, "Why this was not waste", reason),
     make("label", {}, "Your name", author),
-    make("button", {}, "Save the dispute as a file"),
+    make("button", {}, "Save as a file"),
   );
   form.oninput = ({ target }) => {
     const isPlaceholder = new RegExp(placeholder, "i").test(target.value.trim());

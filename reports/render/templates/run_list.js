@@ -16,7 +16,7 @@ const filters = [
   const select = make("select", {}, new Option("All", ""), values.map((value) => new Option(value, value)));
   return values.length ? { title, valuesOf, select } : [];
 });
-const search = make("input", { type: "search", placeholder: "Id, name, user, host" });
+const search = make("input", { type: "search", placeholder: "Id or name" });
 const order = make("select", {}, Object.keys(ORDERS).map((name) => new Option(name)));
 const searched = new Map(
   runs.map((run) => {
@@ -34,7 +34,7 @@ function listRuns(most) {
   const list = document.getElementById("run-list");
   list.replaceChildren(found.length ? runTable(found.slice(0, most)) : "");
   const cut = allRuns > runs.length ? ` Of the team's ${count(allRuns)} runs, the page holds those with recent or most waste.` : "";
-  document.getElementById("run-count").textContent = `${count(found.length)} of ${count(runs.length)} listed.${cut}`;
+  document.getElementById("run-count").textContent = `Found ${count(found.length)} of ${count(runs.length)}.${cut}`;
   more.hidden = found.length <= most;
   more.onclick = () => {
     listRuns(most * 2);

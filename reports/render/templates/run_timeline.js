@@ -8,15 +8,18 @@ const EVENT_MARKS = {
 };
 const utc = (seconds) => new Date(1000 * seconds).toISOString().slice(0, 19).replace("T", " ");
 
+function unpack(base64) {
+  const packed = atob(base64);
+  const bytes = new Uint8Array(packed.length).map((_, at) => packed.charCodeAt(at));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
+}
+
 let plotlyLoaded;
 function loadPlotly() {
   return (plotlyLoaded ??= (async () => {
     if (window.Plotly) return;
-    const packed = atob(document.getElementById("packed-plotly").textContent);
-    const bytes = new Uint8Array(packed.length).map((_, at) => packed.charCodeAt(at));
-    const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
     const script = document.createElement("script");
-    script.textContent = await new Response(stream).text();
+    script.textContent = await unpack(document.getElementById("packed-plotly").textContent);
     document.head.append(script);
   })());
 }
@@ -83,7 +86,7 @@ function timelinePanels(run, categories) {
 }
 
 async function drawTimeline(place, panels) {
-  const legendPx = place.clientWidth < 600 ? 110 : 60;
+  const legendPx = place.clientWidth < 600 ? 85 : 40;
   const height = 110 * panels.length + 50 + legendPx;
   place.style.height = height + "px";
   await loadPlotly();
@@ -103,7 +106,7 @@ async function drawTimeline(place, panels) {
     const [top, suffix] = [1 - position / panels.length, position ? position + 1 : ""];
     const domain = [Math.max(0, top - 1 / panels.length), top - 0.3 / panels.length];
     layout["yaxis" + suffix] = { domain, fixedrange: true, rangemode: "tozero", nticks: 4, zeroline: false, gridcolor: "#e8eaed", ...axis };
-    layout.xaxis = { type: "date", anchor: "y" + suffix, gridcolor: "#e8eaed", tickangle: 0 };
+    layout.xaxis = { type: "date", anchor: "y" + suffix, gridcolor: "#e8eaed", tickangle: 0, nticks: Math.round(place.clientWidth / 110) };
     layout.annotations.push({ text: title, x: 0, y: domain[1], xref: "paper", yref: "paper", xanchor: "left", yanchor: "bottom", showarrow: false });
     return traces.map((trace) => ({ ...trace, yaxis: "y" + suffix }));
   });
