@@ -37,6 +37,7 @@ SPOILERS = {
     "chargeback_equals_ledger": "update chargeback set total = 0",
     "dimensions_equal_ledger": "insert into monthly_by_dimension (month, dimension, currency, cost)"
     " values ('2026-03', 'project', 'USD', 1)",
+    "journal_balances": "update journal set debit = debit + 1",
     "cost_matches_basis": "update ledger set cost_basis = 'none'",
     "no_run_dearer_than_its_hosts": "update ledger set cost = 121 where run_id = 'a'",
     "no_gpu_second_booked_twice": "update gpu_timeline set share = 0.6",
