@@ -10,6 +10,7 @@ from gpuledger.reports.formats import Unit
 from gpuledger.reports.pages import budgets, charts
 from gpuledger.reports.pages import elements as put
 from gpuledger.reports.pages.privacy import Withhold
+from gpuledger.reports.pages.team_files import team_file_stem
 from gpuledger.reports.queries.figures import UNOWNED, Part
 from gpuledger.reports.queries.finance_figures import Books, in_unit, total_of
 from gpuledger.reports.queries.movers import Movers
@@ -149,11 +150,12 @@ def _commitment(row: Row) -> str:
 
 def _team_table(unit: Unit, movers: Movers, teams: list[Row], books: Books) -> Iterator[Block]:
     limits = {row["team"]: row for row in in_unit(books.budgets, unit) if row["budget"]}
+    with_pages = {row["name"] for row in teams if row["now"]}
 
     def cells(label: str, rows: list[Row], budget: Row | None) -> list[Cell]:
         moved = total_of(rows, "change")
         return [
-            Cell(label),
+            Cell(label, link=f"{team_file_stem(label)}.html" if label in with_pages else ""),
             *(put.round_amount(unit, total_of(rows, name)) for name in ("before", "now")),
             put.round_amount(unit, moved, is_change=True),
             Cell(budgets.standing(budget), is_strong=budgets.excess(budget) > 0)

@@ -51,7 +51,10 @@ def section(figures: Figures, part: Part, books: Books) -> Section:
         blocks += actions.tables(figures.actions, _ACTIONS_SHOWN)
         month = formats.month(figures.actions[0]["month"])
         blocks.append(
-            Text(f"Based on {month}. They count better prices as well as less waste.", "note")
+            Text(
+                f"Based on {month}. Savings come from better prices as well as from less waste.",
+                "note",
+            )
         )
     if points := list(outlook.decisions(part, books)) if unit.is_money else []:
         blocks.append(Bullets("Commitments", [point.replace("`", "'") for point in points]))

@@ -44,3 +44,23 @@ def test_a_report_says_simulated_for_as_long_as_its_figures_are(demo):
     demo.build()
     assert "simulated data" not in write_report(demo.home).path.read_text()
     assert demo.totals() == {"unobserved": 60}
+
+
+def test_the_plan_is_unused_only_while_none_of_its_family_runs_on_demand(demo):
+    hours = demo.rows(
+        """
+        select
+            coalesce(sum(effective_cost) filter (line_kind = 'commitment_fee'), 0) > 0.01,
+            count(*) filter (instance_type = 'p4de.24xlarge' and purchase_option = 'on_demand'
+                and effective_cost > 0) > 0
+        from billing_lines where provider = 'aws' group by started_at
+        """
+    )
+    assert set(hours) == {(True, False), (False, True)}
+
+
+def test_the_first_page_warns_of_the_plans_end_and_has_one_currency(demo):
+    summary = write_report(demo.home).path.read_text().partition("</section>")[0]
+    assert "ends on 18 Oct 2026. Decide by then whether to renew: a lapse would cost $" in summary
+    assert "0% at Scaleway" in summary
+    assert "€" not in summary

@@ -399,6 +399,8 @@ def test_what_moved_is_named_in_one_currency_at_each_months_rate(scenario, show)
     ):
         assert words in text
     assert lines_of(page, "Per GPU-hour")["Acme"]["Per GPU-hour"] == "$0.44"
+    page.get_by_role("link", name="speech").click()
+    assert page.locator("h1").inner_text() == "Team speech"
     assert "l4machinesatacmefellby$270" in pdf_text(team_page(report, "speech"))
 
 
