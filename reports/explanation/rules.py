@@ -25,7 +25,10 @@ class Rules:
             return None
         spare = " For an inference service this is spare capacity, not waste."
         is_spare = category == "headroom" and reason != "override"
-        return REASONS[reason].rule_text.format(**self._limits) + spare * is_spare
+        try:
+            return REASONS[reason].rule_text.format(**self._limits) + spare * is_spare
+        except KeyError:  # the month was closed by a release whose rule had other thresholds
+            return None
 
     def not_fired(self, attempt: Row, spans: list[Row], fired: set[str]) -> Iterator[str]:
         """`fired` has the reasons that the attempt's ledger rows give."""

@@ -46,7 +46,11 @@ def section(part: Part, books: Books) -> Section:
 
 def forecast_tile(unit: Unit, books: Books) -> Tile:
     if not (months := _months(unit, books)[:_QUARTER]):
-        return Tile("Forecast", "None made", "needs a week of priced data before any close")
+        return Tile(
+            "Forecast",
+            "None made",
+            "needs a week of priced data, and an open or newly closed month",
+        )
     return Tile(
         "Forecast, next 3 months", put.rounded(unit, total_of(months, "forecast")), _span(months)
     )

@@ -57,6 +57,7 @@ def total_of(rows: list[Row], column: str) -> Decimal:
 def read_books(connection: Connection, figures: Figures) -> Books:
     months = [split.label for part in figures.parts for split in part.months]
     last_month = figures.month or max(months, default=None)
+    as_of = figures.month or (f"{figures.cut_off:%Y-%m}" if figures.cut_off else None)
 
     def in_period(query: str) -> list[Row]:
         return fetch_rows(connection, query, {"month": figures.month})
@@ -109,8 +110,8 @@ def read_books(connection: Connection, figures: Figures) -> Books:
             f"from {converted('spend_by_account', 'cost')} where {IN_MONTH} "
             "group by all order by cost desc, account"
         ),
-        outlook=read_outlook(connection, figures.month),
-        on_demand=_read_on_demand(connection, last_month, figures.rates),
+        outlook=read_outlook(connection, as_of),
+        on_demand=_read_on_demand(connection, as_of, figures.rates),
         rates=in_period(
             f"from exchange_rates where {IN_MONTH} and currency <> reporting_currency order by all"
         ),

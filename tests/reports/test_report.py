@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from datetime import date, timedelta
 from decimal import ROUND_HALF_UP, Decimal
 
+import duckdb
 import pytest
 from pypdf import PdfReader
 
@@ -16,6 +17,7 @@ from gpuledger.models.errors import GpuledgerError
 from gpuledger.pipelines.close.closing import close_month
 from gpuledger.pipelines.report import write_report
 from gpuledger.reports.categories import outcome_label, reason_label
+from gpuledger.reports.explanation.rules import Rules
 from gpuledger.reports.pages.team_files import team_file_stem
 from gpuledger.reports.pages.teams import as_rule
 from support.scenario import DAY, Messages, Scenario, cur_line
@@ -226,6 +228,15 @@ def test_the_summary_gives_the_three_largest_savings(fleet, page):
 def test_a_suggested_rule_can_be_pasted_into_the_settings():
     rule = as_rule({"condition": "tag", "pattern": 'project="é"'})
     assert tomllib.loads(rule) == {"tag": 'project="é"'}
+
+
+def test_a_rule_is_not_described_with_thresholds_that_a_closed_month_never_had():
+    with duckdb.connect() as closed:
+        closed.execute(
+            "create table thresholds as select 'idle_util_pct' as name, 5.0::double as value"
+        )
+        assert Rules(closed).describe("idle", "hung") is None
+        assert "under 5%" in Rules(closed).describe("idle", "unallocated")
 
 
 def test_a_reason_or_outcome_that_is_new_reads_as_its_name():
