@@ -69,6 +69,7 @@ def measure_reading(folder: Path, host_days: int) -> None:
                 40_000,
                 chance.randrange(700, 7000) / 10,
                 10**9 + chance.randrange(10**6),
+                chance.randrange(101),
                 holds[n],
             )
             for n in range(8)

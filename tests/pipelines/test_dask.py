@@ -194,14 +194,17 @@ def test_workers_with_other_code_are_refused(cluster, monkeypatch):
 
 
 def test_workers_without_gpuledger_are_refused(cluster):
-    cluster.client.run(exec, f"import sys; sys.modules['{executors.__name__}'] = None", {})
+    # The same module is put back, since the workers' loaded functions are pickled by its name.
+    module = f"sys.modules['{executors.__name__}']"
+    hide = f"import sys, {executors.__name__}; sys.hidden, {module} = {module}, None"
+    cluster.client.run(exec, hide, {})
     try:
         with pytest.raises(
             GpuledgerError, match=r"without this version of gpuledger \(.*executors"
         ):
             run_on(cluster.address)
     finally:
-        cluster.client.run(exec, f"import sys; del sys.modules['{executors.__name__}']", {})
+        cluster.client.run(exec, f"import sys; {module} = sys.hidden", {})
 
 
 def test_workers_that_cannot_see_the_home_are_told_of(cluster, tmp_path):

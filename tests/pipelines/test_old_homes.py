@@ -1,4 +1,4 @@
-"""A home that an earlier release stored must open whole. Never make `homes/version-1` again."""
+"""A home that an earlier release stored must open whole. Never make one in `homes/` again."""
 
 import csv
 import shutil
@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from gpuledger.models.database import connect, fetch_value
-from gpuledger.models.stored import STORED_TABLES
+from gpuledger.models.stored import FORMAT_VERSION, STORED_TABLES
 from gpuledger.pipelines.alerts.state import load_state
 from gpuledger.pipelines.report import write_report
 from gpuledger.pipelines.storage.store import Store
@@ -22,26 +22,53 @@ ROWS = {
     **{"samples": 64, "sample_series": 4, "gpu_uses": 1, "pruned_slices": 6, "pruned_days": 3},
     **{"closings": 1, "closed_entries": 18},
 }
+ROWS_OF_FORMAT_2 = {
+    **{"sources": 31, "skipped_files": 1, "bill_lines": 14, "capacity_blocks": 1},
+    **{"pod_sightings": 4, "container_sightings": 6, "node_sightings": 2, "pod_listings": 2},
+    **{"host_records": 4, "attempt_records": 12, "trainings": 4, "training_events": 10},
+    **{"samples": 54, "sample_series": 14, "gpu_uses": 7, "unit_counts": 4},
+    **{"closings": 1, "closed_entries": 47, "closed_charges": 8},
+}
 PAYABLE = "Accounts payable"
 BILLED = {"headroom": 30, "idle": 150, "oom_retry": 30, "productive": 30, "unobserved": 7}
 
 
-@pytest.fixture(scope="module")
-def old(tmp_path_factory):
-    scenario = Scenario(tmp_path_factory.mktemp("old"))
-    shutil.copytree(ROOT / "tests" / "homes" / "version-1", scenario.home.folder)
+def opened(folder, version):
+    scenario = Scenario(folder)
+    shutil.copytree(ROOT / "tests" / "homes" / f"version-{version}", scenario.home.folder)
     scenario.build()
     return scenario
 
 
-def test_every_row_is_there(old):
-    store, connection = Store(old.home), connect()
-    rows = {
+def row_counts(scenario):
+    store, connection = Store(scenario.home), connect()
+    return {
         table.name: fetch_value(connection, f"select count(*) from ({store.select(table)})")
         for table in STORED_TABLES
     }
-    assert rows.items() >= ROWS.items()
-    assert store.collected["exports"]["collected_at"]
+
+
+@pytest.fixture(scope="module")
+def old(tmp_path_factory):
+    return opened(tmp_path_factory.mktemp("old"), 1)
+
+
+def test_every_format_has_a_home():
+    homes = {path.name for path in (ROOT / "tests" / "homes").iterdir() if path.is_dir()}
+    assert homes == {f"version-{version}" for version in range(1, FORMAT_VERSION + 1)}
+
+
+def test_a_home_of_format_2_opens_whole(tmp_path):
+    home = opened(tmp_path, 2)
+    assert row_counts(home).items() >= ROWS_OF_FORMAT_2.items()
+    billed = "select currency, sum(cost) from ledger where cost_basis = 'bill' group by all"
+    assert dict(home.rows(billed)) == {"USD": Decimal("186.012"), "EUR": 48}
+    assert home.rows("select count(*) from restatements") == [(0,)]
+
+
+def test_every_row_is_there(old):
+    assert row_counts(old).items() >= ROWS.items()
+    assert Store(old.home).collected["exports"]["collected_at"]
     assert load_state(old.home).open_alerts
 
 

@@ -49,7 +49,8 @@ def test_readings_are_stored_with_their_owners_and_no_secret(host, scenario):
     job = "0::/system.slice/slurmstepd.scope/job_77/step_0/user/task_0"
     host.process(41, job, command="train --token hunter2", HF_TOKEN="hunter2", SLURM_JOB_GPUS="0")
     # Slurm's GPU 0 is /dev/nvidia0, which is NVML's GPU 1.
-    host.show(gpu(minor=1), gpu(95, 40_000, [(41, 39_500)], minor=0, activity="90 61"))
+    busy = gpu(95, 40_000, [(41, 39_500)], minor=0, activity="90 61")
+    host.show(gpu(minor=1), {**busy, "util": "95 30"})  # the second is memory bandwidth
     sample(host)
     scenario.ingest(host.spool)
     columns = "distinct host, gpu_index, gpu_uuid, util_pct, mem_used_mib, power_w"
@@ -60,7 +61,7 @@ def test_readings_are_stored_with_their_owners_and_no_secret(host, scenario):
     ]
     owner = Process(41, 500, "ada", slurm_job_id="77")
     assert host.ticks()[-1].readings[1] == GpuReading(
-        Device(1, "GPU-11aa", H100, 81559), 95, 61, 40_000, 640, 5000, (Hold(owner, 39_500),)
+        Device(1, "GPU-11aa", H100, 81559), 95, 61, 40_000, 640, 5000, 30, (Hold(owner, 39_500),)
     )
     written = "".join(path.read_text() for path in host.spool.iterdir())
     assert "i-0abc" in written

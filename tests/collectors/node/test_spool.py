@@ -32,7 +32,9 @@ def tick(minute, util=90, holder=ADA):
     return Tick(
         round(moment(minute).replace(tzinfo=UTC).timestamp() * 1000),
         (
-            GpuReading(Device(0, "GPU-0", "NVIDIA L4", 23034), util, None, 2000, 60.5, 9, holds),
+            GpuReading(
+                Device(0, "GPU-0", "NVIDIA L4", 23034), util, None, 2000, 60.5, 9, holds=holds
+            ),
             GpuReading(Device(1, "GPU-1", "NVIDIA L4", 23034), 0, None, 0, 15, 9),
         ),
     )
