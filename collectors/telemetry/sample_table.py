@@ -5,7 +5,7 @@ from functools import partial
 
 from pydantic import ValidationError
 
-from gpuledger.collectors.parsing.layouts import Head, Layout, header_key
+from gpuledger.collectors.parsing.layouts import Head, Layout, header_key, split_line
 from gpuledger.collectors.parsing.mapped import mapped_field, mapped_reader
 from gpuledger.collectors.parsing.reader import Reader, Reading
 from gpuledger.collectors.telemetry import nvidia_smi
@@ -60,9 +60,19 @@ def mapping_from_order(head: Head, names: list[str]) -> tuple[SampleMapping, Lay
         if len(layout.columns) == len(names) and all(layout.columns):
             pairs = zip(map(header_key, names), layout.columns, strict=True)
             columns = {_NAMES[key]: header for key, header in pairs if key in _NAMES}
-            if {"ts", "util_pct"} <= columns.keys():
+            if {"ts", "util_pct"} <= columns.keys() and _has_a_time(head, layout, columns["ts"]):
                 return SampleMapping(type="samples", columns=SampleColumns(**columns)), layout
     return None
+
+
+def _has_a_time(head: Head, layout: Layout, header: str) -> bool:
+    """Prose may have as many commas as a header, but has no column of times under it."""
+    if layout.container != "delimited":
+        return True
+    position = layout.columns.index(header)
+    rows = (split_line(line, layout.separator) for line in head.lines[layout.lines_before_rows :])
+    times = [row[position] for row in rows if len(row) == len(layout.columns)]
+    return sum(time[:1].isdigit() or ":" in time for time in times) > len(times) / 2
 
 
 def _read(mapping: SampleMapping, reading: Reading) -> None:

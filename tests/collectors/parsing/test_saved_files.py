@@ -252,3 +252,10 @@ def test_sacct_as_a_spreadsheet_saves_it(scenario):
     assert stored(scenario, ATTEMPT_RECORDS, "run_id, started_at, outcome") == [
         ("7", datetime(2026, 3, 13, 14), "host_oom")
     ]
+
+
+def test_prose_beside_a_table_is_not_read_by_its_columns(scenario):
+    scenario.write("gpu.csv", "when,busy,held\n2026-03-02 00:00:00,40,900\n")
+    scenario.write("README", "Logs of March, by Ana, as saved.\nCopy, edit, or share them.\n")
+    scenario.ingest(scenario.folder, columns="timestamp,utilization.gpu,memory.used", host="n1")
+    assert stored(scenario, SAMPLES, "util_pct") == [(40,)]
