@@ -135,7 +135,7 @@ def _outcomes(figures: Figures, part: Part) -> Iterator[Block]:
         yield Heading("Cancelled and timed-out runs cannot be shown")
         has_records = "job records" in figures.sources
         yield Text(
-            "No recorded run is tied to these machines."
+            "No recorded run is matched to these machines."
             if has_records
             else "This needs job records.",
             "callout",

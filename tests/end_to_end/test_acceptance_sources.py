@@ -183,7 +183,7 @@ def case(tmp_path_factory):
     ("resource_id", "costs"),
     [
         ("plan", {"unused_commitment": 1.5, "non_gpu": 0.5}),
-        ("h-1", {"no_telemetry": 5}),
+        ("h-1", {"unused_commitment": 5}),  # a Dedicated Host with no machine on it
         (f"{SCALE_SET}/virtualMachines/0", {"no_telemetry": 120}),
         (SCALE_SET, {"overhead": 3}),
         ("i-byid", {"held_idle": 60}),

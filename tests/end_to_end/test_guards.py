@@ -108,10 +108,12 @@ def write_files_with_secrets(scenario):
         "output.log": f"{SECRET}\nRuntimeError: CUDA out of memory {SECRET}",
     }.items():
         scenario.write(f"wandb/run-20260302_000000-abc/files/{name}", text)
-    scenario.job(7, 30, 60, "FAILED", SubmitLine=f"sbatch a.sh {SECRET}", Comment=SECRET)
+    # A comment is kept as labels, so it is left out only where it looks like a secret.
+    comment = f"project=atlas token={SECRET}"
+    scenario.job(7, 30, 60, "FAILED", SubmitLine=f"sbatch a.sh {SECRET}", Comment=comment)
     scenario.write("slurm-7.out", f"RuntimeError: CUDA out of memory {SECRET}\n")
     (jobs,) = valid_inputs.sacct_json(8).values()
-    jobs.tree["jobs"][0] |= {"submit_line": SECRET, "script": SECRET, "comment": {"job": SECRET}}
+    jobs.tree["jobs"][0] |= {"submit_line": SECRET, "script": SECRET, "comment": {"job": comment}}
     scenario.write("jobs.json", jobs.as_bytes())
     scenario.write("keys.csv", as_csv([{"Access key ID": "AKIA", "Secret access key": SECRET}]))
     scenario.machine(hours=1)

@@ -10,7 +10,7 @@ notices (kind, subject, message) as (
         bool_or(short_name(name_tag) in (from name_keys)),
         'Several machines bear its name at once. Add a hosts file (host,resource_id) '
         || 'to say which is which.',
-        'No runs or samples are tied to it. Load them, or add a hosts file '
+        'No runs or samples are matched to it. Load them, or add a hosts file '
         || '(host,resource_id) if they use another name.'
     )
     from unmatched_periods
@@ -22,7 +22,7 @@ notices (kind, subject, message) as (
 
     union
     select 'no_resource_ids', provider,
-        'Its GPU lines have no resource ids, so no run can be tied to them. '
+        'Its GPU lines have no resource ids, so no run can be matched to them. '
         || 'Turn on resource ids in the export.'
     from unmatched_periods where resource_id is null and lacks_gpu_hours is not true
 
@@ -40,7 +40,7 @@ notices (kind, subject, message) as (
 
     union
     select 'unmatched_resource', resource_id,
-        'It is not billed yet, and no runs or samples are tied to it. Load them, '
+        'It is not billed yet, and no runs or samples are matched to it. Load them, '
         || 'or add a hosts file (host,resource_id) if they use another name.'
     from core_polled_spans
     where host is null and not was_billed and (is_in_month(start_ms) or is_in_month(end_ms - 1))

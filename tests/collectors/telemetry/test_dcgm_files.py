@@ -32,7 +32,7 @@ def real(samples, tmp_path_factory):
     assert loaded.files_by_label == {
         "DCGM scrape": 5,
         "Prometheus answer": 2,
-        "Kubernetes listing": 4,
+        "Kubernetes listing": 3,  # a fourth holds only a reservation pod, and is named as skipped
     }
     assert loaded.rows_skipped == 0
     return scenario
