@@ -87,6 +87,10 @@ class BillFile:
         return cls(file, path, is_new, **{**facts, **sets})
 
     @property
+    def source_id(self) -> str:
+        return self.file.details["source_id"] or ""
+
+    @property
     def origin(self) -> PurePath:
         return PurePath(self.file.details["path"] or "")
 
