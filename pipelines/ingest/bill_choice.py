@@ -210,24 +210,32 @@ def _is_loose_correction(bill: BillFile) -> bool:
     return bill.is_only_corrections and not _has_manifest([bill])
 
 
+def _has_usage(bills: list[BillFile]) -> bool:
+    return any(bill.has_usage for bill in bills)
+
+
+def _usage_span(bills: list[BillFile]) -> tuple[datetime, datetime]:
+    dated = [bill for bill in bills if bill.has_usage] or bills
+    return min(bill.first_usage for bill in dated), max(bill.last_usage for bill in dated)
+
+
 def _period(bills: list[BillFile]) -> timedelta:
-    return max(bills, key=lambda bill: bill.lines).period
+    return max(bills, key=lambda bill: (bill.has_usage, bill.lines)).period
 
 
 def _recency(bills: list[BillFile]) -> tuple[datetime, bool, datetime]:
     return (
         max(bill.exported_at or datetime.min for bill in bills),
         any(bill.has_invoice for bill in bills),
-        max(bill.last_usage for bill in bills),
+        _usage_span(bills)[1],
     )
 
 
 def _is_shifted(these: list[BillFile], those: list[BillFile]) -> bool:
     """One starts earlier and the other ends later, so neither can replace the other."""
-    (first_a, last_a), (first_b, last_b) = sorted(
-        (min(bill.first_usage for bill in bills), max(bill.last_usage for bill in bills))
-        for bills in (these, those)
-    )
+    if not (_has_usage(these) and _has_usage(those)):
+        return False
+    (first_a, last_a), (first_b, last_b) = sorted(map(_usage_span, (these, those)))
     if _period(these) != _period(those):
         # A daily or monthly line starts before the first hour that it bills.
         longest = max(_period(these), _period(those))
@@ -241,6 +249,8 @@ def _rank(incoming: list[BillFile], rivals: list[BillFile]) -> tuple[bool, str]:
     """Whether the incoming version is the newer one, and the reason for the message."""
     ours, theirs = _recency(incoming), _recency(rivals)
     is_same_money = abs(_total(incoming) - _total(rivals)) < Decimal("0.01")
+    if _has_usage(incoming) != _has_usage(rivals) and not _has_manifest(incoming + rivals):
+        return _has_usage(incoming), "has the usage too"
     if names_resources(incoming) != names_resources(rivals):
         fine, coarse = (ours, theirs) if names_resources(incoming) else (theirs, ours)
         # Google writes its standard and detailed exports side by side, so neither is newer.

@@ -46,6 +46,8 @@ class BillFile:
     columns: frozenset[str]
     """The columns that it fills, of those that say what a line is for."""
     is_only_corrections: bool
+    has_usage: bool
+    """False for a part with only tax or fees, which are dated over the whole month."""
     period: timedelta
     """The usual length of its usage lines."""
     first_usage: datetime
@@ -73,6 +75,7 @@ class BillFile:
                 count(invoice_id) > 0 as has_invoice,
                 list_distinct([{filled}]) as columns,
                 bool_and({_IS_CORRECTION}) as is_only_corrections,
+                coalesce(bool_or({_IS_USAGE}), false) as has_usage,
                 coalesce(to_seconds(quantile_disc(date_diff('second', started_at, ended_at), 0.5)
                     filter ({_IS_USAGE})), interval 0 hour) as period,
                 coalesce(min(started_at) filter ({_IS_USAGE}), min(started_at)) as first_usage,
@@ -190,7 +193,10 @@ def _compare(connection: Connection, ours: dict[int, Group], theirs: dict[int, G
     is_appended = formats == {"gcp"}
     if is_appended:
         key += ["tags, region, if(is_correction, [exported_at::varchar, billed_cost::varchar], [])"]
-    key += [_IS_CORRECTION, f"if({_IS_USAGE}, null, [charge_type, service, description])"]
+    if formats == {"costs"}:
+        key += ["gpu_count = 0"]  # a machine's storage is other usage than its GPUs
+    fee = "[charge_type, service, description]" if len(formats) == 1 else "charge_type = 'Tax'"
+    key += [_IS_CORRECTION, f"if({_IS_USAGE}, null, {fee})"]
     a, b = (
         f"""
         select

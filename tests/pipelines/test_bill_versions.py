@@ -263,3 +263,42 @@ def test_a_report_in_parts_is_one_version_beside_its_focus_export(scenario):
     scenario.write("focus.csv", [focus_line(0, DAY, ResourceId=r, **PAYER) for r in ("i-1", "i-2")])
     scenario.ingest()
     assert stored(scenario, BILL_LINES, "sum(billed_cost), count(*)") == [(16, 16)]
+
+
+def cur_fee(kind, cost):
+    return cur_line(-DAY, cost=cost, resource="", usage_type="") | {
+        "line_item_line_item_type": kind
+    }
+
+
+@pytest.mark.parametrize("order", ["cur first", "focus first", "one by one"])
+@pytest.mark.parametrize(("kind", "category"), [("Tax", "Tax"), ("Fee", "Purchase")])
+def test_a_part_with_no_usage_is_not_added_to_another_format(scenario, order, kind, category):
+    parts = [scenario.write("1.csv", hours(4)), scenario.write("2.csv", [cur_fee(kind, "3")])]
+    costs = ("BilledCost", "EffectiveCost")
+    fee = focus_line(-DAY, DAY, ChargeCategory=category, ResourceId="", **dict.fromkeys(costs, 3))
+    focus = [scenario.write("focus.csv", [focus_line(0, 360, **dict.fromkeys(costs, 6)), fee])]
+    batches = {
+        "cur first": [parts, focus],
+        "focus first": [focus, parts],
+        "one by one": [focus, *zip(parts)],
+    }
+    for batch in batches[order]:
+        scenario.ingest(*batch)
+    assert total(scenario) == 9
+
+
+def test_a_part_with_only_tax_goes_with_its_version(scenario):
+    scenario.ingest(
+        scenario.write("1.csv", hours(4)), scenario.write("2.csv", [cur_fee("Tax", "1")])
+    )
+    scenario.ingest(scenario.write("later.csv", [*hours(8), cur_fee("Tax", "2")]))
+    assert total(scenario) == 10
+
+
+def test_a_machines_storage_in_a_costs_file_of_its_own_is_added(scenario):
+    row = {"provider": "acme", "resource_id": "n1", "currency": "USD"}
+    row |= {"started_at": iso(0), "ended_at": iso(DAY)}
+    scenario.ingest(scenario.write("gpus.csv", [row | {"cost": 100, "gpu_count": 8}]))
+    scenario.ingest(scenario.write("disks.csv", [row | {"cost": 7, "gpu_count": 0}]))
+    assert total(scenario) == 107
