@@ -93,6 +93,7 @@ def take_snapshot(
     chunks, decoding = _chunks(file, _CHUNK_BYTES), Decoding(file.encoding)
     if form != "bytes":
         chunks = map(str.encode, decode_chunks(chunks, decoding))
+    destination.unlink(missing_ok=True)  # ext4 would flush a file that is overwritten in place
     with destination.open("wb") as copy:
         try:
             for chunk in chunks:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -43,11 +44,21 @@ class Chunk:
 
 def with_all_columns(samples: pl.DataFrame, constants: Mapping[str, str | None]) -> pl.DataFrame:
     """A column that is not in `samples` has its value in `constants`, or else NULL."""
-    present = set(samples.columns)
-    return samples.select(
-        name if name in present else pl.lit(constants.get(name), dtype).alias(name)
-        for name, dtype in SCHEMA.items()
+    present = {column.name: column for column in samples}
+    return pl.DataFrame(
+        [
+            present[name]
+            if name in present
+            else _one_cell(name, constants.get(name)).new_from_index(0, len(samples))
+            for name in SCHEMA
+        ]
     )
+
+
+@lru_cache(maxsize=1024)
+def _one_cell(name: str, value: str | None) -> pl.Series:
+    """Repeating it is quicker than a query with a literal, where there are many small chunks."""
+    return pl.Series(name, [value], SCHEMA[name])
 
 
 def has_one_value(column: pl.Series) -> bool:
@@ -101,7 +112,7 @@ def in_groups_of_hosts(chunks: Sequence[Chunk], group_rows: int) -> Iterator[pl.
         room -= rows_by_host[host]
     for hosts in groups:
         near = (chunk for chunk in chunks if not hosts.isdisjoint(chunk.rows_by_host))
-        yield pl.concat([chunk.read(hosts) for chunk in near])
+        yield pl.concat([chunk.read(hosts) for chunk in near], rechunk=True)
 
 
 def in_order(samples: pl.DataFrame) -> pl.DataFrame:
