@@ -4,7 +4,7 @@ import re
 
 from gpuledger.collectors.parsing.json_records import json_layout
 from gpuledger.collectors.parsing.layouts import Head, Layout
-from gpuledger.collectors.telemetry.smi_screens import dmon_columns
+from gpuledger.collectors.telemetry.smi_screens import dmon_columns, is_watch_output
 
 _TIME = "date|^start|^day$|time|period|month|^ts$"
 _COST = "cost|amount|^charge|^spend|^(total|price)|usd$"
@@ -28,6 +28,8 @@ def readings_hint(head: Head, layouts: list[Layout]) -> str | None:
         return "it is the output of nvidia-smi dmon, with no dates. Run it with `-o DT`."
     if re.search(r"(?m)^ *#.*\bgpu +pid +type\b", start):
         return f"it is the output of nvidia-smi pmon, which has no GPU's totals. Save {_CSV_LOG}."
+    if is_watch_output(head):
+        return f"it is the output of watch, which has only each screen's changes. Save {_CSV_LOG}."
     if "<nvidia_smi_log>" in start or "==NVSMI LOG==" in head.first_line:
         return f"it is the output of nvidia-smi -q, which is not read. Save {_CSV_LOG}."
     for layout in layouts[:3]:

@@ -24,6 +24,8 @@ _DATES = [
         r"(?<![\w/-])(?P<month>\d\d)[/-](?P<day>\d\d) $",
         r"\b[IWEF](?P<month>\d\d)(?P<day>\d\d) $",
         r"\b(?P<month>[A-Z][a-z]{2}) +(?P<day>\d\d?) $",
+        # With a year of two digits, the order of day, month and year cannot be told.
+        r"(?<![\w/-])\d\d[/-]\d\d[/-]\d\d $",
         r"^(?:\[rank\d+\]: ?)?\[?$",
     )
 ]

@@ -46,6 +46,10 @@ class EndingWatch:
     def is_failing(self) -> bool:
         return self._has_crashed and not (self._lines_since or self._interrupt or self._cancel)
 
+    @property
+    def has_finished(self) -> bool:
+        return self._finish is not None
+
     def see(self, kinds: Collection[str], number: int, stamp: Stamp | None) -> None:
         """`kinds` are those of the patterns that one line matched."""
         oom = next((kind for kind in OUT_OF_MEMORY if kind in kinds), None)

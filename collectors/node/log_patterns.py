@@ -21,10 +21,16 @@ _IS = r"""['"]?\s*[:=#]?\s*[\[('"]?\s*"""
 _ALONE = r"(?<![\w/.-])(?:train(?:ing|er)?[/_])?"
 _OF_TOTAL = rf"(?:\]?\s*(?:/|of)\s*\[?(?P<total>{_COUNT}))?"
 _MODEL = r"(?:checkpoints?|ckpt|model|weights|snapshot|adapter|states?|state[ _]dict)"
-_FILLER = (
-    r"(?:(?:the|a|an|new|best|final|last|latest|current|full|trained|training|intermediate|ema"
-    r"|lora|distributed|epoch|periodic|regular|pipeline) ){0,4}"
+# What is saved, with its adjectives: any for a checkpoint, and only these for the vaguer nouns.
+_SAVED = (
+    r"(?:(?:(?!(?:to|for|of|from|in|into|at|on|by|with|and) )[\w-]+ ){0,4}checkpoint"
+    r"|(?:(?:the|a|an|new|best|final|last|latest|current|full|trained|training|intermediate|ema"
+    rf"|lora|distributed|epoch|periodic|regular|pipeline|merged|fine-?tuned) ){{0,4}}{_MODEL}s?)\b"
+    r"(?![ _](?:card|conf|every|is|dis|graph|summ|pred|output|result|plot|hist|vis|metric|trace"
+    r"|arch|info)[a-z]*\b(?!/))"
 )
+_EXTENSION = r"\.(?:pt|pth|ckpt|safetensors|h5|keras|pdparams)\b"
+_MODEL_FILE = rf"(?:model|ckpt|checkpoint|epoch|best|last)[\w.=-]{{0,60}}{_EXTENSION}"
 # What launchers put before each line: `[rank0]:`, `3:`, `node1:` or `(Worker pid=7)`.
 _LINE_START = r"^(?:\[[\w:, -]{1,40}\]:? ?|[\w.-]{1,40}: |\([^()]{0,60}pid=[^()]{0,60}\) ){0,3}\s*"
 
@@ -53,6 +59,8 @@ _PROGRESS = (
         r"\bglobal_step[=:] ?(?P<step>\d+)(?:\.0+)?(?=[, ].*\b(?:consumed_samples|reduced_train))",
         "global_step",
     ),
+    # ms-swift
+    Pattern("step", r"'global_step/max_steps': '(?P<step>\d+)/(?P<total>\d+)'", "max_steps"),
     # OLMo
     Pattern("step", r"\[step=(?P<step>\d+)/(?P<total>\d+)", "[step="),
     # torchtitan, Detectron2, nanoGPT, LitGPT, verl, MaxText and most hand-written loops. Where a
@@ -74,6 +82,8 @@ _PROGRESS = (
     ),
     # Lightning's Rich bar, which counts from 0 and names the last epoch
     Pattern("epoch", r"\bEpoch (?P<epoch>\d+)/(?P<last_epoch>\d+) +[━╸╺]", "epoch"),
+    # ESPnet
+    Pattern("epoch", r"\b(?P<epoch>\d+)(?:/(?P<total>\d+))?epoch(?: started|:train:)", "epoch"),
     # timm
     Pattern("epoch", r"\bTrain: (?P<epoch>\d+) \[ *\d+/\d+", "train:"),
     # Ultralytics and YOLOv5
@@ -102,11 +112,18 @@ _PROGRESS = (
     ),
     # Rich
     Pattern("bar", r"[━╸╺] +(?P<step>\d+)/(?P<total>\d+) +(?P<elapsed>\d+:[\d:]+)", ":"),
+    # Ultralytics
+    Pattern(
+        "bar",
+        r"\d% [━╸─]+ (?P<step>\d+)/(?P<total>\d+) +(?:\S+/\S+ )?(?P<elapsed>\d[\d:.]*)",
+        "━ ─",
+    ),
     # Keras, at the end of an epoch
     Pattern(
         "bar",
-        r"^(?P<step>\d+)/(?P<total>\d+) (?:\[=+\] - |━+ |- )(?P<lap_s>\d+)s .{0,30}/step - ",
-        "/step",
+        r"^(?P<step>\d+)/(?P<total>\d+) (?:\[=+\] - |━+ |- )(?P<lap_s>\d+)s "
+        r"(?:.{0,30}/step - |- loss: )",
+        "/step loss:",
     ),
     # Hugging Face's Trainer prints a loss of 0 in place of NaN.
     Pattern("loss", r"""'loss': '?0(?:\.0)?'?, 'grad_norm': '?(?P<loss>nan)""", "nan"),
@@ -116,6 +133,9 @@ _PROGRESS = (
         r"""['"]?\s*[:=]?\s*['"]?(?:tensor\()?(?P<loss>nan\b|-?\d+\.?\d*)""",
         "loss",
     ),
+    # Ultralytics and BasicSR, which do not call it a loss
+    Pattern("loss", r"^\d+/\d+ +[\d.]+G +(?P<loss>nan|[\d.]+) ", "%"),
+    Pattern("loss", r"[\]>] l_\w+: (?P<loss>nan|\d+\.\d+)", "l_"),
     Pattern("loss", r"number of (?P<loss>nan) iterations: +[1-9]", "nan"),
 )
 
@@ -123,7 +143,7 @@ _CHECKPOINTS = (
     Pattern(
         "failed_save",
         rf"\b(?:did not|failed to|could not|unable to|cannot|error(?: while| in| when)?) "
-        rf"sav(?:e|ing) {_FILLER}{_MODEL}\b|\b{_MODEL} sav(?:e|ing) failed"
+        rf"sav(?:e|ing) {_SAVED}|\b{_MODEL} (?:sav(?:e|ing) failed|failed to save)"
         r"|PytorchStreamWriter failed",
         "sav pytorchstream",
     ),
@@ -134,20 +154,30 @@ _CHECKPOINTS = (
     ),
     Pattern(
         "saved",
-        rf"\b(?:saved|finished saving|done saving|wrote) {_FILLER}{_MODEL}\b(?![ _](?:card|conf))"
+        rf"\b(?:saved|finished (?:saving|staging)|done saving|wrote) {_SAVED}"
         rf"|\b{_MODEL}(?: of size [\d.]+ \w+| (?:at|for) \w+ \d+| [\w./=-]*\d[\w./=-]*)?"
-        r"(?: (?:is|was|has been|successfully))* saved\b"
+        r"(?: (?:is|was|has been|successfully))* (?:saved|written to)\b(?! (?:with|by) )"
         r"|\[Torch\] Saved |\bSaved new best\b|\bCurrent checkpoints:|\bOptimizer stripped from "
         r"|\bbest checkpoint with .{0,80} is saved|\bFinished asynchronous save\b"
-        r"|\bsaved (?:to|at|in|as):? \S+\.(?:pt|pth|ckpt|safetensors|h5|keras)\b",
-        "sav wrote checkpoints: stripped",
+        r"|\bcheckpoint save\b.{0,300}? (?:completed|finalized successfully)"
+        rf"|\bsaved (?:to|at|in|as):? \S+{_EXTENSION}"
+        rf"|\bsaved:? \S*{_MODEL_FILE}|{_MODEL_FILE} saved\b",
+        "sav wrote written staging checkpoints: stripped",
+        GENERIC,
+    ),
+    # ESPnet prints one of these after each epoch's save.
+    Pattern(
+        "saved",
+        r"INFO: (?:The best model has been updated: |There are no improvements in this epoch)",
+        "updated improvements",
     ),
     Pattern(
         "save",
-        rf"\b(?:saving|writing) {_FILLER}{_MODEL}s?\b(?![ _](?:card|conf|every|is|dis|graph|summ))"
-        rf"|(?<!to )\bsave {_FILLER}{_MODEL} (?:to|at|in)\b"
-        r"|\bsaving (?:to|at):? \S+\.(?:pt|pth|ckpt|safetensors|h5|keras)\b",
+        rf"\b(?:saving|writing) {_SAVED}|(?<!to )\bsave {_SAVED}(?: (?:to|at|in)\b|: \S*/)"
+        r"|\b(?:started|starting|scheduled) (?:\w+ ){0,2}checkpoint save\b"
+        rf"|\bsaving (?:to|at):? \S+{_EXTENSION}|\bsaving:? \S*{_MODEL_FILE}",
         "sav writing",
+        GENERIC,
     ),
     # Lightning reloads its best checkpoint to test it, which may be the only sign of a save.
     Pattern("reload", r"Loaded model weights from (?:the )?checkpoint at ", "loaded"),
@@ -164,11 +194,14 @@ _CHECKPOINTS = (
     Pattern("resume", r"\bSetting global step to (?P<step>\d+)", "setting"),
     Pattern(
         "resume",
-        r"(?<!not )\bresum(?:ing|ed)(?: \w+){0,2}(?: from| at| epoch| step| iter\w*|:)\b"
-        r"|\bResume (?:training )?(?:from|checkpoint) (?!none|false)"
+        r"(?:\bresum(?:ing|ed)(?! (?:download|upload|run \S+ from))(?: \w+){0,2}"
+        r"(?: from| at| epoch| step| iter(?:ation)?(?! number)| using|:)\b"
+        r"|\bResuming training \S+ from epoch|\bResume (?:training |model )?(?:from|checkpoint) )"
+        r"(?![\w :=]{0,30}\b(?:none|false|scratch)\b|.{0,60}\bnot be )"
         r"|\bRestored all states from the checkpoint"
         r"|successfully loaded checkpoint from .* at iteration|Loaded checkpoint .* updates\)",
         "resum restored loaded",
+        GENERIC,
     ),
     # This may be base weights. It is a resume only if the steps go on from there.
     Pattern(
@@ -192,6 +225,7 @@ _SETUP = (
         r"\b(?:Total (?:optimization |training )?steps)(?: =|:)? (?P<total_steps>[\d,]+)",
         "total",
     ),
+    Pattern("setting", r"\bTotal epochs: \d+; iters: (?P<total_steps>\d+)", "iters"),
     Pattern("setting", r"\bNum Epochs = (?P<epochs>[\d,]+)", "epochs"),
     Pattern(
         "setting",
@@ -291,13 +325,15 @@ _ENDINGS = (
         r"Traceback \(most recent call last\)|^Killed$"
         r"|\bline \d+: +\d+ (?:Killed|Aborted|Bus error)"
         r"|Segmentation fault|srun: error: .*: (?:Exited with exit code|Killed|Out Of Memory)"
-        r"|terminate called after throwing",
-        "traceback killed aborted fault error terminate",
+        r"|terminate called after throwing|Watchdog caught collective operation timeout"
+        r"|\bLoss is (?:nan|inf), stopping training",
+        "traceback killed aborted fault error terminate watchdog stopping",
     ),
     Pattern("error", rf"{_LINE_START}(?-i:[\w.]+(?:Error|Exception))(?::|$)", "error exception"),
     Pattern(
         "finished",
-        r"\bTraining (?:is |has )?(?:completed?|finished|done)\b"
+        r"(?<!once )(?<!when )\bTraining (?:is |has |was )?(?:completed?|finished|done)\b"
+        r"|\bEnd of training\. Time|(?<!\w )\bTraining time (?:\d+ days?, )?\d+:\d\d:\d\d$"
         r"|\b(?:done|finished) training(?! epoch)"
         r"|'train_runtime': |`Trainer\.fit` stopped|\bProcess \d+ exits successfully"
         r"|\b\d+ epochs completed in",
@@ -310,6 +346,16 @@ PATTERNS = (*_PROGRESS, *_CHECKPOINTS, *_SETUP, *_ENDINGS)
 METRIC = r"loss|\b(?:lr|ppl|acc|accuracy|reward|nll|tok/s|mfu)\b|grad_norm|\d%|\] ?\[ *\d+/ *\d+\]"
 NOT_TRAINING = (
     r"\b(?:val|valid|validat(?:e|ion|ing)|eval|evaluat(?:e|ion|ing)|test|testing|best|sanity)\b"
+)
+SUMMARY_LOSS = r"\b(?:train|final|average|avg|mean)[ _]loss"
+EPOCH_HEADING = r"\b(?:going into|starting|beginning) $"
+# What, just before the words for a save or a resume, shows that none took place: a denial, a plan,
+# an older checkpoint, another kind of file, or a line of source code or of help.
+NOT_AN_EVENT = (
+    r"\b(?:no|not|nothing|never|cannot|can't|without|skip(?:ping|ped)?|failed|unable|will|would|if"
+    r"|load(?:ing|ed)?|remov(?:ing|ed)|delet(?:ing|ed)|number of|dataset|embeddings?|features"
+    r"|cache|predictions|results)(?: [a-z-]+){0,3} $"
+    r"|` to $|^# |^--[a-z]|\b(?:print|info)\(f?['\"]"
 )
 TRAINING_LABEL = (
     r"train(?:ing)?\b(?! (?:split|set|data))|tun(?:e|ing)\b|\bsteps?\b|\biter\w*|\bepochs?\b|loss"
@@ -326,6 +372,7 @@ CHECKPOINT_STEP = (
     r"(?<![a-z])(?:(?:global_?)?steps?|iter(?:ation|s)?)[\s=:_#-]*(\d{1,12})(?!\.\d|\d|[kK]\b)"
     r"|\b(\d{1,12}) (?:updates|iterations|steps)\b"
     r"|(?:checkpoint-|checkpoints for |ckpt-|\bmodel_(?=\d{7}\.pth))(\d{1,9})(?![\d-])"
-    r"|/(\d{1,9})[`'.]?(?:\s|$)"
 )
+# Orbax names a checkpoint's folder after its step.
+CHECKPOINT_FOLDER = r"[a-z][\w./-]{0,80}/(\d{1,9})[`'.]?(?:\s|$)"
 CHECKPOINT_EPOCH = r"(?<![a-z])epoch['\s=:_#-]*(\d{1,6})(?!\.\d|\d)|\b(\d{1,6}) epochs\b"

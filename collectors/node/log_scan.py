@@ -25,17 +25,16 @@ _ROUTINE = {"step", "epoch", "bar", "loss", "setting"}
 _SCALES = {"k": 1e3, "m": 1e6}
 
 _KUBERNETES_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:\d\d) ")
-_METRIC, _NOT_TRAINING, _TRAINING_LABEL, _AFTERMATH, _CHECKPOINT_STEP, _CHECKPOINT_EPOCH = (
-    re.compile(regex, re.IGNORECASE)
-    for regex in (
-        log_patterns.METRIC,
-        log_patterns.NOT_TRAINING,
-        log_patterns.TRAINING_LABEL,
-        log_patterns.AFTERMATH,
-        log_patterns.CHECKPOINT_STEP,
-        log_patterns.CHECKPOINT_EPOCH,
-    )
-)
+_METRIC = re.compile(log_patterns.METRIC, re.IGNORECASE)
+_NOT_TRAINING = re.compile(log_patterns.NOT_TRAINING, re.IGNORECASE)
+_SUMMARY_LOSS = re.compile(log_patterns.SUMMARY_LOSS, re.IGNORECASE)
+_EPOCH_HEADING = re.compile(log_patterns.EPOCH_HEADING, re.IGNORECASE)
+_NOT_AN_EVENT = re.compile(log_patterns.NOT_AN_EVENT, re.IGNORECASE)
+_TRAINING_LABEL = re.compile(log_patterns.TRAINING_LABEL, re.IGNORECASE)
+_AFTERMATH = re.compile(log_patterns.AFTERMATH, re.IGNORECASE)
+_CHECKPOINT_STEP = re.compile(log_patterns.CHECKPOINT_STEP, re.IGNORECASE)
+_CHECKPOINT_FOLDER = re.compile(log_patterns.CHECKPOINT_FOLDER, re.IGNORECASE)
+_CHECKPOINT_EPOCH = re.compile(log_patterns.CHECKPOINT_EPOCH, re.IGNORECASE)
 
 
 class LogScan:
@@ -120,7 +119,8 @@ class LogScan:
         matches = self._matcher.matches(line)
         found: dict[str, tuple[Pattern, re.Match[str]]] = {}
         for pattern, match in matches:
-            found.setdefault(pattern.kind, (pattern, match))
+            if not _is_denied(line, pattern, match):
+                found.setdefault(pattern.kind, (pattern, match))
         kinds = set(found)
         is_routine = kinds <= _ROUTINE
         has_moved = False
@@ -211,7 +211,13 @@ class LogScan:
         for unit in ("epoch", "step"):
             if is_about_steps and unit in found and _is_training(line, *found[unit], bool(bar)):
                 has_moved |= self._take_count(unit, *found[unit], stamp, has_moved or not bar)
-        if "loss" in found and (has_moved or not (bar or _NOT_TRAINING.search(line[:60]))):
+        # A loss in the closing summary is the whole run's mean, and no further work.
+        is_summary = ("finished" in found or self._watch.has_finished) and _SUMMARY_LOSS.search(
+            line
+        )
+        if "loss" in found and (
+            has_moved or not (bar or is_summary or _NOT_TRAINING.search(line[:60]))
+        ):
             if not found.keys() & {"step", "epoch", "bar"}:
                 self._credit_open_bar()
             self._training.see_loss(float(found["loss"][1]["loss"]), stamp)
@@ -251,7 +257,8 @@ class LogScan:
             elapsed = self._stopwatch.advance(_within_limit(1000 * int(groups["lap_s"])))
         else:
             parts = reversed(groups["elapsed"].split(":"))
-            elapsed = self._elapsed(total, sum(1000 * 60**i * int(p) for i, p in enumerate(parts)))
+            seconds = sum(60**place * float(part) for place, part in enumerate(parts))
+            elapsed = self._elapsed(total, 1000 * seconds)
         stamp = stamp or elapsed
         unit = (groups.get("unit") or "").strip().lower()
         says_training = _TRAINING_LABEL.search(label) or "loss" in line[bar.end() :][:200].lower()
@@ -296,7 +303,7 @@ class LogScan:
             self._training.counters[self._latest_bar] = bar
         bar.rank, self._training.has_steps = TRAINING_BAR, True
 
-    def _elapsed(self, key: Hashable, elapsed_ms: int) -> Stamp:
+    def _elapsed(self, key: Hashable, elapsed_ms: float) -> Stamp:
         return self._pinned(self._stopwatch.read(key, _within_limit(elapsed_ms)))
 
     def _pinned(self, elapsed: Stamp) -> Stamp:
@@ -382,8 +389,17 @@ def _is_training(line: str, pattern: Pattern, match: re.Match[str], has_bar: boo
         return True
     if _NOT_TRAINING.search(line, max(0, match.start() - 30), match.start()):
         return False
-    is_heading = pattern.kind == "epoch" and (match["total"] or len(line) - len(match[0]) < 4)
+    is_heading = pattern.kind == "epoch" and (
+        match["total"]
+        or len(line) - len(match[0]) < 4
+        or _EPOCH_HEADING.search(line, 0, match.start())
+    )
     return bool(has_bar or is_heading or _METRIC.search(line))
+
+
+def _is_denied(line: str, pattern: Pattern, match: re.Match[str]) -> bool:
+    is_worded_freely = pattern.rank == GENERIC and pattern.kind not in _ROUTINE
+    return is_worded_freely and bool(_NOT_AN_EVENT.search(line, 0, match.start()))
 
 
 def _count_of(text: str) -> int:
@@ -408,10 +424,15 @@ def _groups_of(match: re.Match[str]) -> dict[str, int]:
 
 
 def _named_in(line: str, match: re.Match[str]) -> dict[str, int]:
-    """The step and epoch of the checkpoint that a line is about. The last mention counts, since
-    a folder's name may hold other numbers."""
+    """The step and epoch of the checkpoint that a line is about. A folder's name may hold other
+    numbers, so words count before paths, and otherwise the last mention."""
     named = {}
-    for unit, regex in (("step", _CHECKPOINT_STEP), ("epoch", _CHECKPOINT_EPOCH)):
-        for mention in regex.finditer(line, max(0, match.start() - 120), match.end() + 400):
+    for unit, regex in (
+        ("step", _CHECKPOINT_FOLDER),
+        ("step", _CHECKPOINT_STEP),
+        ("epoch", _CHECKPOINT_EPOCH),
+    ):
+        mentions = regex.finditer(line, max(0, match.start() - 120), match.end() + 400)
+        for mention in sorted(mentions, key=lambda each: " " in each[0].strip()):
             named[unit] = int(mention[mention.lastindex or 0])
     return {**named, **_groups_of(match)}

@@ -19,7 +19,8 @@ _INTERVALS = {
         *("save_steps", "save_interval_updates", "checkpointing_steps", "checkpoint_period"),
         *("every_n_train_steps", "save_every_n_steps", "period"),
     ),
-    "epoch": ("save_every_n_epochs", "save_period", "period"),
+    # Not YOLO's `save_period`: it saves every epoch, and that only adds copies.
+    "epoch": ("save_every_n_epochs", "period"),
 }
 # These count steps only in the trainer that has the other setting: Megatron and verl.
 _INTERVALS_WITH = {"save_interval": "train_iters", "save_freq": "ppo_epochs"}

@@ -293,8 +293,12 @@ class Training:
         stride = 1 if main.unit == "epoch" else opening[-1].step - opening[-2:][0].step
         if main.is_bar and main.unit == "step" and (jumped_from := _jumped_from(main, opening[0])):
             return True, named if named and named <= first else jumped_from
-        if named and first > 1 and named - 1 <= first <= named + max(10 * stride, named // 10):
-            return True, named
+        # With a single step there is no stride to judge the gap by, so a stated resume stands.
+        reach = max(10 * stride, (named or 0) // 10) if stride or setup.resume is None else first
+        if named and first > 1 and named - 1 <= first <= named + reach:
+            # Many name the epoch that they begin. Only with a step may it be half done.
+            is_next_epoch = main.unit == "epoch" and "step" not in (claim or {})
+            return True, min(named, first - 1) if is_next_epoch else named
         if first <= max(stride, 1) or (main.is_bar and not main.opening[0].step):
             may_build_on = (claim or setup.resume is not None) and not setup.said_afresh
             is_unsure = may_build_on or trainer_settings.starts_from_a_checkpoint(setup.settings)
@@ -303,6 +307,8 @@ class Training:
             return False, None
         if setup.resume is not None:
             return True, first - 1 if stride == 1 else None
+        if claim is not None and main.unit == "epoch" and len(opening) > 1 and main.stride == 1:
+            return True, first - 1
         return None, None
 
     def _has_reached(

@@ -33,6 +33,9 @@ _SCREEN_COLUMNS = (
 )
 # A shell loop may print the date and a rule with each screen. A job's log has more to say.
 _OTHER_LINES_PER_SCREEN = 5
+# A job may print a screen at its start and its end, and one for each node. A loop prints more.
+_LEAST_TIMES_OF_A_LOOP = 5
+_JOB_OUTPUT = re.compile(r"Traceback|\wError\b|(?i:loss\b|\bepoch\W{1,3}\d{1,5}\b)")
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _DMON_COLUMNS = {
@@ -45,22 +48,30 @@ _DMON_COLUMNS = {
 
 
 def _is_screen_log(head: Head) -> bool:
-    if b"NVIDIA-SMI" not in head.start.replace(b"\0", b""):
+    if b"NVIDIA-SMI" not in head.start.replace(b"\0", b"") or is_watch_output(head):
         return False
     lines = [text for line in head.lines if (text := line.strip())]
     screens = sum(bool(_BANNER.search(line)) for line in lines)
     others = [line for line in lines if line[0] not in "|+" and not _SCREEN_TIME.search(line)]
-    return (
-        screens > 0
-        and len(others) <= _OTHER_LINES_PER_SCREEN * screens - 2
-        and not any(re.search(r"Traceback|\wError\b", line) for line in others)
-    )
+    if not screens or any(_JOB_OUTPUT.search(line) for line in others):
+        return False
+    times = {found[0] for line in lines if (found := _SCREEN_TIME.search(line[-40:]))}
+    is_loop = min(screens, len(times)) >= _LEAST_TIMES_OF_A_LOOP
+    is_alone = len(others) <= _OTHER_LINES_PER_SCREEN * screens - 2
+    is_named_for_a_job = re.search(r"\d{3}.*\.(?:out|err)(?:\.gz)?$", head.file.path.name)
+    return is_loop or (is_alone and not is_named_for_a_job)
+
+
+def is_watch_output(head: Head) -> bool:
+    """`watch` moves the cursor, and redraws only the characters that changed."""
+    start = head.start[:1000]
+    return b"s: nvidia-smi" in start and bool(re.search(rb"\x1b\[\d+(?:;\d+H|d)", start))
 
 
 def _screen_rows(lines: Iterable[str]) -> _Rows:
     """A GPU has two lines: its index and name, then its readings."""
     printed_at = screen_at = gpu = None
-    for line in map(str.strip, lines):
+    for line in filter(None, map(str.strip, lines)):
         if gpu:
             yield _screen_row(screen_at, gpu, line.split("|"))
         gpu = _GPU.match(line)

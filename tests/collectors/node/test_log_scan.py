@@ -147,6 +147,32 @@ LOGS = {
         + PREEMPTED,
         ("step", 10, None, None, 5),
     ),
+    "ms-swift": (
+        each(range(5, 60, 5), lambda n: f"{{'loss': 1.2, 'global_step/max_steps': '{n}/90'}}\n"),
+        ("step", 55, 90, None, None),
+    ),
+    "ESPnet": (
+        each(
+            range(1, 5),
+            lambda e: (
+                f"INFO: {e}/30epoch started\nINFO: {e}epoch:train:1-50batch: loss=3.1\n"
+                + "INFO: The best model has been updated: valid.acc\n" * (e < 4)
+            ),
+        ),
+        ("epoch", 4, 30, None, 3),
+    ),
+    "Ultralytics' own bar": (
+        each(range(1, 9), lambda e: f"  {e}/50  2.4G  1.1  640: 100% ━━━━ 50/50 4.1it/s 12.2s\n"),
+        ("epoch", 8, 50, None, None),
+    ),
+    "a resume that names the epoch which it begins": (
+        "Resuming from epoch 6\n" + each(range(6, 9), lambda e: f"Epoch {e}/20 loss 0.3\n"),
+        ("epoch", 8, 20, 5, None),
+    ),
+    "a save whose folder has other numbers": (
+        plain(1, 60) + "Saving checkpoint at step 50 to /runs/steps_9000/last\n",
+        ("step", 60, None, None, 50),
+    ),
     "no training": (
         each(range(5), lambda n: bar(n, 4, 40 * n, "Loading checkpoint shards: "))
         + "\nStep 1/10 : FROM python\nEvaluating step 3 loss 2\n",
@@ -161,6 +187,52 @@ def test_a_trainers_steps_saves_and_resumes(name):
     text, expected = LOGS[name]
     last = trainings(text)[-1]
     assert (last["unit"], *(last[column] for column in STEPS)) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "is_save"),
+    [
+        ("Saved sharded rolling checkpoint to out", True),
+        ("Saving fine-tuned model to out", True),
+        ("Checkpoint written to out/a.bin", True),
+        ("saved out/model_best.pth", True),
+        ("Skipping saving checkpoint, since the loss rose", False),
+        ("Not saving model: no improvement", False),
+        ("Loading saved checkpoint from out", False),
+        ("Removing old saved model out/a", False),
+        ("Saving model predictions to out.csv", False),
+        ("Embeddings saved to cache/e.pt", False),
+        ("Saving logs to the checkpoint folder", False),
+        ('    print(f"Saving checkpoint to {path}")', False),
+        ("Checkpoint failed to save", False),
+    ],
+)
+def test_only_a_checkpoint_that_was_written_is_a_save(line, is_save):
+    (training,) = trainings(f"{plain(1, 5)}{line}\n{plain(6, 9)}")
+    assert training["last_save_step"] == (5 if is_save else None)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["Resuming download from byte 500", "Resuming from checkpoint: None", "Cannot resume from out"],
+)
+def test_other_things_that_resume_are_no_resume(line):
+    (training,) = trainings(f"{line}\n{plain(510, 550, 10)}")
+    assert not training["is_resumed"]
+
+
+@pytest.mark.parametrize(
+    ("text", "ending"),
+    [
+        ("Training time 1:02:03\n", "finished"),
+        ("Training completed\nFinal loss: 0.3\n", "finished"),
+        ("Once training is complete, run eval.py\n", None),
+        ("Loss is nan, stopping training\n", "error"),
+        ("[Rank 1] Watchdog caught collective operation timeout: WorkNCCL\n", "error"),
+    ],
+)
+def test_wordings_of_an_ending(text, ending):
+    assert trainings(plain(1, 5) + text)[-1]["ending"] == ending
 
 
 def test_real_logs(samples):
@@ -279,6 +351,7 @@ def test_an_oom_that_was_survived_is_no_ending(after):
         (["2026-03-02T01:00:00+01:00", "2026-03-02T00:00:30Z"], "utc", 30),
         (["[INFO|trainer.py:4] 2026-03-02 01:00:00,5", "03/02/2026 01:01:00 - INFO"], "local", 60),
         (["I1231 23:59:59.000 7 train.py", "[01/01 00:00:01 d2]"], "no_year", 2),
+        (["26-03-02 01:00:00.1 - INFO", "26-03-02 01:00:09.1 - INFO"], "no_date", 9),
         (["23:59:00.1 [I]", "00:01:00.2 [I]"], "no_date", 120),
     ],
 )

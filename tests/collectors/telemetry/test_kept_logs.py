@@ -59,6 +59,21 @@ def test_screens_of_any_driver_are_read_and_a_job_that_printed_one_is_a_job_log(
     assert stored(scenario, SAMPLES, "select distinct ts") == [(moment(0),)]
 
 
+def test_a_loop_may_print_more_than_screens_and_a_job_may_print_only_one(scenario):
+    screens = (screen(SCREENS["cut"]).replace("00:00:00 2", f"00:0{n}:00 2") for n in range(6))
+    scenario.write("n1.log", "".join(text + "/dev/sda1 40% /\n" * 9 for text in screens))
+    scenario.write("train-4105.out", screen(SCREENS["cut"]))
+    scenario.write("train.log", screen(SCREENS["cut"]) + "Epoch 1 loss 0.3\n")
+    assert scenario.ingest().files_by_label == {"nvidia-smi screen log": 1, "job log": 1}
+    assert stored(scenario, SAMPLES, READINGS) == [("n1", 1, 100, 15000, 251)] * 6
+
+
+def test_the_output_of_watch_is_named(scenario):
+    redrawn = "\x1b[HEvery 2.0s: nvidia-smi\x1b[3;1H" + screen(SCREENS["cut"]) + "\x1b[9;62H97"
+    with pytest.raises(GpuledgerError, match="output of watch"):
+        scenario.ingest(scenario.write("n1.txt", redrawn))
+
+
 def test_dmon_is_read_by_the_names_of_its_columns(scenario):
     scenario.write(
         "n1.log",
