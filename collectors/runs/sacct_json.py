@@ -106,6 +106,8 @@ def _records(job: Any) -> Iterator[dict[str, str]]:
             **_common_cells(step),
             "JobID": f"{job_id}.{name.rpartition('.')[2] or _text(step, 'step', 'name') or 0}",
             "Cluster": cluster,
+            "Start": _text(step, "time", "start"),
+            "End": _text(step, "time", "end"),
             "NTasks": _text(step, "tasks", "count"),
             # TRESUsageIn goes by the name "requested" here.
             "TRESUsageInTot": _gpu_resources(step, "requested", "total"),

@@ -96,7 +96,7 @@ def _state_of_event(state: str) -> str | None:
     """Nodes that are switched off to save power, or only planned, have events too."""
     if state.startswith("DOWN") or "*" in state:
         return "node_down"
-    if re.match("DR|FAIL|MAINT|INVAL|REBOOT|BOOT", state):
+    if re.search(r"(^|\+)(DR|FAIL|MAINT|INVAL|REBOOT|BOOT)", state):
         return "drained"
     return None
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import product
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from zoneinfo import ZoneInfo
 
 from gpuledger.collectors.parsing.layouts import Layout
@@ -59,6 +59,8 @@ _WHICH_HOUR = (
     "Give --repeated-hour first or --repeated-hour second, or export with SLURM_TIME_FORMAT=%s"
 )
 _PAST_TIME_LIMIT = timedelta(days=1)
+_WRAP_UP = timedelta(minutes=5)
+_CTRL_C = ("130:0", "0:2")
 
 
 @dataclass(slots=True)
@@ -83,6 +85,13 @@ class _Record:
         )
 
 
+class _StepEnding(NamedTuple):
+    start: datetime | None
+    end: datetime | None
+    outcome: str
+    is_launched: bool
+
+
 @dataclass(slots=True)
 class Job:
     row: Row
@@ -90,6 +99,7 @@ class Job:
     gpus: slurm_values.GpuAllocation
     is_stale: bool
     admin_comment: str
+    endings: list[_StepEnding] = field(default_factory=list)
     steps: list[slurm_summaries.StepUsage] = field(default_factory=list)
 
     @property
@@ -133,7 +143,7 @@ class SlurmJobs:
             step_name = "0"  # a spreadsheet saves step 123.0 as 123, but only jobs have a user
         if step_name:
             if job:
-                _take_step(record, step_name, job)
+                self._take_step(record, step_name, job)
         elif job := self._parse_job(record):
             self.jobs.append(job)
             self._latest_by_id[key] = job
@@ -159,6 +169,8 @@ class SlurmJobs:
                 or (cluster, job.row["partition"]) in measured_partitions
                 or (job.nodes and all((cluster, node) in measured_nodes for node in job.nodes))
             )
+            if job.endings:
+                job.row["outcome"] = _outcome_by_steps(job)
             rows += self._rows_by_host(job, summary if is_measured else {})
         return rows
 
@@ -181,6 +193,8 @@ class SlurmJobs:
         if not self.has_local_times and not cells["start"].isdigit():
             self.has_local_times = bool(_HAS_NO_ZONE.fullmatch(cells["start"]))
         outcome = _OUTCOMES.get(state, "unknown" if ends else "running")
+        if outcome == "failed" and cells["exit_code"] in _CTRL_C:
+            outcome = "cancelled"
         if state not in _OUTCOMES and state not in ("", "RESIZING"):
             oddities[
                 f"jobs have the state {state[:30]!r}, which is not known. Their hours count."
@@ -227,6 +241,19 @@ class SlurmJobs:
         }
         return Job(row, nodes, gpus, is_stale, cells["admin_comment"] if gpus.count else "")
 
+    def _take_step(self, step: _Record, name: str, job: Job) -> None:
+        """Steps repeat their job's GPUs and are never costed, but they may show how it ended."""
+        is_launched = name[0].isdigit()
+        _take_usage(step, job, is_launched)
+        state = step.cells["state"]
+        outcome = "host_oom" if state.startswith("OUT_OF_ME") else _OUTCOMES.get(state, "unknown")
+        # A step that was cancelled may have been a monitor, which the job's end stopped.
+        is_telling = outcome == "host_oom" or (is_launched and outcome in ("failed", "completed"))
+        if is_telling and job.has_gpus:
+            times = [step.parse(column, self._parse_time) for column in ("start", "end")]
+            start, end = (next(iter(each), None) for each in times)
+            job.endings.append(_StepEnding(start, end, outcome, is_launched))
+
     def _rows_by_host(self, job: Job, summary: Row) -> list[Row]:
         """sacct gives the GPUs of all nodes together. Only Jobstats tells how they are spread."""
         try:
@@ -257,11 +284,27 @@ class SlurmJobs:
         return rows
 
 
-def _take_step(step: _Record, name: str, job: Job) -> None:
-    """Steps repeat their job's GPUs and are never costed, but only a step may show the OOM."""
-    if job.row["outcome"] == "failed" and step.cells["state"].startswith("OUT_OF_ME"):
-        job.row["outcome"] = "host_oom"
-    _take_usage(step, job, is_launched=name[0].isdigit())
+def _outcome_by_steps(job: Job) -> str:
+    """A script's exit code is only its last command's, so its steps may tell of a failure."""
+    outcome: str = job.row["outcome"]
+    started_at: datetime = job.row["started_at"]
+    ended_at: datetime | None = job.row["ended_at"]
+    if not ended_at:
+        return outcome
+
+    def was_most_of_it(step: _StepEnding) -> bool:
+        return bool(step.start and step.end and 2 * (step.end - step.start) > ended_at - started_at)
+
+    if outcome == "failed":
+        for step in job.endings:
+            was_last = not step.end or ended_at - step.end <= _WRAP_UP
+            if step.outcome == "host_oom" and (was_last or was_most_of_it(step)):
+                return "host_oom"
+    elif outcome == "completed" and (steps := [step for step in job.endings if step.is_launched]):
+        last = max(reversed(steps), key=lambda step: step.end or started_at)
+        if was_most_of_it(last):
+            return last.outcome
+    return outcome
 
 
 def _take_usage(record: _Record, job: Job, is_launched: bool) -> None:

@@ -88,6 +88,13 @@ def test_a_number_in_a_name_is_no_job_of_another_time(staged):
     assert staged("stg_attempts", "outcome", [job("1000")], logs) == [("failed",)]
 
 
+def test_a_later_export_with_no_steps_does_not_undo_a_steps_failure(staged):
+    with_steps = job("7", outcome="failed", exit_code="0:0")
+    later = job("7", outcome="completed", exit_code="0:0", source_id="1")
+    found = staged("stg_attempts", "outcome", [with_steps, later], [("/other.log", "")])
+    assert found == [("failed",)]
+
+
 def test_what_a_log_does_to_an_outcome(staged):
     ignored = "Exception ignored in: <function f>\n" + CRASH
     cases = [

@@ -62,6 +62,8 @@ ranked as (
             if(outcome = 'running', recorded_end_ms, null) desc,
             outcome = 'unknown',
             records.origin in ('slurm', 'wandb') and outcome in ('host_oom', 'gpu_oom') desc,
+            -- An export with no steps does not show that a job's last step failed.
+            records.origin = 'slurm' and outcome = 'failed' and exit_code is not distinct from '0:0' desc,
             ingest_number desc, source_id, outcome = 'completed', recorded_end_ms desc, records
         ) as preference
     from records

@@ -352,3 +352,26 @@ def test_only_numbers_reach_the_next_command_line(scenario, raw_id, asked_again)
     replies["jobs"].tree[2][1] = raw_id
     replies["jobs"] = replies["jobs"].as_bytes()
     assert live_replies.first_batch(scenario).cursor["running"] == asked_again
+
+
+def test_steps_show_how_a_job_ended(scenario):
+    oom = "OUT_OF_MEMORY"
+    cases = {
+        "echo_after_a_crash": ("COMPLETED", [(0, 99, "FAILED")], "failed"),
+        "echo_after_an_oom": ("COMPLETED", [(0, 99, oom)], "host_oom"),
+        "retried": ("COMPLETED", [(0, 60, "FAILED"), (60, 100, "COMPLETED")], "completed"),
+        "short_last_step": ("COMPLETED", [(0, 98, "COMPLETED"), (98, 100, "FAILED")], "completed"),
+        "monitor": ("COMPLETED", [(0, 100, "CANCELLED")], "completed"),
+        "late_oom": ("FAILED", [(0, 90, "COMPLETED"), (90, 99, oom)], "host_oom"),
+        "survived_oom": ("FAILED", [(0, 5, oom), (5, 100, "FAILED")], "failed"),
+    }
+    for job_id, (state, steps, _) in cases.items():
+        scenario.job(job_id, 0, 100, state)
+        for number, step in enumerate(steps):
+            scenario.job(f"{job_id}.{number}", *step)
+    scenario.job("ctrl_c", 0, 100, "FAILED", ExitCode="130:0")
+    scenario.ingest()
+    assert dict(stored(scenario, ATTEMPT_RECORDS, "run_id, outcome")) == {
+        "ctrl_c": "cancelled",
+        **{job_id: outcome for job_id, (*_, outcome) in cases.items()},
+    }

@@ -91,8 +91,9 @@ def test_aligned_events_in_local_time(scenario):
     ]
 
 
-def test_events_with_every_cell_in_quotes(scenario):
-    rows = [("NodeName", "TimeStart", "TimeEnd", "State"), ("a", START, END, "DRAIN")]
+@pytest.mark.parametrize("state", ["DRAIN", "IDLE+DRAIN"])
+def test_events_with_every_cell_in_quotes(scenario, state):
+    rows = [("NodeName", "TimeStart", "TimeEnd", "State"), ("a", START, END, state)]
     scenario.write("events.csv", "".join('"' + '"|"'.join(row) + '"\n' for row in rows))
     scenario.ingest()
     assert stored(scenario, NODE_STATES, "host, state") == [("a", "drained")]
