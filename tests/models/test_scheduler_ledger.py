@@ -296,3 +296,14 @@ def test_placement_finds_room_for_nearly_all_that_a_scheduler_could_have_done():
     assert excess() <= before / 50
     for job, total in totals.items():
         assert sum(each.gpu_count for each in requests if each.attempt_id == job) == total
+
+
+def test_a_job_on_two_hosts_is_given_the_gpus_that_worked(scenario):
+    scenario.job(1, 0, 60, gpus=4, nodes="n[1-2]")
+    for host, busy in {"n1": 3, "n2": 1}.items():
+        scenario.samples(0, 60, 90, gpus=range(busy), host=host)
+        scenario.samples(0, 60, 0, gpus=range(busy, 4), host=host)
+    scenario.ingest()
+    scenario.build()
+    held = "select host, category, sum(gpu_hours) from ledger where run_id = '1' group by all"
+    assert sorted(scenario.rows(held)) == [("n1", "productive", 3), ("n2", "productive", 1)]

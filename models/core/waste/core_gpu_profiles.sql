@@ -7,11 +7,9 @@ with sampled as (
         sum(busy_ppm_ms) / sum(sampled_ms) / 1e4 as sampled_mean_pct,
         sum(sampled_ms) - coalesce(sum(quiet_ms), 0) as active_ms,
         active_ms - coalesce(sum(low_ms), 0) as fast_ms,
-        -- With sparse readings a 15-minute mean is noisy, and the whole run's is surer. Where work
-        -- comes in bursts, the idle streaks between them belong in that mean.
-        active_ms >= getvariable('stalled_ms') and sum(busy_ppm_ms) / 1e4
-            < 2 / 3 * getvariable('stalled_util_pct')
-                * if(5 * sum(pause_ms) >= active_ms, sum(sampled_ms), active_ms) as is_slow,
+        -- Where work comes in bursts, the idle streaks between them belong in its mean.
+        sum(busy_ppm_ms) / 1e4
+            / nullif(if(5 * sum(pause_ms) >= active_ms, sum(sampled_ms), active_ms), 0) as active_mean_pct,
         -- A run that is fast for a tenth of its time needs GPUs for that phase.
         if(10 * fast_ms >= active_ms,
             (sum(busy_ppm_ms) - coalesce(sum(low_ppm_ms), 0)) / nullif(fast_ms, 0),
@@ -44,7 +42,10 @@ measured as (
 )
 select
     workload_id, gpu_id, host_id, gpu_index, share, held_ms, is_job_mean, peak_5min_pct,
-    bool_and(is_slow or not does_work) over (partition by workload_id) and is_slow as is_slow,
+    -- With sparse readings a 15-minute mean is noisy, and that of the whole run on all its GPUs is surer.
+    active_ms >= getvariable('stalled_ms') and active_mean_pct < getvariable('stalled_util_pct')
+        and avg(round(active_mean_pct * 100)::bigint) filter (does_work) over (partition by workload_id)
+            / 100 < 2 / 3 * getvariable('stalled_util_pct') as is_slow,
     if(is_job_mean, held_ms, sampled_ms) as observed_ms,
     if(is_job_mean, job_mean_pct, sampled_mean_pct) as mean_util_pct,
     if(is_job_mean, coalesce(own_mean_pct, job_mean_pct), sampled_working_pct) as working_util_pct,

@@ -17,8 +17,14 @@ with judged as (
             when 'spinning' then streak_ms >= getvariable('hung_ms')
             when 'cool' then streak_ms >= getvariable('hung_ms') and is_cool_work is false
         end or phase = 'steps_stopped' and signal <> 'quiet' as is_hung,
-        if(spares_dead_time and phase <> 'stepping' and (is_idle or is_hung), null, lost.category)
-            as lost_category,
+        case
+            when not coalesce(spares_dead_time, false) then lost.category
+            when phase <> 'stepping' and (is_idle or is_hung) then null
+            -- Only the last hour of work is assumed lost, and not the unsampled time after it.
+            when phase = 'after_work' and signal is null and lost.is_assumed then null
+            when lost.reason = 'diverged' and is_idle then null
+            else lost.category
+        end as lost_category,
         case
             when lost_category is not null then lost.reason
             when signal is null and not is_job_mean then 'no_telemetry'

@@ -73,6 +73,15 @@ def test_a_gpu_that_another_job_names_is_not_given_out_again(run_model):
     assert run_model("core_gpu_assignments", "workload_id, gpu_index", **given) == [(1, 0), (2, 1)]
 
 
+def test_jobs_with_no_samples_give_way_to_one_that_follows_them(run_model):
+    slices = readings(0, (100, 120, 0), (120, 180, 0), (180, 240, 0))
+    slices += readings(1, (100, 120, 0), (120, 180, 1), (180, 240, 0))
+    requests = request(1, 0, 40), request(2, 20, 150), request(3, 120, 180)
+    given = open_requests(*requests, slices=slices)
+    held = run_model("core_gpu_assignments", "workload_id, gpu_index", **given)
+    assert held == [(1, 1), (2, 0), (3, 1)]
+
+
 def test_two_slices_of_one_gpu_add_up(run_model):
     slices = request(1, 0, 60, gpu_indices=[0, 0], gpu_share=0.25)
     assert run_model("core_gpu_assignments", "share", core_gpu_requests=[slices]) == [(0.5,)]

@@ -23,7 +23,7 @@ def interval(start, end, signal, gpu=0):
 
 @pytest.fixture
 def verdicts(run_model):
-    def run(*intervals, service=False, sweep=False, lost=(), job=None, settings=""):
+    def run(*intervals, service=False, sweep=False, lost=(), phases=(), job=None, settings=""):
         workload = {"workload_id": 1, "is_service": service}
         held = {"workload_id": 1, "share": 1, "is_inferred": False}
         length_ms = max(row["end_ms"] for row in intervals)
@@ -42,7 +42,7 @@ def verdicts(run_model):
             core_daily_lost_work=[{"day": 0, "workload_id": 1, **row} for row in lost],
             core_unassigned_intervals=[],
             core_workload_slices=[],
-            core_run_phases=[],
+            core_run_phases=[{"day": 0, "workload_id": 1, **row} for row in phases],
         )
         return {f"{category}/{reason}": minutes for category, reason, minutes in rows}
 
@@ -89,9 +89,38 @@ def test_a_noisy_mean_does_not_break_the_stall_of_a_run_that_is_slow_as_a_whole(
     assert rows == {"idle/stalled": 18 + 9 + 18, FINE: 10}
 
 
+def test_one_noisy_gpu_does_not_break_the_stall_of_the_others(verdicts):
+    noisy = {**interval(20, 35, "busy"), "busy_share": 0.5}
+    slow = [{**interval(start, start + 20, "low"), "busy_share": 0.1} for start in (0, 35)]
+    rows = verdicts(*slow, noisy, {**interval(0, 55, "low", gpu=1), "busy_share": 0.1})
+    assert rows == {"idle/stalled": 18 + 7.5 + 18 + 49.5, FINE: 17}
+
+
 def test_the_idle_streak_is_a_setting(verdicts):
     rows = verdicts(interval(0, 10, "quiet"), settings="thresholds.idle_minutes = 5")
     assert rows == {"idle/held_idle": 10}
+
+
+def test_idle_time_after_a_divergence_stays_idle(verdicts):
+    lost = {
+        **span(0, 60),
+        "category": "interrupted",
+        "reason": "diverged",
+        "spares_dead_time": True,
+    }
+    rows = verdicts(interval(0, 30, "busy"), interval(30, 60, "quiet"), lost=[lost])
+    assert rows == {"interrupted/diverged": 30, "idle/held_idle": 30}
+
+
+def test_an_assumed_loss_leaves_out_the_unsampled_time_after_the_last_work(verdicts):
+    lost = {**span(0, 600), "category": "interrupted", "reason": "crash"}
+    rows = verdicts(
+        interval(0, 60, "busy"),
+        interval(60, 600, None),
+        lost=[{**lost, "spares_dead_time": True, "is_assumed": True}],
+        phases=[{**span(60, 600), "phase": "after_work"}],
+    )
+    assert rows == {"interrupted/crash": 60, "unobserved/no_telemetry": 540}
 
 
 def test_lost_work_comes_before_any_other_verdict(verdicts):
