@@ -1,6 +1,6 @@
 """A write that fails or is killed leaves the old state or the new, and a rerun mends the rest.
 
-A few seeded faults run by default. `ALL_FAULTS=1 pytest -s tests/test_faults.py` fails every write
+A few seeded faults run by default. With `ALL_FAULTS=1` and `pytest -s`, it fails every write
 step in each way, and kills at 200 random moments.
 """
 
