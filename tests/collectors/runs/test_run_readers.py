@@ -64,7 +64,7 @@ def test_steps_cost_nothing_but_may_show_the_oom(scenario):
     scenario.write("jobs", FIELDS + "\n" + "".join(ROW.format(*row) for row in rows) + waiting)
     assert loaded(scenario, f"run_id, outcome, {HOURS}") == [
         ("1", "host_oom", 4),
-        ("2", "completed", 4),
+        ("2", "host_oom", 4),  # its script exited 0, but its only step failed
     ]
 
 
