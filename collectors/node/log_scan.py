@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,29 +12,29 @@ from gpuledger.collectors.node import log_patterns, trainer_settings
 from gpuledger.collectors.node.log_clock import Stamp, Stopwatch, Timestamps
 from gpuledger.collectors.node.log_ending import Ending, EndingWatch
 from gpuledger.collectors.node.log_lines import LineSplitter, matcher_with
-from gpuledger.collectors.node.log_patterns import GENERIC, PLAIN_BAR, TRAINING_BAR, Pattern
+from gpuledger.collectors.node.log_matches import (
+    MAX_STEP,
+    NOT_TRAINING,
+    ROUTINE,
+    count_of,
+    groups_of,
+    is_denied,
+    is_training,
+    named_in,
+    within_limit,
+)
+from gpuledger.collectors.node.log_patterns import PLAIN_BAR, TRAINING_BAR, Pattern
 from gpuledger.collectors.node.step_counter import Counter
 from gpuledger.collectors.node.training import Setup, Training
 
 _MAX_TRAININGS = 100
-_MAX_STEP = 10**12
-_MAX_ELAPSED_MS = 10**11
 # A rank that lags prints an earlier step at once. A restart takes longer than this.
 _LEAST_RESTART_MS = 20_000
-_ROUTINE = {"step", "epoch", "bar", "loss", "setting"}
-_SCALES = {"k": 1e3, "m": 1e6}
 
 _KUBERNETES_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:\d\d) ")
-_METRIC = re.compile(log_patterns.METRIC, re.IGNORECASE)
-_NOT_TRAINING = re.compile(log_patterns.NOT_TRAINING, re.IGNORECASE)
 _SUMMARY_LOSS = re.compile(log_patterns.SUMMARY_LOSS, re.IGNORECASE)
-_EPOCH_HEADING = re.compile(log_patterns.EPOCH_HEADING, re.IGNORECASE)
-_NOT_AN_EVENT = re.compile(log_patterns.NOT_AN_EVENT, re.IGNORECASE)
 _TRAINING_LABEL = re.compile(log_patterns.TRAINING_LABEL, re.IGNORECASE)
 _AFTERMATH = re.compile(log_patterns.AFTERMATH, re.IGNORECASE)
-_CHECKPOINT_STEP = re.compile(log_patterns.CHECKPOINT_STEP, re.IGNORECASE)
-_CHECKPOINT_FOLDER = re.compile(log_patterns.CHECKPOINT_FOLDER, re.IGNORECASE)
-_CHECKPOINT_EPOCH = re.compile(log_patterns.CHECKPOINT_EPOCH, re.IGNORECASE)
 
 
 class LogScan:
@@ -77,7 +77,7 @@ class LogScan:
     def take_metric(self, unit: str, rank: int, step: int, at_ms: int, loss: float | None) -> None:
         """Takes a step that a tracker recorded."""
         stamp = Stamp("utc", at_ms)
-        if 0 <= step < _MAX_STEP:
+        if 0 <= step < MAX_STEP:
             key = ("tracker", unit, rank)
             self._count(key, Counter(unit, rank), step, None, stamp, may_repeat=unit == "epoch")
             self._training.setup.see_time(stamp)
@@ -119,10 +119,10 @@ class LogScan:
         matches = self._matcher.matches(line)
         found: dict[str, tuple[Pattern, re.Match[str]]] = {}
         for pattern, match in matches:
-            if not _is_denied(line, pattern, match):
+            if not is_denied(line, pattern, match):
                 found.setdefault(pattern.kind, (pattern, match))
         kinds = set(found)
-        is_routine = kinds <= _ROUTINE
+        is_routine = kinds <= ROUTINE
         has_moved = False
         # Numbers in a damaged line, or in the groups of a user's pattern, may be anything.
         with suppress(ValueError, OverflowError):
@@ -183,19 +183,19 @@ class LogScan:
         elif save := found.get("saved") or found.get("save"):
             # After a crash, it is the job script that says so, whatever happened.
             if not self._watch.is_failing:
-                mark = training.mark(_named_in(line, save[1]), stamp)
+                mark = training.mark(named_in(line, save[1]), stamp)
                 training.see_save(mark, is_confirmed="saved" in found)
         elif "reload" in found:
-            training.see_reload(_named_in(line, found["reload"][1]))
+            training.see_reload(named_in(line, found["reload"][1]))
         elif "afresh" in found:
             self._setup().said_afresh = True
         elif "resume" in found:
             setup = self._setup()
-            setup.resume = {**_named_in(line, found["resume"][1]), **(setup.resume or {})}
-            setup.resume.update(_groups_of(found["resume"][1]))
+            setup.resume = {**named_in(line, found["resume"][1]), **(setup.resume or {})}
+            setup.resume.update(groups_of(found["resume"][1]))
         elif "load" in found:
             setup = self._setup()
-            setup.load = {**(setup.load or {}), **_named_in(line, found["load"][1])}
+            setup.load = {**(setup.load or {}), **named_in(line, found["load"][1])}
 
     def _take_progress(
         self, line: str, found: Mapping[str, tuple[Pattern, re.Match[str]]], stamp: Stamp | None
@@ -209,15 +209,9 @@ class LogScan:
             counter = self._training.counters.get(self._latest_bar)
             is_side_work = has_moved and self._is_side_work(counter)
         for unit in ("epoch", "step"):
-            if is_about_steps and unit in found and _is_training(line, *found[unit], bool(bar)):
+            if is_about_steps and unit in found and is_training(line, *found[unit], bool(bar)):
                 has_moved |= self._take_count(unit, *found[unit], stamp, has_moved or not bar)
-        # A loss in the closing summary is the whole run's mean, and no further work.
-        is_summary = ("finished" in found or self._watch.has_finished) and _SUMMARY_LOSS.search(
-            line
-        )
-        if "loss" in found and (
-            has_moved or not (bar or is_summary or _NOT_TRAINING.search(line[:60]))
-        ):
+        if "loss" in found and (has_moved or not (bar or self._is_other_loss(line, found))):
             if not found.keys() & {"step", "epoch", "bar"}:
                 self._credit_open_bar()
             self._training.see_loss(float(found["loss"][1]["loss"]), stamp)
@@ -226,21 +220,26 @@ class LogScan:
             self._watch.see_progress(stamp, is_live=bool(bar) or "INFO" in line)
         return has_moved
 
+    def _is_other_loss(self, line: str, kinds: Container[str]) -> bool:
+        """An evaluation's loss is no further work, nor is the run's mean in its closing summary."""
+        has_finished = "finished" in kinds or self._watch.has_finished
+        return bool(NOT_TRAINING.search(line[:60]) or (has_finished and _SUMMARY_LOSS.search(line)))
+
     def _take_count(
         self, unit: str, pattern: Pattern, match: re.Match[str], stamp: Stamp | None, is_work: bool
     ) -> bool:
         groups = match.groupdict()
         key = pattern.regex
-        step = _count_of(groups[unit] or "")
-        total = _count_of(groups["total"]) if groups.get("total") else None
-        total = _count_of(groups["last_epoch"]) + 1 if groups.get("last_epoch") else total
+        step = count_of(groups[unit] or "")
+        total = count_of(groups["total"]) if groups.get("total") else None
+        total = count_of(groups["last_epoch"]) + 1 if groups.get("last_epoch") else total
         known = self._training.counters.get(key)
         if not stamp and groups.get("elapsed_ms"):
             stamp = self._elapsed(key, int(groups["elapsed_ms"]))
         elif not stamp and (groups.get("step_ms") or groups.get("step_s")):
             step_ms = float(groups["step_ms"] or 0) or 1000 * float(groups["step_s"] or 0)
             steps = max(0, step - known.last.step) if known else 0
-            stamp = self._pinned(self._stopwatch.advance(_within_limit(steps * step_ms)))
+            stamp = self._pinned(self._stopwatch.advance(within_limit(steps * step_ms)))
         new = Counter(unit, pattern.rank)
         return self._count(key, new, step, total, stamp, may_repeat=unit == "epoch" and is_work)
 
@@ -249,12 +248,12 @@ class LogScan:
     ) -> tuple[Stamp | None, bool]:
         """The time of the bar's line, and whether training advanced."""
         groups = bar.groupdict()
-        step, total = _count_of(groups["step"]), _count_of(groups["total"])
+        step, total = count_of(groups["step"]), count_of(groups["total"])
         label = line[: bar.start()].strip(" :|0123456789━╸╺")
         if stamp and not (self._arrived_at or self._timestamps.find(line[: bar.start()])):
             self._unpinned, stamp = stamp, None  # it belongs to a message that follows the bar
         if groups.get("lap_s"):
-            elapsed = self._stopwatch.advance(_within_limit(1000 * int(groups["lap_s"])))
+            elapsed = self._stopwatch.advance(within_limit(1000 * int(groups["lap_s"])))
         else:
             parts = reversed(groups["elapsed"].split(":"))
             seconds = sum(60**place * float(part) for place, part in enumerate(parts))
@@ -263,7 +262,7 @@ class LogScan:
         unit = (groups.get("unit") or "").strip().lower()
         says_training = _TRAINING_LABEL.search(label) or "loss" in line[bar.end() :][:200].lower()
         is_named = re.search(r"[a-z]{3}[^\]:]*$", label, re.IGNORECASE) and not says_training
-        if unit not in log_patterns.STEP_UNITS or _NOT_TRAINING.search(label[-60:]) or is_named:
+        if unit not in log_patterns.STEP_UNITS or NOT_TRAINING.search(label[-60:]) or is_named:
             self._watch.see_other_work()
             return stamp, False
         is_of_epochs = unit == "epoch" or re.search(r"\bepochs?$", label, re.IGNORECASE)
@@ -304,7 +303,7 @@ class LogScan:
         bar.rank, self._training.has_steps = TRAINING_BAR, True
 
     def _elapsed(self, key: Hashable, elapsed_ms: float) -> Stamp:
-        return self._pinned(self._stopwatch.read(key, _within_limit(elapsed_ms)))
+        return self._pinned(self._stopwatch.read(key, within_limit(elapsed_ms)))
 
     def _pinned(self, elapsed: Stamp) -> Stamp:
         """Ties the stopwatch to a timestamp that came between two steps."""
@@ -379,60 +378,6 @@ class LogScan:
         return (
             counter.starts_over
             or counter.epoch_marks != self._training.epoch_marks
-            or counter.last.step + counter.stride >= (counter.total or _MAX_STEP)
+            or counter.last.step + counter.stride >= (counter.total or MAX_STEP)
             or counter is not self._training.main_counter()
         )
-
-
-def _is_training(line: str, pattern: Pattern, match: re.Match[str], has_bar: bool) -> bool:
-    if pattern.rank != GENERIC:
-        return True
-    if _NOT_TRAINING.search(line, max(0, match.start() - 30), match.start()):
-        return False
-    is_heading = pattern.kind == "epoch" and (
-        match["total"]
-        or len(line) - len(match[0]) < 4
-        or _EPOCH_HEADING.search(line, 0, match.start())
-    )
-    return bool(has_bar or is_heading or _METRIC.search(line))
-
-
-def _is_denied(line: str, pattern: Pattern, match: re.Match[str]) -> bool:
-    is_worded_freely = pattern.rank == GENERIC and pattern.kind not in _ROUTINE
-    return is_worded_freely and bool(_NOT_AN_EVENT.search(line, 0, match.start()))
-
-
-def _count_of(text: str) -> int:
-    text = text.replace(",", "").lower()
-    count = round(float(text.rstrip("km")) * _SCALES.get(text[-1:], 1))
-    if not 0 <= count < _MAX_STEP:
-        raise ValueError(text)
-    return count
-
-
-def _within_limit(duration_ms: float) -> int:
-    if not 0 <= duration_ms < _MAX_ELAPSED_MS:
-        raise ValueError(duration_ms)
-    return round(duration_ms)
-
-
-def _groups_of(match: re.Match[str]) -> dict[str, int]:
-    groups = {name: _count_of(text) for name, text in match.groupdict().items() if text}
-    if "next_step" in groups:
-        return {"step": max(0, groups["next_step"] - 1)}
-    return {unit: groups[unit] for unit in ("step", "epoch") if unit in groups}
-
-
-def _named_in(line: str, match: re.Match[str]) -> dict[str, int]:
-    """The step and epoch of the checkpoint that a line is about. A folder's name may hold other
-    numbers, so words count before paths, and otherwise the last mention."""
-    named = {}
-    for unit, regex in (
-        ("step", _CHECKPOINT_FOLDER),
-        ("step", _CHECKPOINT_STEP),
-        ("epoch", _CHECKPOINT_EPOCH),
-    ):
-        mentions = regex.finditer(line, max(0, match.start() - 120), match.end() + 400)
-        for mention in sorted(mentions, key=lambda each: " " in each[0].strip()):
-            named[unit] = int(mention[mention.lastindex or 0])
-    return {**named, **_groups_of(match)}
