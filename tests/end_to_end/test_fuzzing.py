@@ -47,6 +47,20 @@ def test_spoilt_files_are_refused_or_built(scenario, round_number):
     write_report(scenario.home)
 
 
+@pytest.mark.parametrize("round_number", range(SCALE))
+def test_spoilt_mapped_tables_are_refused_or_built(scenario, round_number):
+    scenario.settings(valid_inputs.MAPPINGS)
+    formats = [valid_inputs.mapped_samples, valid_inputs.mapped_costs]
+    for documents_of in formats:
+        fuzzing.write_input(scenario, documents_of.__name__, documents_of(99))
+    assert scenario.ingest().files_by_label.total() == 2
+    random = Random(f"{SEED} {round_number}")
+    for number, documents_of in enumerate(formats * 10):
+        fuzzing.write_input(scenario, f"spoilt_{number}", documents_of(number), random)
+    assert 0 < fuzzing.load_what_is_accepted(scenario) < 20
+    scenario.build()
+
+
 @pytest.mark.parametrize(
     ("name", "document", "read", "count"),
     [

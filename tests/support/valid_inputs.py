@@ -335,6 +335,35 @@ def mlruns_folder(number):
     }
 
 
+MAPPINGS = """
+[mappings.readings]
+type = "samples"
+columns = { ts = "At", host = "Box", gpu_index = "Card", util_pct = "Load", mem_used_mib = "Used" }
+units = { utilization = "ratio", memory = "bytes" }
+
+[mappings.bill]
+constants = { currency = "USD", gpu_model = "H100" }
+tags = { team = "Project" }
+
+[mappings.bill.columns]
+started_at = "Date"
+provider = "Seller"
+resource_id = "VM"
+gpu_hours = "Quantity"
+cost = "Amount"
+"""
+
+
+def mapped_samples(number):
+    row = {"Box": f"n{number}", "Card": 0, "Load": 0.9, "Used": 2**30}
+    return {"load.csv": _table(*({"At": iso(n), **row} for n in range(3)))}
+
+
+def mapped_costs(number):
+    row = {"Seller": f"cloud{number}", "VM": f"n{number}", "Project": "nlp", "Quantity": 48}
+    return {"bill.csv": _table(*({"Date": f"2026-03-0{n}", **row, "Amount": 96} for n in (2, 3)))}
+
+
 FILE_FORMATS = [
     *(smi_screens, smi_dmon, mlruns_folder, plain_units, token_counters),
     *(kubernetes_json, kubernetes_yaml, prometheus_answer, dcgm_scrape, spool_segment),
