@@ -14,6 +14,7 @@ GPU = ["host", "gpu_index"]
 _MINUTE = pd.Timedelta(minutes=1)
 _LOST_WORK = {"gpu_oom": "oom_retry", "failed": "interrupted", "preempted": "interrupted"}
 _NEAR_IDLE_POWER_W = 110
+_GPU_MEMORY_MIB = 81_920
 
 
 def read_csvs(folder: Path) -> pd.DataFrame:
@@ -70,6 +71,14 @@ def in_long_streak(rows: pd.DataFrame, holds: pd.Series, minutes: int) -> pd.Ser
     return holds & (rows["seconds"].groupby(streak).transform("sum") >= 60 * minutes)
 
 
+def spare_share(working: pd.DataFrame) -> pd.Series:
+    """By run, the share of its working GPUs that it could have done without."""
+    gpus = working.groupby(["run", "gpu_index"]).agg({"util_pct": "mean", "mem_used_mib": "max"})
+    sums, count = gpus.groupby("run").sum(), gpus.groupby("run").size()
+    load = np.maximum(sums["util_pct"] / 100, sums["mem_used_mib"] / _GPU_MEMORY_MIB)
+    return (1 - np.ceil(1.2 * load) / count).clip(lower=0).where(sums["util_pct"] < 50 * count, 0)
+
+
 def classify(held: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     """`held` has the samples that lie in a run."""
     held = held.sort_values(["run", "gpu_index", "ts"], ignore_index=True)
@@ -77,7 +86,8 @@ def classify(held: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     of_gpu, util = [held["run"], held["gpu_index"]], held["util_pct"]
 
     works = util.groupby([*of_gpu, held["ts"].dt.floor("5min")]).transform("mean") >= 5
-    is_unused = ~works.groupby(of_gpu).transform("any") & (held["length"] >= 30 * _MINUTE)
+    is_working, is_long = works.groupby(of_gpu).transform("any"), held["length"] >= 30 * _MINUTE
+    is_unused = ~is_working & is_long
     is_unused &= works.groupby(held["run"]).transform("any")
     is_idle = in_long_streak(held, util < 5, 15)
     is_idle |= in_long_streak(held, (util >= 95) & (held["power_w"] < _NEAR_IDLE_POWER_W), 30)
@@ -95,11 +105,17 @@ def classify(held: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     names = [*(name for name, _ in rules), "productive"]
     first_rule = np.select([fits for _, fits in rules], range(len(rules)), len(rules))
     held["category"] = pd.Categorical.from_codes(first_rule, names)
-    stalled_share = (1 - util / 100).where(is_stalled & (held["category"] == "productive"), 0)
-    held["stalled_seconds"] = held["seconds"] * stalled_share
-    held["seconds"] -= held["stalled_seconds"]
-    stalled = by_hour(held[stalled_share > 0], "stalled_seconds").assign(category="idle")
-    return pd.concat([by_hour(held), stalled])
+    spare = held["run"].map(spare_share(held[is_working & is_long & ~is_idle])).fillna(0)
+    shares = {
+        "over_provisioning": spare,
+        "idle": (1 - util / 100).where(is_stalled & (spare == 0), 0),
+    }
+    parts = []
+    for category, share in shares.items():
+        held["wasted"] = held["seconds"] * share.where(held["category"] == "productive", 0)
+        held["seconds"] -= held["wasted"]
+        parts.append(by_hour(held[held["wasted"] > 0], "wasted").assign(category=category))
+    return pd.concat([by_hour(held), *parts])
 
 
 def by_hour(rows: pd.DataFrame, seconds: str = "seconds") -> pd.DataFrame:
